@@ -1,0 +1,79 @@
+/*
+ * Starting a GPU, and telling the reasons for failing apart.
+ */
+#include <cstdio>
+
+#include "common.cuh"
+#include "vamana_cuda.h"
+
+static VamanaStatus
+status_of(cudaError_t error)
+{
+	switch (error)
+	{
+		case cudaErrorMemoryAllocation:
+			return VAMANA_DEVICE_MEMORY;
+		case cudaErrorStubLibrary:
+			return VAMANA_NO_DRIVER;
+		case cudaErrorInsufficientDriver:
+		case cudaErrorSystemDriverMismatch:
+			return VAMANA_OLD_DRIVER;
+		case cudaErrorNoDevice:
+		case cudaErrorInvalidDevice:
+		case cudaErrorDevicesUnavailable:
+		case cudaErrorNoKernelImageForDevice:
+		case cudaErrorNotPermitted:
+			return VAMANA_NO_DEVICE;
+		default:
+			return VAMANA_DEVICE_FAILED;
+	}
+}
+
+bool
+vamana_cuda_check(cudaError_t error, const char *what, VamanaFault *fault)
+{
+	if (error == cudaSuccess)
+		return true;
+
+	/* An error that leaves the context usable must not be reported again by the next launch. */
+	(void) cudaGetLastError();
+	return vamana_fail(fault, status_of(error), "CUDA reported \"%s\" in %s.",
+					   cudaGetErrorString(error), what);
+}
+
+bool
+vamana_cuda_start(uint32_t gpu_id, VamanaGpuInfo *info, VamanaFault *fault)
+{
+	int driver = 0;
+	int devices = 0;
+	cudaDeviceProp properties;
+	size_t free_bytes;
+	size_t total_bytes;
+
+	/* Other calls give one error for a missing driver and for an old one. */
+	CUDA_TRY(cudaDriverGetVersion(&driver));
+	if (driver == 0)
+		return vamana_fail(fault, VAMANA_NO_DRIVER, "No NVIDIA driver is installed.");
+	if (driver / 1000 < CUDART_VERSION / 1000)
+		return vamana_fail(fault, VAMANA_OLD_DRIVER,
+						   "The NVIDIA driver supports CUDA %d, but the engine needs CUDA %d.",
+						   driver / 1000, CUDART_VERSION / 1000);
+
+	CUDA_TRY(cudaGetDeviceCount(&devices));
+	if (gpu_id >= (uint32_t) devices)
+		return vamana_fail(fault, VAMANA_NO_DEVICE,
+						   "There is no GPU %u: this host has %d, numbered from 0.", gpu_id,
+						   devices);
+
+	CUDA_TRY(cudaSetDevice((int) gpu_id));
+	CUDA_TRY(cudaGetDeviceProperties(&properties, (int) gpu_id));
+	if (properties.warpSize != WARP_SIZE)
+		return vamana_fail(fault, VAMANA_NO_DEVICE, "GPU %u has warps of %d threads, not %d.",
+						   gpu_id, properties.warpSize, WARP_SIZE);
+
+	CUDA_TRY(cudaMemGetInfo(&free_bytes, &total_bytes));
+	(void) snprintf(info->name, sizeof(info->name), "%.63s", properties.name);
+	info->free_bytes = free_bytes;
+	info->total_bytes = total_bytes;
+	return true;
+}

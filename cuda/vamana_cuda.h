@@ -1,0 +1,31 @@
+/*
+ * The only door to CUDA: plain C, opaque handles, and a VamanaFault for every failure.
+ *
+ * Callers are compiled with VAMANA_WITH_CUDA defined where these functions exist.
+ */
+#ifndef VAMANA_CUDA_H
+#define VAMANA_CUDA_H
+
+#include <stddef.h>
+
+#include "core/fault.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct VamanaGpuInfo
+{
+	char name[64];
+	uint64_t free_bytes;
+	uint64_t total_bytes;
+} VamanaGpuInfo;
+
+/* Make this process's context on a GPU, or say exactly why there can be none. */
+extern bool vamana_cuda_start(uint32_t gpu_id, VamanaGpuInfo *info, VamanaFault *fault);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

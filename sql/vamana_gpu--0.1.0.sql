@@ -1,0 +1,1 @@
+\echo Use "CREATE EXTENSION vamana_gpu" to load this file. \quit

@@ -1,0 +1,18 @@
+/*
+ * Adding one row to an index.
+ */
+#ifndef VAMANA_AM_INSERT_H
+#define VAMANA_AM_INSERT_H
+
+#include "am/page.h"
+
+typedef struct VamanaInserter VamanaInserter;
+
+/* Lives in the current memory context, and needs no closing. */
+extern VamanaInserter *vamana_inserter_create(Relation rel, Relation heap);
+
+/* Add a point (see core/space.h).  The caller holds no buffer lock. */
+extern void vamana_insert_point(VamanaInserter *inserter, const float *point, float length,
+								uint64 row);
+
+#endif

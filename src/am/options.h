@@ -1,0 +1,27 @@
+/*
+ * Index options and settings.
+ */
+#ifndef VAMANA_AM_OPTIONS_H
+#define VAMANA_AM_OPTIONS_H
+
+#include "utils/relcache.h"
+
+/* An index's options as they stand now, with defaults and pgvector's names resolved. */
+typedef struct VamanaOptions
+{
+	int degree;
+	int code_bits; /* 0 leaves the choice to the dimensions */
+	int build_list_size;
+	double alpha;
+	double passes;
+} VamanaOptions;
+
+extern int vamana_search_list_size;
+extern bool vamana_strict_order;
+extern int vamana_max_scan_rows;
+
+extern void vamana_define_options(void);
+extern bytea *vamana_parse_options(Datum reloptions, bool validate);
+extern VamanaOptions vamana_options_of(Relation rel);
+
+#endif

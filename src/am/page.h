@@ -1,0 +1,186 @@
+/*
+ * The page format, and an open index.  docs/storage.md describes both.
+ */
+#ifndef VAMANA_AM_PAGE_H
+#define VAMANA_AM_PAGE_H
+
+#include "storage/bufmgr.h"
+#include "storage/itemptr.h"
+#include "utils/rel.h"
+
+#include "core/node.h"
+
+#define VAMANA_MAGIC 0x56414D47
+#define VAMANA_FORMAT_VERSION 1
+#define VAMANA_META_BLOCK 0
+
+/* Tells our pages from those of other access methods, in the place where they keep theirs. */
+#define VAMANA_PAGE_ID 0xFF97
+
+typedef enum VamanaPageKind
+{
+	VAMANA_META_PAGE = 1,
+	VAMANA_NODE_PAGE = 2,	/* nodes_per_page records */
+	VAMANA_CENTRE_PAGE = 3, /* floats, up to pd_lower */
+	VAMANA_NULL_PAGE = 4,	/* TIDs, up to pd_lower */
+	VAMANA_ZERO_PAGE = 5	/* the same */
+} VamanaPageKind;
+
+typedef struct VamanaPageSpecial
+{
+	BlockNumber next; /* the rest of a list of TIDs, or of a centre wider than a page */
+	uint16 kind;
+	uint16 page_id;
+} VamanaPageSpecial;
+
+#define VAMANA_PAGE_CAPACITY (BLCKSZ - MAXALIGN(SizeOfPageHeaderData) - sizeof(VamanaPageSpecial))
+
+/* The rows that have no place in the graph. */
+typedef enum VamanaAside
+{
+	VAMANA_ASIDE_NULL,
+	VAMANA_ASIDE_ZERO, /* no direction, under cosine or inner product */
+	VAMANA_ASIDE_COUNT
+} VamanaAside;
+
+/* The type of the indexed value.  Stored in the metapage: add values, never renumber. */
+typedef enum VamanaType
+{
+	VAMANA_TYPE_VECTOR = 1
+} VamanaType;
+
+typedef enum VamanaBuiltBy
+{
+	VAMANA_BUILT_BY_INSERTS,
+	VAMANA_BUILT_BY_CPU,
+	VAMANA_BUILT_BY_GPU
+} VamanaBuiltBy;
+
+/* Where every search starts. */
+typedef struct VamanaEntry
+{
+	uint32 node; /* VAMANA_NONE in an empty graph */
+	uint32 level;
+} VamanaEntry;
+
+typedef struct VamanaMeta
+{
+	uint32 magic;
+	uint32 format_version;
+	VamanaLayout layout;
+	uint64 build_id; /* random, since file numbers are reused */
+	uint32 type;	 /* a VamanaType */
+	uint32 built_by; /* a VamanaBuiltBy */
+
+	/* The rest changes after the build. */
+	VamanaEntry entry;
+	uint32 centre_count;
+	BlockNumber last_centre_block;
+	BlockNumber aside_first[VAMANA_ASIDE_COUNT];
+	BlockNumber aside_with_room[VAMANA_ASIDE_COUNT]; /* no earlier page of the list has any */
+} VamanaMeta;
+
+/* An index, as one operation sees it. */
+typedef struct VamanaIndex
+{
+	Relation rel;
+	VamanaMeta meta; /* as of the last vamana_index_refresh() */
+	Size node_size;
+	uint32 nodes_per_page;
+	uint32 centres_per_page; /* 1 for a centre that spans pages */
+	BlockNumber blocks;		 /* the file has at least this many */
+} VamanaIndex;
+
+/*
+ * The metapage of a new index, from its column, operator class and options.  Raises an error if
+ * they allow no index.
+ */
+extern void vamana_meta_choose(Relation rel, VamanaMeta *meta);
+
+/* Add the metapage to an empty fork. */
+extern void vamana_meta_create(Relation rel, ForkNumber fork, const VamanaMeta *meta);
+
+/* Read and check the metapage. */
+extern void vamana_index_open(Relation rel, VamanaIndex *index);
+extern void vamana_index_refresh(VamanaIndex *index);
+
+/* Ask the file for its size, and remember it. */
+extern BlockNumber vamana_index_blocks(VamanaIndex *index);
+
+/* Raise an error if the index may not grow to this many blocks. */
+extern void vamana_index_check_size(const VamanaIndex *index, uint64 blocks);
+
+/* Format a page.  A node page gets free slots; any other is empty. */
+extern void vamana_page_init(const VamanaIndex *index, Page page, VamanaPageKind kind);
+
+/* Read and lock a page, which must exist and be of this kind. */
+extern Buffer vamana_page_read(VamanaIndex *index, BlockNumber block, VamanaPageKind kind,
+							   int lock);
+
+/* Check a locked page's frame and return its kind, or 0 if it was never formatted. */
+extern int vamana_page_check(const VamanaIndex *index, Buffer buffer);
+
+/* Add a page to the file, and return it zeroed and exclusively locked. */
+extern Buffer vamana_page_extend(VamanaIndex *index);
+
+/* Raise ERRCODE_INDEX_CORRUPTED; the format gives a full sentence. */
+extern void vamana_corrupt(const VamanaIndex *index, BlockNumber block, const char *format, ...)
+	pg_attribute_printf(3, 4) __attribute__((noreturn));
+
+static inline VamanaPageSpecial *
+vamana_page_special(Page page)
+{
+	return (VamanaPageSpecial *) (page + BLCKSZ - sizeof(VamanaPageSpecial));
+}
+
+static inline VamanaMeta *
+vamana_page_meta(Page page)
+{
+	return (VamanaMeta *) PageGetContents(page);
+}
+
+/* The bytes in use.  They end at pd_lower, since WAL leaves out what follows. */
+static inline Size
+vamana_page_used(Page page)
+{
+	return ((PageHeader) page)->pd_lower - MAXALIGN(SizeOfPageHeaderData);
+}
+
+static inline void
+vamana_page_set_used(Page page, Size bytes)
+{
+	((PageHeader) page)->pd_lower = MAXALIGN(SizeOfPageHeaderData) + bytes;
+}
+
+/* A node's number is block * nodes_per_page + slot, and a centre's is made in the same way. */
+static inline BlockNumber
+vamana_node_block(const VamanaIndex *index, uint32 node)
+{
+	return node / index->nodes_per_page;
+}
+
+/* The record of a node, given its page. */
+static inline VamanaNode *
+vamana_page_node(const VamanaIndex *index, Page page, uint32 node)
+{
+	return (VamanaNode *) (PageGetContents(page) + node % index->nodes_per_page * index->node_size);
+}
+
+/* Rows sort as their TIDs do. */
+static inline uint64
+vamana_tid_to_row(const ItemPointerData *tid)
+{
+	return (uint64) ItemPointerGetBlockNumberNoCheck(tid) << 16 |
+		   ItemPointerGetOffsetNumberNoCheck(tid);
+}
+
+static inline ItemPointerData
+vamana_row_to_tid(uint64 row)
+{
+	ItemPointerData tid;
+
+	ItemPointerSet(&tid, (BlockNumber) (row >> 16), (OffsetNumber) row);
+	return tid;
+}
+
+#endif

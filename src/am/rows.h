@@ -1,0 +1,30 @@
+/*
+ * Reading indexed values back from the table.
+ */
+#ifndef VAMANA_AM_ROWS_H
+#define VAMANA_AM_ROWS_H
+
+#include "utils/snapshot.h"
+
+#include "am/page.h"
+
+typedef struct VamanaRows VamanaRows;
+
+/* Lives in the current memory context. */
+extern VamanaRows *vamana_rows_open(Relation rel, Relation heap, Snapshot snapshot);
+
+/* Whether the snapshot sees a version of the row.  The caller holds no buffer lock. */
+extern bool vamana_rows_visible(VamanaRows *rows, uint64 row);
+
+/*
+ * The same, and if so the row's indexed value, detoasted and never NULL.  The value is good until
+ * the next call.
+ */
+extern bool vamana_rows_fetch(VamanaRows *rows, uint64 row, Datum *value);
+
+/* Drop the pin that the last fetch left. */
+extern void vamana_rows_release(VamanaRows *rows);
+
+extern void vamana_rows_close(VamanaRows *rows);
+
+#endif

@@ -1,0 +1,95 @@
+/*
+ * Codes: RaBitQ of a point's rotated residual from a centre.
+ *
+ * With D padded dimensions, B bits and H = 2^(B-1), a point is encoded so:
+ *
+ * 1. r = point / 2 - centre / 2, in float, padded with zeros.  Halving cannot overflow.
+ * 2. r is multiplied by the power of two that brings its largest magnitude into [0.5, 1).
+ * 3. r is rotated (rotation.h).
+ * 4. step = vamana_code_step(); u[i] = vamana_code_level(); y[i] = u[i] - (H - 1/2).
+ * 5. radius = |r| and scale = |r|^2 / <r, y>, summed in double, with 1 and 2 undone, and capped at
+ *    FLT_MAX.  If r is zero, both are 0 and every u[i] is H.
+ * 6. With n code bytes, u[p * n + j] goes to bits p * B and up of byte j.
+ *
+ * scale * y then stands for the residual, with an error at right angles to it.  The same point and
+ * centre must give the same bytes on every device, since that is how an insert finds a row's twin.
+ *
+ * An exact layout stores the point's floats instead, with no centre, and radius and scale 0.
+ */
+#ifndef VAMANA_CORE_CODE_H
+#define VAMANA_CORE_CODE_H
+
+#include <math.h>
+
+#include "core/rotation.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* No node, or no centre. */
+#define VAMANA_NONE UINT32_MAX
+
+/*
+ * Codes are blind where this many neighbours lie within radius / vamana_blind_ratio() of a point:
+ * such a place needs a centre of its own.
+ */
+#define VAMANA_BLIND_NEIGHBOURS 32
+
+/* vamana_code_bytes() of levels follow this header. */
+typedef struct VamanaCode
+{
+	uint32_t centre;
+	float radius;
+	float scale;
+	float length; /* see space.h */
+} VamanaCode;
+
+VAMANA_INLINE float
+vamana_blind_ratio(const VamanaLayout *layout)
+{
+	return layout->code_bits == 8 ? 16.0F : 4.0F;
+}
+
+/*
+ * The width of a level, from the rotated residual's largest magnitude and root mean square.  With
+ * few levels it pays to clip the largest values.
+ */
+VAMANA_INLINE float
+vamana_code_step(uint32_t bits, float largest, float rms)
+{
+	float unclipped = largest / (float) (1U << (bits - 1));
+
+	return bits == 8 ? unclipped : fminf(unclipped, rms * (bits == 4 ? 0.4F : 1.0F));
+}
+
+VAMANA_INLINE uint32_t
+vamana_code_level(uint32_t bits, float value, float inverse_step)
+{
+	float half = (float) (1U << (bits - 1));
+
+	return (uint32_t) (fminf(fmaxf(floorf(value * inverse_step), -half), half - 1) + half);
+}
+
+/*
+ * Steps 1 to 3 above.  Writes vamana_padded_dims() floats, and returns the factor that makes them
+ * the rotated a - b; that is 0 if a equals b.
+ */
+extern double vamana_rotated_difference(const VamanaRotation *rotation, const float *a,
+										const float *b, float *difference);
+
+/*
+ * Fill in code's radius, scale and levels; the caller sets its centre and length.  scratch holds
+ * vamana_padded_dims() floats.  An exact layout ignores centre.
+ */
+extern void vamana_encode(const VamanaRotation *rotation, const float *point, const float *centre,
+						  float *scratch, VamanaCode *code);
+
+/* Write y, the levels about their middle, as vamana_padded_dims() floats. */
+extern void vamana_unpack(const VamanaLayout *layout, const VamanaCode *code, float *levels);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,132 @@
+/*
+ * The record of one node: a header, a code, and room for `degree` edges.
+ *
+ * A record is one of three things.
+ *
+ * - A *head* is a place in the graph of level 0.  It holds one row, and its link starts the chain
+ *   of the other rows that have the same code.
+ * - A *member* is one of those other rows.  It has no edges: see VamanaMembership.
+ * - A *router* holds no row.  It repeats a head's code in one of the ever smaller graphs of level
+ *   1 and up, which lead a search to the right cluster.  Its link is the same point's node on the
+ *   level below.
+ *
+ * An edge joins two nodes of one level.
+ */
+#ifndef VAMANA_CORE_NODE_H
+#define VAMANA_CORE_NODE_H
+
+#include "core/code.h"
+
+/* One node in this many is repeated on the next level. */
+#define VAMANA_LEVEL_FANOUT 32
+#define VAMANA_MAX_LEVEL 7
+
+/* A row is named by 48 bits, of which the low 16 are never all zero. */
+#define VAMANA_NO_ROW 0
+
+typedef enum VamanaState
+{
+	VAMANA_FREE = 0,
+	VAMANA_LIVE = 1, /* a live head may have lost its own row, while its chain has others */
+	VAMANA_DEAD = 2	 /* holds no row and takes no new edge, but still leads to other nodes */
+} VamanaState;
+
+/* The bits of VamanaNode.flags. */
+#define VAMANA_STATE_MASK 0x03
+#define VAMANA_MEMBER_FLAG 0x04
+#define VAMANA_LEVEL_SHIFT 4
+
+typedef struct VamanaNode
+{
+	uint32_t row_high;
+	uint16_t row_low;
+	uint8_t flags;
+	uint8_t edge_count;
+	uint32_t version; /* raised each time the slot is filled; a build gives 1 */
+	uint32_t link;	  /* VAMANA_NONE ends a chain */
+	VamanaCode code;
+} VamanaNode;
+
+/* What a member keeps where other nodes keep their edges. */
+typedef struct VamanaMembership
+{
+	uint32_t head;
+	uint32_t head_version;
+} VamanaMembership;
+
+/* The size of the header and the code. */
+VAMANA_INLINE size_t
+vamana_edges_offset(const VamanaLayout *layout)
+{
+	return sizeof(VamanaNode) + vamana_code_bytes(layout);
+}
+
+VAMANA_INLINE size_t
+vamana_node_size(const VamanaLayout *layout)
+{
+	return vamana_edges_offset(layout) + layout->degree * sizeof(uint32_t);
+}
+
+VAMANA_INLINE uint32_t *
+vamana_node_edges(const VamanaLayout *layout, const VamanaNode *node)
+{
+	return (uint32_t *) ((char *) node + vamana_edges_offset(layout));
+}
+
+VAMANA_INLINE VamanaMembership *
+vamana_node_membership(const VamanaLayout *layout, const VamanaNode *node)
+{
+	return (VamanaMembership *) vamana_node_edges(layout, node);
+}
+
+VAMANA_INLINE uint64_t
+vamana_node_row(const VamanaNode *node)
+{
+	return (uint64_t) node->row_high << 16 | node->row_low;
+}
+
+VAMANA_INLINE void
+vamana_node_set_row(VamanaNode *node, uint64_t row)
+{
+	node->row_high = (uint32_t) (row >> 16);
+	node->row_low = (uint16_t) row;
+}
+
+VAMANA_INLINE VamanaState
+vamana_node_state(const VamanaNode *node)
+{
+	return (VamanaState) (node->flags & VAMANA_STATE_MASK);
+}
+
+VAMANA_INLINE bool
+vamana_node_is_member(const VamanaNode *node)
+{
+	return (node->flags & VAMANA_MEMBER_FLAG) != 0;
+}
+
+VAMANA_INLINE uint32_t
+vamana_node_level(const VamanaNode *node)
+{
+	return node->flags >> VAMANA_LEVEL_SHIFT;
+}
+
+/* The flags of a live head or router. */
+VAMANA_INLINE uint8_t
+vamana_live_flags(uint32_t level)
+{
+	return (uint8_t) (VAMANA_LIVE | level << VAMANA_LEVEL_SHIFT);
+}
+
+/* The highest level on which a row's point appears. */
+VAMANA_INLINE uint32_t
+vamana_row_level(const VamanaLayout *layout, uint64_t row)
+{
+	uint64_t bits = vamana_hash(~layout->seed, row);
+	uint32_t level = 0;
+
+	for (; level < VAMANA_MAX_LEVEL && bits % VAMANA_LEVEL_FANOUT == 0; level++)
+		bits /= VAMANA_LEVEL_FANOUT;
+	return level;
+}
+
+#endif

@@ -1,0 +1,97 @@
+#include "core/rotation.h"
+
+#include <math.h>
+
+#include "core/simd.h"
+
+#define LANES 8
+
+typedef float Floats __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
+typedef uint32_t Words __attribute__((vector_size(LANES * sizeof(uint32_t))));
+
+void
+vamana_rotation_init(VamanaRotation *rotation, const VamanaLayout *layout)
+{
+	uint32_t words = (vamana_padded_dims(layout) + 63) / 64;
+
+	rotation->layout = *layout;
+	for (uint32_t round = 0; round < VAMANA_ROTATION_ROUNDS; round++)
+		for (uint32_t word = 0; word < words; word++)
+			rotation->signs[round][word] =
+				vamana_hash(layout->seed, word * VAMANA_ROTATION_ROUNDS + round);
+}
+
+static inline void
+negate_some(const uint64_t *signs, Floats *values, uint32_t count)
+{
+	const Words to_sign_bit = {31, 30, 29, 28, 27, 26, 25, 24};
+
+	for (uint32_t i = 0; i < count; i++)
+	{
+		Words bits = (Words){0} + (uint32_t) (signs[i / 8] >> (i % 8 * LANES));
+
+		values[i] = (Floats) ((Words) values[i] ^ ((bits << to_sign_bit) & 0x80000000U));
+	}
+}
+
+static inline void
+hadamard(Floats *values, uint32_t count)
+{
+	float shrink = (float) (1 / sqrt((double) count * LANES));
+
+	/* The strides that lie within one register. */
+	for (uint32_t i = 0; i < count; i++)
+	{
+		Floats x = values[i];
+
+		x = (Floats){x[1], x[0], x[3], x[2], x[5], x[4], x[7], x[6]} +
+			x * (Floats){1, -1, 1, -1, 1, -1, 1, -1};
+		x = (Floats){x[2], x[3], x[0], x[1], x[6], x[7], x[4], x[5]} +
+			x * (Floats){1, 1, -1, -1, 1, 1, -1, -1};
+		values[i] = (Floats){x[4], x[5], x[6], x[7], x[0], x[1], x[2], x[3]} +
+					x * (Floats){1, 1, 1, 1, -1, -1, -1, -1};
+	}
+	for (uint32_t stride = 1; stride < count; stride *= 2)
+		for (uint32_t start = 0; start < count; start += 2 * stride)
+			for (uint32_t i = start; i < start + stride; i++)
+			{
+				Floats a = values[i];
+				Floats b = values[i + stride];
+
+				values[i] = a + b;
+				values[i + stride] = a - b;
+			}
+	for (uint32_t i = 0; i < count; i++)
+		values[i] *= shrink;
+}
+
+static inline void
+mix_halves(Floats *values, uint32_t half)
+{
+	for (uint32_t i = 0; i < half; i++)
+	{
+		Floats a = values[i];
+		Floats b = values[i + half];
+
+		values[i] = (a + b) * (float) M_SQRT1_2;
+		values[i + half] = (a - b) * (float) M_SQRT1_2;
+	}
+}
+
+VAMANA_VECTORISED void
+vamana_rotate(const VamanaRotation *rotation, float *values)
+{
+	Floats *registers = (Floats *) values;
+	uint32_t count = vamana_padded_dims(&rotation->layout) / LANES;
+	uint32_t window = 1;
+
+	while (window * 2 <= count)
+		window *= 2;
+	for (uint32_t round = 0; round < VAMANA_ROTATION_ROUNDS; round++)
+	{
+		negate_some(rotation->signs[round], registers, count);
+		hadamard(registers + (round % 2 ? count - window : 0), window);
+		if (window < count)
+			mix_halves(registers, count / 2);
+	}
+}

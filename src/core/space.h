@@ -1,0 +1,45 @@
+/*
+ * The space in which rows are coded and linked.
+ *
+ * A row's value becomes a *point* and a *length*.  Under L2 the point is the value and the length
+ * is 1.  Under cosine and inner product the point is the value's direction.
+ *
+ * The graph is always Euclidean.  Inner product is no metric, so there the graph is built on the
+ * point with one more coordinate, the *height*, and only the scan ranks by inner product.
+ */
+#ifndef VAMANA_CORE_SPACE_H
+#define VAMANA_CORE_SPACE_H
+
+#include <math.h>
+
+#include "core/layout.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/*
+ * Turn a value into its point and length.  Returns false for a value that has no direction where
+ * the metric needs one.  point may be value.
+ */
+extern bool vamana_place(const VamanaLayout *layout, const float *value, float *point,
+						 float *length);
+
+/* The squared distance between two points, in a type that no finite floats can overflow. */
+extern double vamana_point_distance(const float *a, const float *b, uint32_t dims);
+
+/*
+ * The graph's extra coordinate.  The logarithm keeps angles as they are between the values
+ * themselves, needs no global maximum, and treats short and long rows alike.
+ */
+VAMANA_INLINE float
+vamana_height(const VamanaLayout *layout, float length)
+{
+	return layout->metric == VAMANA_INNER_PRODUCT ? logf(length) : 0.0F;
+}
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

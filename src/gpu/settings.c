@@ -1,0 +1,50 @@
+#include "postgres.h"
+
+#include <limits.h>
+
+#include "utils/guc.h"
+
+#include "gpu/settings.h"
+
+int vamana_build_device = VAMANA_CHOICE_AUTO;
+int vamana_rerank_device = VAMANA_CHOICE_AUTO;
+int vamana_gpu_memory_limit;
+int vamana_gpu_id;
+int vamana_build_threads;
+char *vamana_engine_path;
+bool vamana_emulate_gpu;
+
+static const struct config_enum_entry device_choices[] = {{"auto", VAMANA_CHOICE_AUTO, false},
+														  {"gpu", VAMANA_CHOICE_GPU, false},
+														  {"cpu", VAMANA_CHOICE_CPU, false},
+														  {NULL, 0, false}};
+
+void
+vamana_define_device_settings(void)
+{
+	DefineCustomEnumVariable("vamana_gpu.build_device", "Sets the device that builds an index.",
+							 "With auto, a build uses the CPU where it cannot use the GPU.",
+							 &vamana_build_device, VAMANA_CHOICE_AUTO, device_choices, PGC_USERSET,
+							 0, NULL, NULL, NULL);
+	DefineCustomEnumVariable(
+		"vamana_gpu.rerank_device", "Sets the device that computes a scan's exact distances.",
+		"With auto, a scan uses the GPU where that is faster.", &vamana_rerank_device,
+		VAMANA_CHOICE_AUTO, device_choices, PGC_USERSET, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable("vamana_gpu.gpu_memory_limit",
+							"Sets the most GPU memory that a build, or the rerank service, takes.",
+							"Zero allows whatever is free.", &vamana_gpu_memory_limit, 0, 0,
+							INT_MAX, PGC_SUSET, GUC_UNIT_KB, NULL, NULL, NULL);
+	DefineCustomIntVariable("vamana_gpu.gpu_id", "Sets which of the host's GPUs is used.", NULL,
+							&vamana_gpu_id, 0, 0, 255, PGC_SUSET, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable("vamana_gpu.build_threads", "Sets the threads of a build's engine.",
+							"Zero gives one for each core that the server may use.",
+							&vamana_build_threads, 0, 0, 1024, PGC_SUSET, 0, NULL, NULL, NULL);
+	DefineCustomStringVariable("vamana_gpu.engine_path", "Sets the engine program's absolute path.",
+							   "If empty, the engine installed with the extension is used.",
+							   &vamana_engine_path, "", PGC_SUSET, GUC_SUPERUSER_ONLY, NULL, NULL,
+							   NULL);
+	DefineCustomBoolVariable("vamana_gpu.emulate_gpu",
+							 "Lets the engine's CPU back end stand in for a GPU.",
+							 "This is for testing on a host that has none.", &vamana_emulate_gpu,
+							 false, PGC_SUSET, GUC_NOT_IN_SAMPLE, NULL, NULL, NULL);
+}

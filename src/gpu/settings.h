@@ -1,0 +1,24 @@
+/*
+ * The settings that choose and limit the engine's device.
+ */
+#ifndef VAMANA_GPU_SETTINGS_H
+#define VAMANA_GPU_SETTINGS_H
+
+typedef enum VamanaDeviceChoice
+{
+	VAMANA_CHOICE_AUTO,
+	VAMANA_CHOICE_GPU,
+	VAMANA_CHOICE_CPU
+} VamanaDeviceChoice;
+
+extern int vamana_build_device;		/* a VamanaDeviceChoice */
+extern int vamana_rerank_device;	/* the same */
+extern int vamana_gpu_memory_limit; /* kB; 0 is whatever is free */
+extern int vamana_gpu_id;
+extern int vamana_build_threads; /* 0 is one for each core */
+extern char *vamana_engine_path; /* empty for the installed engine */
+extern bool vamana_emulate_gpu;	 /* the engine's CPU back end stands in for a GPU */
+
+extern void vamana_define_device_settings(void);
+
+#endif

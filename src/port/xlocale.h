@@ -1,0 +1,2 @@
+/* conda-forge's PostgreSQL headers include this one, which glibc no longer has. */
+#include <locale.h>

@@ -1,0 +1,57 @@
+/*
+ * What a build is asked for, and what it reports.  These cross between backend and engine as they
+ * are, so they hold no pointers.
+ */
+#ifndef VAMANA_WIRE_PLAN_H
+#define VAMANA_WIRE_PLAN_H
+
+#include "core/node.h"
+
+typedef enum VamanaDevice
+{
+	VAMANA_DEVICE_CPU,
+	VAMANA_DEVICE_GPU
+} VamanaDevice;
+
+typedef struct VamanaBuildPlan
+{
+	VamanaLayout layout;
+	uint64_t expected_rows;	   /* a guess, which may be far out either way */
+	uint64_t gpu_memory_limit; /* bytes; 0 is whatever is free */
+	uint32_t device;		   /* a VamanaDevice */
+	uint32_t gpu_id;
+	uint32_t threads;
+	uint32_t list_size; /* 1 to VAMANA_MAX_BUILD_LIST; may be below the degree */
+	float alpha;		/* 1 to 2; scales squared distances */
+	float passes;		/* 0 to 8 */
+} VamanaBuildPlan;
+
+/* Goes with each point that is sent to a build. */
+typedef struct VamanaRowTag
+{
+	uint64_t row;
+	float length;
+	uint32_t unused;
+} VamanaRowTag;
+
+typedef enum VamanaPhase
+{
+	VAMANA_PHASE_PREPARE, /* twins, levels and the working copy */
+	VAMANA_PHASE_START_GRAPH,
+	VAMANA_PHASE_DESCENT,
+	VAMANA_PHASE_VAMANA,
+	VAMANA_PHASE_REPAIR,
+	VAMANA_PHASE_ARRANGE, /* routers, centres and numbering */
+	VAMANA_PHASE_COUNT
+} VamanaPhase;
+
+typedef struct VamanaBuildSummary
+{
+	uint32_t nodes;	  /* a head or a member for each row, and the routers */
+	uint32_t centres; /* 0 for an exact layout */
+	uint32_t entry;	  /* a node of the highest level */
+	uint32_t entry_level;
+	float seconds[VAMANA_PHASE_COUNT];
+} VamanaBuildSummary;
+
+#endif
