@@ -19,6 +19,7 @@ include $(PGXS)
 ifeq ($(shell command -v $(firstword $(CC))),)
 CC = gcc
 override CPPFLAGS += -idirafter src/port
+override CFLAGS := $(filter-out -Wmissing-variable-declarations,$(CFLAGS))
 endif
 
 -include $(OBJS:.o=.d)
