@@ -1,0 +1,38 @@
+"""What this machine has: a PostgreSQL installation, cores, and perhaps a GPU."""
+
+import os
+import shutil
+import subprocess
+from functools import cache
+from pathlib import Path
+
+CORES = len(os.sched_getaffinity(0))
+
+
+@cache
+def pg_config(option: str) -> Path:
+    """A folder of the installation, such as that of "bindir" or "pkglibdir"."""
+    program = Path(os.environ.get("PG_PREFIX", "")) / "bin/pg_config"
+    if not program.exists():
+        raise SystemExit("PG_PREFIX must name a PostgreSQL installation; tools/with-env sets it.")
+    return Path(subprocess.check_output([program, f"--{option}"], text=True).strip())
+
+
+@cache
+def gpu_name() -> str | None:
+    """The first GPU that the driver shows, if there is one."""
+    if not shutil.which("nvidia-smi") or os.environ.get("CUDA_VISIBLE_DEVICES") == "":
+        return None
+    command = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+    listing = subprocess.run(command, capture_output=True, text=True, check=False)
+    return listing.stdout.partition("\n")[0] if listing.returncode == 0 else None
+
+
+@cache
+def why_no_gpu() -> str | None:
+    """Why the installed engine cannot use a GPU here; None if it should be able to."""
+    if not gpu_name():
+        return "this host has no GPU"
+    if b"libcuda.so" not in (pg_config("pkglibdir") / "vamana_gpu_engine").read_bytes():
+        return "the engine was built without nvcc"
+    return None

@@ -1,0 +1,71 @@
+"""Tables of the form (id int, v vector), and searches of them."""
+
+import numpy as np
+
+from harness.exact import L2, Metric, Truth
+from harness.session import Session
+from harness.vectors import Ids, Vectors, from_binary, literal
+
+
+def create_table(db: Session, vectors: Vectors, table: str = "items", kind: str = "") -> None:
+    """Row i gets the id i. The kind may be UNLOGGED or TEMPORARY."""
+    db.sql(f"CREATE {kind} TABLE {table} (id int, v vector({vectors.shape[1]}))")
+    db.copy(table, vectors)
+
+
+def create_index(db: Session, metric: Metric = L2, table: str = "items", **options: object) -> None:
+    """Make the index TABLE_v."""
+    listed = ", ".join(f"{name} = {value}" for name, value in options.items())
+    clause = f"WITH ({listed})" if options else ""
+    db.sql(f"CREATE INDEX {table}_v ON {table} USING vamana_gpu (v {metric.opclass}) {clause}")
+
+
+def read_table(db: Session, table: str = "items", where: str = "true") -> tuple[Ids, Vectors]:
+    """The rows that have a vector, by id."""
+    rows = db.sql(
+        f"SELECT id, vector_send(v) FROM {table} WHERE v IS NOT NULL AND ({where}) ORDER BY id"
+    )
+    return np.array([row[0] for row in rows]), np.array([from_binary(row[1]) for row in rows])
+
+
+def uses_index(db: Session, query: str) -> bool:
+    """Whether the query's plan takes its order from an index."""
+    return any("Order By:" in line for line in db.column(f"EXPLAIN {query}"))
+
+
+def nearest(
+    db: Session,
+    query: Vectors,
+    metric: Metric = L2,
+    k: int | None = 10,
+    *,
+    table: str = "items",
+    where: str = "true",
+) -> list[int]:
+    """The ids of the nearest k rows, or of all, from a plan that is shown to use the index."""
+    statement = (
+        f"SELECT id FROM {table} WHERE {where}"
+        f" ORDER BY v {metric.operator} {literal(query)} LIMIT {k or 'ALL'}"
+    )
+    before = db.one("SHOW enable_seqscan")
+    db.set("enable_seqscan", "off")
+    assert uses_index(db, statement), f"the plan does not use the index: {statement[:200]}"
+    ids = db.column(statement)
+    db.set("enable_seqscan", before)
+    return ids
+
+
+def recall(
+    db: Session,
+    queries: Vectors,
+    metric: Metric = L2,
+    k: int = 10,
+    *,
+    table: str = "items",
+    where: str = "true",
+) -> float:
+    """The index's recall@k, against exact answers over the table as it stands now."""
+    ids, base = read_table(db, table, where)
+    place = {row: at for at, row in enumerate(ids.tolist())}
+    answers = [nearest(db, query, metric, k, table=table, where=where) for query in queries]
+    return Truth(base, queries, k, metric).recall([[place[row] for row in own] for own in answers])

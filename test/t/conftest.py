@@ -1,0 +1,74 @@
+"""Fixtures of the server tests. Each test has servers of its own, and fails if one crashes.
+
+db           a session of a server that has the extension
+cluster      that server; `@pytest.mark.settings({...})` configures it
+new_cluster  makes further servers, and standbys: `new_cluster(primary=cluster)`
+
+`@pytest.mark.gpu` skips a test where there is no real GPU. A server started with
+`environment={"CUDA_VISIBLE_DEVICES": ""}` sees none.
+"""
+
+from contextlib import ExitStack
+
+import pytest
+
+from harness import Cluster, host
+
+DEFAULTS = {"fsync": "off", "autovacuum": "off", "statement_timeout": "5min"}
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--build-device",
+        choices=("auto", "gpu", "cpu"),
+        help="vamana_gpu.build_device for the tests that do not set it",
+    )
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (reason := host.why_no_gpu()):
+        pytest.skip(reason)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Look for crashes here and not in a fixture, so that they count as the test's failure."""
+    try:
+        return (yield)
+    finally:
+        for server in getattr(item, "servers", ()):
+            item.add_report_section("call", "server log", server.log()[-3000:])
+            if crashes := server.crashes():
+                pytest.fail("the server crashed:\n" + "\n".join(crashes))
+
+
+@pytest.fixture
+def new_cluster(request):
+    device = request.config.getoption("--build-device")
+    defaults = DEFAULTS | ({"vamana_gpu.build_device": device} if device else {})
+    request.node.servers = []
+
+    def start(settings=None, *, environment=None, primary=None):
+        chosen = ({} if primary else defaults) | (settings or {})
+        server = stack.enter_context(Cluster(chosen, environment=environment, primary=primary))
+        request.node.servers.append(server)
+        if not primary:
+            with server.connect() as db:
+                db.sql("CREATE EXTENSION vamana_gpu CASCADE")
+        return server
+
+    with ExitStack() as stack:
+        yield start
+
+
+@pytest.fixture
+def cluster(request, new_cluster):
+    settings = {}
+    for marker in reversed(list(request.node.iter_markers("settings"))):
+        settings |= marker.args[0]
+    return new_cluster(settings)
+
+
+@pytest.fixture
+def db(cluster):
+    return cluster.connect()
