@@ -16,8 +16,9 @@ typedef struct VamanaProcess
 } VamanaProcess;
 
 /*
- * Start `vamana_gpu_engine MODE PARENT_PID`.  The child finds its end of the socket at descriptor
- * 3, and fds from 4 up.  The caller must reach vamana_process_stop() on ERROR and FATAL too.
+ * Start `vamana_gpu_engine MODE PARENT_PID`.  The child finds its end of the socket, which blocks,
+ * at descriptor 3, and fds from 4 up.  The caller must reach vamana_process_stop() on ERROR and
+ * FATAL too.
  */
 extern bool vamana_process_start(VamanaProcess *process, const char *mode, const int *fds,
 								 int fd_count, VamanaFault *fault);
