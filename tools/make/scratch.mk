@@ -1,0 +1,52 @@
+# The goals that work in a private PostgreSQL, which tools/with-env finds or sets up.
+
+include tools/make/nvcc.mk
+
+PACK ?= build/pack
+
+# What is built only to run here needs code for this host's GPUs alone, or for any one if it has none.
+HOST_ARCHS := $(sort $(subst .,,$(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader \
+	2>/dev/null | grep -x '[0-9.]*')))
+ifeq ($(filter pack,$(MAKECMDGOALS)),)
+export CUDA_ARCHS ?= $(if $(HOST_ARCHS),$(if $(filter-out $(KNOWN_ARCHS),$(HOST_ARCHS)),75,$(HOST_ARCHS)),75)
+endif
+
+# PG_CONFIG and DESTDIR are given last, so that no setting of the user's can aim at their own server.
+JOBS = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+BUILD = +@tools/with-env sh -c 'echo "Building (the first time takes a few minutes)" && \
+	exec $(MAKE) -s $(JOBS) "$$@" PG_CONFIG="$$PG_PREFIX/bin/pg_config" DESTDIR=' make
+RUN = @tools/with-env python3
+
+.PHONY: $(SCRATCH_GOALS) clean
+.NOTPARALLEL:
+
+demo:
+	$(BUILD) install
+	$(RUN) -m bench.demo $(ARGS)
+
+test:
+	$(BUILD) install test-programs
+	$(RUN) test/run.py $(ARGS)
+
+bench:
+	$(BUILD) install
+	$(RUN) -m bench.search $(ARGS)
+
+bench-changes:
+	$(BUILD) install
+	$(RUN) -m bench.changes $(ARGS)
+
+soak:
+	$(BUILD) install
+	$(RUN) -m bench.soak $(ARGS)
+
+lint:
+	@tools/with-env tools/lint
+	$(BUILD) --keep-going lint-compiled
+
+pack:
+	$(BUILD) install pack-programs
+	@tools/with-env tools/pack '$(PACK)'
+
+clean:
+	+@$(MAKE) clean
