@@ -78,7 +78,7 @@ def run_suite(driver: str, inputs: str, files: str, device: str | None) -> Tally
     settings = {"fsync": "off", "autovacuum": "off", "statement_timeout": "5min"}
     with Cluster(settings | ({"vamana_gpu.build_device": device} if device else {})) as cluster:
         options = {"bindir": host.pg_config("bindir"), "inputdir": inputs, "outputdir": output}
-        options |= {"host": cluster.directory, "port": "5432", "user": "postgres"}
+        options |= {"host": cluster.directory, "user": "postgres"}
         command = [str(program), *(f"--{name}={value}" for name, value in options.items())]
         command += ["--load-extension=vector", "--load-extension=vamana_gpu", *names]
         done = subprocess.run(command, stdout=subprocess.PIPE, text=True)

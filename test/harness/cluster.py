@@ -10,7 +10,9 @@ import signal
 import subprocess
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -21,13 +23,16 @@ from harness.session import Session, SqlError
 T = TypeVar("T")
 Settings = Mapping[str, object]
 
-PORT = "5432"  # only names the socket
 PR_SET_PDEATHSIG = 1
 CRASH_LINE = re.compile(
     r"^.*(?:PANIC:|TRAP:|\(PID \d+\) was terminated by|terminating any other active server"
     r"|inconsistent page found|AddressSanitizer|runtime error:).*$",
     re.MULTILINE,
 )
+
+# Variables such as PGHOSTADDR and PGSERVICE would send libpq to the user's own server.
+for _name in [name for name in os.environ if re.match("PG[A-Z]", name)]:
+    del os.environ[_name]
 
 
 def wait_until(condition: Callable[[], T], what: str, timeout: float = 60) -> T:
@@ -55,14 +60,9 @@ def _private_folder() -> Path:
     return folder
 
 
-def _environment() -> dict[str, str]:
-    """Ours, without the variables that would point a program at the user's own server."""
-    return {name: value for name, value in os.environ.items() if not re.match("PG[A-Z]", name)}
-
-
 def _run(folder: Path, *command: str | Path) -> str:
     user = _as_server_user()
-    return str(subprocess.check_output(command, cwd=folder, env=_environment(), text=True, **user))
+    return str(subprocess.check_output(command, cwd=folder, text=True, **user))
 
 
 @cache
@@ -129,7 +129,7 @@ class Cluster:
             self._server = server = subprocess.Popen(
                 [pg_config("bindir") / "postgres", "-D", self.data],
                 cwd=self.directory,
-                env=_environment() | self.environment,
+                env=os.environ | self.environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -166,12 +166,12 @@ class Cluster:
             self._server.wait()
             self._server = None
 
+    def parameters(self, user: str = "postgres", database: str = "postgres") -> dict[str, str]:
+        return {"host": str(self.directory), "user": user, "dbname": database}
+
     def connect(self, user: str = "postgres", database: str = "postgres") -> Session:
         """A session, which is closed with the cluster at the latest."""
-        # libpq takes an empty parameter from the environment, so each has a value.
-        session = Session(
-            host=str(self.directory), port=PORT, user=user, dbname=database, options="--jit=off"
-        )
+        session = Session(**self.parameters(user, database))
         self._sessions.append(session)
         return session
 
@@ -185,15 +185,17 @@ class Cluster:
 
     def processes(self) -> dict[int, str]:
         """The command line of each descendant of the postmaster, by pid."""
-        found, parents = {}, [self.pid]
-        while parents:
-            pid = parents.pop()
-            try:
-                parents += map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
-                found[pid] = Path(f"/proc/{pid}/cmdline").read_text().replace("\0", " ").strip()
-            except (FileNotFoundError, ProcessLookupError):
-                continue
-        found.pop(self.pid, None)
+        children = defaultdict(list)
+        for folder in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                parent = int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1])
+                children[parent].append(int(folder.name))
+        found, pids = {}, children[self.pid]
+        for pid in pids:
+            pids += children[pid]
+            with suppress(OSError):
+                command = Path(f"/proc/{pid}/cmdline").read_text(errors="replace")
+                found[pid] = command.replace("\0", " ").strip()
         return found
 
     def log(self) -> str:

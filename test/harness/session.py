@@ -116,18 +116,23 @@ class Session:
         """Whether the statement in the background has yet to answer."""
         return bool(self._pq.PQconsumeInput(self._conn) and self._pq.PQisBusy(self._conn))
 
+    def wait(self, timeout: float | None) -> bool:
+        """Wait for the statement in the background to answer; false if the time runs out."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while self.running():
+            left = None if deadline is None else max(0, deadline - time.monotonic())
+            if not select.select([self._pq.PQsocket(self._conn)], [], [], left)[0]:
+                return False
+        return True
+
     def finish(self, timeout: float | None = None) -> list[Row]:
         """Wait for the statement in the background, and return its rows or raise its error."""
-        deadline = None if timeout is None else time.monotonic() + timeout
         results: list[int | None] = []
-        while True:
-            while self.running():
-                left = None if deadline is None else max(0, deadline - time.monotonic())
-                if not select.select([self._pq.PQsocket(self._conn)], [], [], left)[0]:
-                    raise TimeoutError(f"the statement ran for more than {timeout} s")
+        while self.wait(timeout):
             if not (result := self._pq.PQgetResult(self._conn)):
                 return [self._rows(each) for each in results or [None]][-1]
             results.append(result)
+        raise TimeoutError(f"the statement ran for more than {timeout} s")
 
     def cancel(self) -> None:
         request = self._pq.PQgetCancel(self._conn)
