@@ -13,6 +13,15 @@ typedef enum VamanaDevice
 	VAMANA_DEVICE_GPU
 } VamanaDevice;
 
+/* The type of the copy of the points that a build compares.  Each is twice as wide as the last. */
+typedef enum VamanaWorkingType
+{
+	VAMANA_WORKING_AUTO, /* the narrowest that tells neighbours apart */
+	VAMANA_WORKING_BYTE, /* exact for int8 and uint8 values */
+	VAMANA_WORKING_HALF,
+	VAMANA_WORKING_FLOAT
+} VamanaWorkingType;
+
 typedef struct VamanaBuildPlan
 {
 	VamanaLayout layout;
@@ -21,9 +30,11 @@ typedef struct VamanaBuildPlan
 	uint32_t device;		   /* a VamanaDevice */
 	uint32_t gpu_id;
 	uint32_t threads;
-	uint32_t list_size; /* 1 to VAMANA_MAX_BUILD_LIST; may be below the degree */
-	float alpha;		/* 1 to 2; scales squared distances */
-	float passes;		/* 0 to 8 */
+	uint32_t list_size;	   /* 1 to VAMANA_MAX_BUILD_LIST; may be below the degree */
+	float alpha;		   /* 1 to 2; scales squared distances */
+	float passes;		   /* 0 to 8 */
+	uint32_t working_type; /* a VamanaWorkingType */
+	uint32_t unused;
 } VamanaBuildPlan;
 
 /* Goes with each point that is sent to a build. */
@@ -51,6 +62,7 @@ typedef struct VamanaBuildSummary
 	uint32_t centres; /* 0 for an exact layout */
 	uint32_t entry;	  /* a node of the highest level */
 	uint32_t entry_level;
+	uint32_t working_type; /* the one that was used */
 	float seconds[VAMANA_PHASE_COUNT];
 } VamanaBuildSummary;
 

@@ -1,0 +1,89 @@
+#include "helper/build/back_end.h"
+
+#include <inttypes.h>
+
+#define MEGABYTE (UINT64_C(1) << 20)
+
+void
+vamana_back_end_close(VamanaBackEnd *back_end)
+{
+	if (!back_end)
+		return;
+	vamana_return_to(back_end, 0);
+	back_end->operations->close(back_end);
+}
+
+bool
+vamana_require(VamanaBackEnd *back_end, uint64_t bytes)
+{
+	if (vamana_is_sound(back_end) && back_end->capacity > 0 && bytes > back_end->capacity)
+		vamana_fail(&back_end->fault, VAMANA_DEVICE_MEMORY,
+					"The build needs at least %" PRIu64 " MB of GPU memory, but has %" PRIu64
+					" MB.",
+					VAMANA_DIVIDE_UP(bytes, MEGABYTE), back_end->capacity / MEGABYTE);
+	return vamana_is_sound(back_end);
+}
+
+bool
+vamana_charge(VamanaBackEnd *back_end, uint64_t bytes)
+{
+	if (!vamana_require(back_end, back_end->used + bytes))
+		return false;
+	back_end->used += bytes;
+	back_end->peak = VAMANA_MAX(back_end->peak, back_end->used);
+	return true;
+}
+
+void *
+vamana_borrow(VamanaBackEnd *back_end, size_t count, size_t size)
+{
+	size_t bytes = VAMANA_MAX(count, 1) * size;
+	void *memory;
+
+	if (back_end->loan_count == VAMANA_MAX_LOANS)
+		vamana_fail(&back_end->fault, VAMANA_SYSTEM_FAILED, "The build holds too many arrays.");
+	if (!vamana_charge(back_end, bytes))
+		return NULL;
+	memory = back_end->operations->allocate(back_end, bytes);
+	back_end->loans[back_end->loan_count].memory = memory;
+	back_end->loans[back_end->loan_count++].bytes = bytes;
+	return memory;
+}
+
+void *
+vamana_borrow_filled(VamanaBackEnd *back_end, size_t count, size_t size, int byte)
+{
+	void *memory = vamana_borrow(back_end, count, size);
+
+	VAMANA_DO(back_end, fill, memory, byte, count * size);
+	return memory;
+}
+
+void *
+vamana_borrow_copy(VamanaBackEnd *back_end, const void *from, size_t bytes)
+{
+	void *memory = vamana_borrow(back_end, bytes, 1);
+
+	VAMANA_DO(back_end, copy, memory, from, bytes);
+	return memory;
+}
+
+void
+vamana_return_to(VamanaBackEnd *back_end, uint32_t loan_count)
+{
+	while (back_end->loan_count > loan_count)
+	{
+		back_end->loan_count--;
+		back_end->operations->release(back_end, back_end->loans[back_end->loan_count].memory);
+		back_end->used -= back_end->loans[back_end->loan_count].bytes;
+	}
+}
+
+uint32_t
+vamana_fetch(VamanaBackEnd *back_end, const uint32_t *number)
+{
+	uint32_t value = 0;
+
+	VAMANA_DO(back_end, copy, &value, number, sizeof(value));
+	return vamana_is_sound(back_end) ? value : 0;
+}

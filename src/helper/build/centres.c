@@ -1,0 +1,89 @@
+/*
+ * Centres.  Blind heads and their neighbours are united into clusters, and each cluster's first
+ * head becomes a centre for those that lie nearer to it.  Heads that are still blind go again.
+ */
+#include "helper/build/phases.h"
+
+/* A round can double the centres along a curve or a sheet; clusters need one round. */
+#define MAX_ROUNDS 32
+
+/* No cluster that needs a centre is smaller, so more centres than this would be waste. */
+static uint32_t
+most_centres(const VamanaBuilder *builder)
+{
+	return 1 + builder->levels[0].graph.count / VAMANA_BLIND_NEIGHBOURS;
+}
+
+void
+vamana_reserve_centres(VamanaBuilder *builder)
+{
+	VamanaBackEnd *back_end = builder->back_end;
+	VamanaCentres *centres = &builder->centres;
+
+	if (vamana_layout_is_exact(&builder->plan.layout))
+		return;
+	centres->mean = vamana_borrow(back_end, builder->plan.layout.dims, sizeof(float));
+	centres->centres =
+		vamana_borrow_filled(back_end, builder->levels[0].graph.count, sizeof(uint32_t), 0);
+	centres->centre_slots = vamana_borrow(back_end, most_centres(builder), sizeof(uint32_t));
+}
+
+static void
+find_mean(VamanaBackEnd *back_end, VamanaCentres *centres)
+{
+	uint32_t loans = back_end->loan_count;
+	uint32_t slabs = VAMANA_DIVIDE_UP(centres->near.count, VAMANA_SLAB);
+
+	centres->sums = vamana_borrow_filled(back_end, slabs, centres->points.dims * sizeof(double), 0);
+	VAMANA_EACH(back_end, sum_slab, centres, slabs);
+	VAMANA_EACH(back_end, average_slabs, centres, centres->points.dims);
+	vamana_return_to(back_end, loans);
+}
+
+/* Returns how many there are. */
+static uint32_t
+find_clusters(VamanaBackEnd *back_end, const VamanaCentres *centres)
+{
+	uint32_t heads = centres->near.count;
+
+	VAMANA_DO(back_end, fill, centres->marks, 0, (heads + 1) * sizeof(uint32_t));
+	VAMANA_EACH(back_end, start_cluster, centres, heads);
+	VAMANA_EACH(back_end, unite_blind, centres, heads);
+	VAMANA_EACH(back_end, mark_cluster, centres, heads);
+	VAMANA_DO(back_end, scan, centres->marks, heads + 1);
+	return vamana_fetch(back_end, centres->marks + heads);
+}
+
+void
+vamana_choose_centres(VamanaBuilder *builder, const VamanaNear *near)
+{
+	VamanaBackEnd *back_end = builder->back_end;
+	VamanaCentres *centres = &builder->centres;
+	uint32_t loans = back_end->loan_count;
+
+	if (vamana_layout_is_exact(&builder->plan.layout))
+		return;
+	centres->points = builder->heads.points;
+	centres->near = *near;
+	centres->slots = builder->heads.slots;
+	centres->blind_ratio = vamana_blind_ratio(&builder->plan.layout);
+	centres->count = 1;
+	find_mean(back_end, centres);
+
+	centres->radii = vamana_borrow(back_end, near->count, sizeof(double));
+	centres->sights = vamana_borrow(back_end, near->count, sizeof(double));
+	centres->clusters = vamana_borrow(back_end, near->count, sizeof(uint32_t));
+	centres->marks = vamana_borrow(back_end, near->count + 1, sizeof(uint32_t));
+	VAMANA_EACH(back_end, measure_head, centres, near->count);
+	for (uint32_t round = 0; round < MAX_ROUNDS; round++)
+	{
+		uint32_t clusters = find_clusters(back_end, centres);
+
+		if (clusters == 0 || centres->count + clusters > most_centres(builder))
+			break;
+		VAMANA_EACH(back_end, adopt_centre, centres, near->count);
+		centres->count += clusters;
+	}
+	builder->summary.centres = centres->count;
+	vamana_return_to(back_end, loans);
+}

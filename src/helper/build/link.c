@@ -1,0 +1,132 @@
+/*
+ * Vamana: prune the neighbours into a first graph; then, batch by batch, search for each node as a
+ * scan would, prune what the search met, and add the reverse edges.
+ */
+#include "helper/build/phases.h"
+
+/* Nodes of one batch do not see each other's new edges. */
+#define BATCHES 4
+
+/* Room for the nodes that a search expands on its way, beyond those that stay in its list. */
+#define PATH_ROOM 32
+
+uint32_t
+vamana_search_width(const VamanaBuildPlan *plan)
+{
+	return VAMANA_MIN(plan->list_size + PATH_ROOM, VAMANA_MAX_CANDIDATES - plan->layout.degree);
+}
+
+static void
+prune(VamanaBuilder *builder, const VamanaLink *link, VamanaPrune job)
+{
+	job.working = builder->conversion.working;
+	job.graph = link->graph;
+	job.alpha = builder->plan.alpha;
+	if (job.count > 0)
+		VAMANA_DO(builder->back_end, prune, &job);
+}
+
+static void
+add_reverse_edges(VamanaBuilder *builder, VamanaLink link)
+{
+	VamanaBackEnd *back_end = builder->back_end;
+
+	for (link.first = 0; link.first < link.graph.count; link.first += VAMANA_MAX_BATCH)
+	{
+		VAMANA_DO(back_end, fill, link.crowded, 0, sizeof(uint32_t));
+		VAMANA_EACH(back_end, take_offers, &link,
+					VAMANA_MIN(link.graph.count - link.first, VAMANA_MAX_BATCH));
+		prune(builder, &link,
+			  (VamanaPrune){.nodes = link.nodes,
+							.candidates = link.candidates,
+							.count = vamana_fetch(back_end, link.crowded),
+							.width = VAMANA_INBOX_KEYS});
+	}
+}
+
+/* Search for count nodes of the link's choosing, and prune them. */
+static void
+refine(VamanaBuilder *builder, uint32_t level, const VamanaLink *link, uint32_t count)
+{
+	uint32_t width = vamana_search_width(&builder->plan);
+	uint32_t list_size = VAMANA_MAX(builder->plan.list_size, VAMANA_ROUTER_LIST);
+	VamanaSearch search = {.working = builder->conversion.working,
+						   .nodes = link->nodes,
+						   .found = link->candidates,
+						   .graph_count = builder->level_count - level,
+						   .count = count,
+						   .width = width,
+						   .list_size = VAMANA_MIN(list_size, width)};
+
+	for (uint32_t i = 0; i < search.graph_count; i++)
+		search.graphs[i] = builder->levels[level + i].graph;
+	VAMANA_EACH(builder->back_end, pick_batch, link, count);
+	VAMANA_DO(builder->back_end, search, &search);
+	prune(builder, link,
+		  (VamanaPrune){.nodes = link->nodes,
+						.candidates = link->candidates,
+						.inboxes = link->inboxes,
+						.count = count,
+						.width = width});
+}
+
+/*
+ * A batch takes every so many nodes of the order, so that it is spread over the whole space while
+ * nodes that are searched for together read the same rows.  A part of a batch is as widely spread.
+ */
+static void
+run_passes(VamanaBuilder *builder, uint32_t level, VamanaLink link, double passes)
+{
+	uint32_t count = link.graph.count;
+	uint32_t batches = VAMANA_MIN(BATCHES, count);
+
+	for (uint32_t batch = 0; batch < passes * batches; batch++)
+	{
+		double share = VAMANA_MIN(passes * batches - batch, 1);
+
+		link.stride = (uint32_t) VAMANA_MIN(round(batches / share), count);
+		for (uint64_t first = batch % batches; first < count;
+			 first += (uint64_t) link.stride * VAMANA_MAX_BATCH)
+		{
+			uint32_t left = VAMANA_DIVIDE_UP(count - first, link.stride);
+
+			link.first = first;
+			refine(builder, level, &link, VAMANA_MIN(left, VAMANA_MAX_BATCH));
+		}
+		add_reverse_edges(builder, link);
+		vamana_report(builder, level, (batch + share) / (passes * batches));
+	}
+}
+
+void
+vamana_link(VamanaBuilder *builder, uint32_t level, const VamanaNear *near)
+{
+	VamanaBackEnd *back_end = builder->back_end;
+	uint32_t loans = back_end->loan_count;
+	uint32_t batch = VAMANA_MIN(near->count, VAMANA_MAX_BATCH);
+	uint32_t width = VAMANA_MAX(vamana_search_width(&builder->plan), VAMANA_INBOX_KEYS);
+	VamanaLink link = {.graph = builder->levels[level].graph,
+					   .order = near->order,
+					   .inboxes = near->inboxes,
+					   .seed = near->seed};
+
+	link.nodes = vamana_borrow(back_end, batch, sizeof(uint32_t));
+	link.candidates = vamana_borrow(back_end, batch, width * sizeof(uint32_t));
+	link.crowded = vamana_borrow(back_end, 1, sizeof(uint32_t));
+
+	VAMANA_DO(back_end, fill, link.inboxes, 0xFF,
+			  (size_t) near->count * VAMANA_INBOX_KEYS * sizeof(uint64_t));
+	VAMANA_EACH(back_end, hash_edges, &link, near->count);
+	prune(builder, &link,
+		  (VamanaPrune){.nodes = near->order,
+						.candidates = near->groups,
+						.inboxes = link.inboxes,
+						.count = near->count,
+						.width = VAMANA_NEAR_GROUP});
+	add_reverse_edges(builder, link);
+
+	/* Routers are few, and a scan is lost without their long edges. */
+	run_passes(builder, level, link,
+			   level == 0 ? builder->plan.passes : VAMANA_MAX(builder->plan.passes, 2));
+	vamana_return_to(back_end, loans);
+}

@@ -1,0 +1,123 @@
+/*
+ * Each node's nearest neighbours: first from the leaves of random partitions, then by nn-descent.
+ */
+#include "helper/build/phases.h"
+
+#define PARTITIONS 4
+#define MAX_ROUNDS 8
+
+/* The descent ends once a round has replaced less than this share of the neighbours. */
+#define SETTLED_SHARE 0.3
+
+/* The first partition also orders the nodes, so it goes on until a cell would fit a page. */
+#define PAGE_CELL 16
+#define LEAF_CELL 64
+
+/* Leaders divide a cell unevenly; count on no more than this many parts. */
+#define SURE_PARTS 8
+
+static void
+partition(VamanaBackEnd *back_end, VamanaSplit *split)
+{
+	int bits = 64 - __builtin_clzll((uint64_t) split->count * VAMANA_LEADERS);
+
+	VAMANA_EACH(back_end, start_partition, split, split->count);
+	for (uint32_t size = split->count; size > split->cell_limit / 2; size /= SURE_PARTS)
+	{
+		split->seed = vamana_hash(split->seed, size);
+		VAMANA_DO(back_end, split, split);
+		VAMANA_DO(back_end, sort, split->keys, split->order, split->count, bits);
+		VAMANA_EACH(back_end, find_cell, split, split->count);
+	}
+}
+
+static void
+join(VamanaBuilder *builder, const VamanaNear *near, const uint32_t *groups, uint32_t count,
+	 uint32_t width)
+{
+	VamanaJoin job = {.working = builder->conversion.working,
+					  .groups = groups,
+					  .limits = near->limits,
+					  .inboxes = near->inboxes,
+					  .count = count,
+					  .width = width};
+
+	VAMANA_DO(builder->back_end, join, &job);
+	VAMANA_EACH(builder->back_end, set_limit, near, near->count);
+}
+
+static VamanaNear
+open_near(VamanaBuilder *builder, uint32_t level)
+{
+	VamanaBackEnd *back_end = builder->back_end;
+	VamanaNear near = {.order = builder->levels[level].order,
+					   .ranks = builder->levels[level].ranks,
+					   .seed = vamana_hash(builder->plan.layout.seed, level),
+					   .count = builder->levels[level].graph.count};
+
+	near.inboxes =
+		vamana_borrow_filled(back_end, near.count, VAMANA_INBOX_KEYS * sizeof(uint64_t), 0xFF);
+
+	/* These bytes make a float beyond every distance. */
+	near.limits = vamana_borrow_filled(back_end, near.count, sizeof(float), 0x7F);
+	near.groups = vamana_borrow(back_end, near.count, VAMANA_NEAR_GROUP * sizeof(uint32_t));
+	near.fresh = vamana_borrow(back_end, 1, sizeof(uint32_t));
+	return near;
+}
+
+VamanaNear
+vamana_join_leaves(VamanaBuilder *builder, uint32_t level)
+{
+	VamanaBackEnd *back_end = builder->back_end;
+	VamanaNear near = open_near(builder, level);
+	uint32_t loans = back_end->loan_count;
+	uint32_t leaf_count = VAMANA_DIVIDE_UP(near.count, VAMANA_MAX_GROUP);
+	uint32_t partitions = leaf_count == 1 ? 1 : PARTITIONS;
+	VamanaSplit split = {.working = builder->conversion.working, .count = near.count};
+
+	split.order = near.leaves =
+		vamana_borrow(back_end, leaf_count, VAMANA_MAX_GROUP * sizeof(uint32_t));
+	split.cells = vamana_borrow(back_end, near.count, sizeof(VamanaCell));
+	split.keys = vamana_borrow(back_end, near.count, sizeof(uint64_t));
+	for (uint32_t i = 0; i < partitions; i++)
+	{
+		split.seed = vamana_hash(near.seed, i);
+		split.cell_limit = i == 0 ? PAGE_CELL : LEAF_CELL;
+		partition(back_end, &split);
+		if (i == 0)
+			VAMANA_DO(back_end, copy, near.order, split.order, near.count * sizeof(uint32_t));
+		VAMANA_EACH(back_end, fill_leaf, &near, leaf_count * VAMANA_MAX_GROUP);
+		join(builder, &near, near.leaves, leaf_count, VAMANA_MAX_GROUP);
+		vamana_report(builder, level, (i + 1.0) / partitions);
+	}
+	VAMANA_EACH(back_end, rank_node, &near, near.count);
+	vamana_return_to(back_end, loans);
+	return near;
+}
+
+/* Fill in the groups, and return the share of the neighbours that are fresh. */
+static double
+sample(VamanaBackEnd *back_end, VamanaNear *near)
+{
+	uint32_t counted = VAMANA_DIVIDE_UP(near->count, VAMANA_FRESH_SAMPLING);
+
+	near->seed = vamana_hash(near->seed, 0);
+	VAMANA_DO(back_end, fill, near->fresh, 0, sizeof(uint32_t));
+	VAMANA_DO(back_end, fill, near->groups, 0xFF,
+			  (size_t) near->count * VAMANA_NEAR_GROUP * sizeof(uint32_t));
+	VAMANA_EACH(back_end, sample_near, near, near->count);
+	return vamana_fetch(back_end, near->fresh) / ((double) counted * VAMANA_NEAR);
+}
+
+void
+vamana_descend(VamanaBuilder *builder, uint32_t level, VamanaNear *near)
+{
+	uint32_t rounds = near->count <= VAMANA_MAX_GROUP ? 0 : MAX_ROUNDS;
+
+	for (uint32_t round = 0; sample(builder->back_end, near) > SETTLED_SHARE && round < rounds;
+		 round++)
+	{
+		join(builder, near, near->groups, near->count, VAMANA_NEAR_GROUP);
+		vamana_report(builder, level, (round + 1.0) / rounds);
+	}
+}

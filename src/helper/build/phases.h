@@ -1,0 +1,67 @@
+/*
+ * The driver's state, and the phases that builder.c runs in turn.  docs/build.md describes them.
+ */
+#ifndef VAMANA_HELPER_BUILD_PHASES_H
+#define VAMANA_HELPER_BUILD_PHASES_H
+
+#include "helper/build/back_end.h"
+#include "helper/build/builder.h"
+
+/* No more nodes than this are searched for or pruned at once, which bounds their scratch. */
+#define VAMANA_MAX_BATCH (1U << 18)
+
+struct VamanaBuilder
+{
+	VamanaBuildPlan plan;
+	VamanaBackEnd *back_end;
+	VamanaRowTag *tags; /* on the host, until the build runs */
+	size_t tag_room;
+	uint32_t rows;
+
+	VamanaHeads heads;
+	VamanaConversion conversion;
+	VamanaLevel levels[VAMANA_MAX_LEVEL + 2];
+	uint32_t level_count;
+	VamanaCentres centres;
+	VamanaEmit emit;
+
+	const VamanaProgress *progress;
+	VamanaBuildSummary summary;
+	VamanaPhase phase;
+	double phase_start;
+};
+
+/* Report progress, if it is of level 0: the routers are a thirtieth of the work. */
+extern void vamana_report(VamanaBuilder *builder, uint32_t level, double fraction);
+
+/* heads.c: fill in heads, level_count, and the size of each level's graph. */
+extern void vamana_find_heads(VamanaBuilder *builder);
+
+/* working.c */
+extern VamanaWorkingType vamana_first_working_type(const VamanaBuilder *builder);
+extern uint32_t vamana_working_stride(const VamanaLayout *layout, VamanaWorkingType type);
+extern void vamana_make_working_copy(VamanaBuilder *builder, VamanaWorkingType type);
+extern bool vamana_working_copy_will_do(VamanaBuilder *builder, const VamanaNear *near);
+
+/* near.c: order a level, and find neighbours in leaves; then improve them, and fill in groups. */
+extern VamanaNear vamana_join_leaves(VamanaBuilder *builder, uint32_t level);
+extern void vamana_descend(VamanaBuilder *builder, uint32_t level, VamanaNear *near);
+
+/* link.c: make a level's edges, once those of the levels above are made.  Empties the inboxes. */
+extern void vamana_link(VamanaBuilder *builder, uint32_t level, const VamanaNear *near);
+extern uint32_t vamana_search_width(const VamanaBuildPlan *plan);
+
+/* repair.c */
+extern void vamana_repair(VamanaBuilder *builder, uint32_t level);
+
+/* centres.c: borrow what must outlast the neighbours; then choose from those. */
+extern void vamana_reserve_centres(VamanaBuilder *builder);
+extern void vamana_choose_centres(VamanaBuilder *builder, const VamanaNear *near);
+
+/* emit.c: number the nodes, and get ready to write them. */
+extern void vamana_arrange(VamanaBuilder *builder);
+extern void vamana_emit_nodes(VamanaBuilder *builder, uint32_t first, uint32_t count, void *nodes);
+extern void vamana_emit_centres(VamanaBuilder *builder, uint32_t first, uint32_t count,
+								float *centres);
+
+#endif

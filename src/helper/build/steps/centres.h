@@ -1,0 +1,169 @@
+/*
+ * Steps that choose centres: the mean, and a head of each cluster in which codes would be blind.
+ */
+#ifndef VAMANA_HELPER_BUILD_STEPS_CENTRES_H
+#define VAMANA_HELPER_BUILD_STEPS_CENTRES_H
+
+#include "helper/build/steps/near.h"
+
+/* The mean is summed in slabs of this many heads, so that its bits are the same everywhere. */
+#define VAMANA_SLAB 256
+
+typedef struct VamanaCentres
+{
+	VamanaPoints points;
+	VamanaNear near;
+	const uint32_t *slots;
+	float *mean;
+	uint32_t *centres;		/* [heads] each one's centre */
+	uint32_t *centre_slots; /* where each centre but the mean is among the points */
+	double *sums;			/* [slabs][dims] */
+	double *radii;			/* [heads] squared distance to the centre */
+	double *sights;			/* [heads] the squared radius beyond which the head is blind */
+	uint32_t *clusters;		/* [heads] a forest, in which a parent has the lower number */
+	uint32_t *marks;		/* [heads + 1] 1 for a new centre, and then the sums of those */
+	float blind_ratio;
+	uint32_t count; /* of centres so far */
+} VamanaCentres;
+
+VAMANA_INLINE const float *
+head_point(const VamanaCentres *centres, uint32_t head)
+{
+	return vamana_point(&centres->points, centres->slots[head]);
+}
+
+VAMANA_INLINE double
+head_distance(const VamanaCentres *centres, uint32_t head, const float *other)
+{
+	const float *point = head_point(centres, head);
+	double sum = 0;
+
+	VAMANA_SUMS(sum)
+	for (size_t i = VAMANA_LANE; i < centres->points.dims; i += VAMANA_LANES)
+		sum += ((double) point[i] - other[i]) * ((double) point[i] - other[i]);
+	return vamana_lane_sum(sum);
+}
+
+/* The sums start as zeros. */
+VAMANA_INLINE void
+step_sum_slab(const VamanaCentres *centres, uint32_t slab)
+{
+	uint32_t dims = centres->points.dims;
+	uint32_t end = VAMANA_MIN((slab + 1) * VAMANA_SLAB, centres->near.count);
+	double *sums = centres->sums + (size_t) slab * dims;
+
+	for (uint32_t head = slab * VAMANA_SLAB; head < end; head++)
+	{
+		const float *point = head_point(centres, head);
+
+		for (size_t i = VAMANA_LANE; i < dims; i += VAMANA_LANES)
+			sums[i] += point[i];
+	}
+}
+
+VAMANA_INLINE void
+step_average_slabs(const VamanaCentres *centres, uint32_t dimension)
+{
+	double sum = 0;
+
+	for (size_t slab = 0; slab * VAMANA_SLAB < centres->near.count; slab++)
+		sum += centres->sums[slab * centres->points.dims + dimension];
+	centres->mean[dimension] = (float) (sum / centres->near.count);
+}
+
+/* A radius never grows, so one neighbour that is far enough settles the matter. */
+VAMANA_INLINE void
+step_measure_head(const VamanaCentres *centres, uint32_t head)
+{
+	const uint32_t *group = vamana_near_group(&centres->near, head);
+	double factor = (double) centres->blind_ratio * centres->blind_ratio;
+	double radius = head_distance(centres, head, centres->mean);
+	double sight = group[VAMANA_NEAR - 1] == VAMANA_NONE ? radius : 0;
+
+	for (uint32_t i = VAMANA_NEAR; i-- > 0 && sight < radius;)
+		sight =
+			fmax(sight, factor * head_distance(centres, head, head_point(centres, group[i] / 2)));
+	if (VAMANA_LANE != 0)
+		return;
+	centres->radii[head] = radius;
+	centres->sights[head] = sight;
+}
+
+VAMANA_INLINE void
+step_start_cluster(const VamanaCentres *centres, uint32_t head)
+{
+	centres->clusters[head] = head;
+}
+
+VAMANA_INLINE uint32_t
+cluster_root(uint32_t *clusters, uint32_t head)
+{
+	uint32_t parent;
+
+	while ((parent = vamana_peek(&clusters[head])) != head)
+	{
+		uint32_t above = vamana_peek(&clusters[parent]);
+
+		if (above != parent)
+			vamana_atomic_min32(&clusters[head], above);
+		head = above;
+	}
+	return head;
+}
+
+/* Put a blind head in one cluster with those of its neighbours that share its centre. */
+VAMANA_INLINE void
+step_unite_blind(const VamanaCentres *centres, uint32_t head)
+{
+	const uint32_t *group = vamana_near_group(&centres->near, head);
+
+	if (centres->radii[head] <= centres->sights[head])
+		return;
+	for (uint32_t i = 0; i < VAMANA_NEAR; i++)
+	{
+		uint32_t a = head;
+		uint32_t b = group[i] / 2;
+
+		if (centres->centres[a] != centres->centres[b])
+			continue;
+		do
+		{
+			a = cluster_root(centres->clusters, a);
+			b = cluster_root(centres->clusters, b);
+		} while (a != b && !vamana_atomic_replace(&centres->clusters[VAMANA_MAX(a, b)],
+												  VAMANA_MAX(a, b), VAMANA_MIN(a, b)));
+	}
+}
+
+/* The marks start as zeros.  Afterwards each head's parent is its root. */
+VAMANA_INLINE void
+step_mark_cluster(const VamanaCentres *centres, uint32_t head)
+{
+	uint32_t root = cluster_root(centres->clusters, head);
+
+	if (root == head)
+		return;
+	vamana_atomic_min32(&centres->clusters[head], root);
+	if (vamana_peek(&centres->marks[root]) == 0)
+		(void) vamana_atomic_replace(&centres->marks[root], 0U, 1U);
+}
+
+VAMANA_INLINE void
+step_adopt_centre(const VamanaCentres *centres, uint32_t head)
+{
+	uint32_t root = centres->clusters[head];
+	uint32_t centre = centres->count + centres->marks[root];
+	double radius;
+
+	if (centres->marks[root] == centres->marks[root + 1])
+		return;
+	radius = head_distance(centres, head, head_point(centres, root));
+	if (VAMANA_LANE != 0 || radius > centres->radii[head])
+		return;
+	centres->radii[head] = radius;
+	centres->centres[head] = centre;
+	if (head == root)
+		centres->centre_slots[centre] = centres->slots[head];
+}
+
+#endif

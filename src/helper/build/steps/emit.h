@@ -1,0 +1,145 @@
+/*
+ * Steps that number the nodes and write their records.
+ *
+ * Level 0 comes first, in its order of nearness, each head followed by its members.  Each level of
+ * routers follows, in its own order.
+ */
+#ifndef VAMANA_HELPER_BUILD_STEPS_EMIT_H
+#define VAMANA_HELPER_BUILD_STEPS_EMIT_H
+
+#include "helper/build/jobs.h"
+#include "helper/build/steps/heads.h"
+
+typedef struct VamanaLevel
+{
+	VamanaGraph graph;
+	uint32_t *order;
+	uint32_t *ranks;
+	uint32_t first; /* the number of its first node */
+} VamanaLevel;
+
+typedef struct VamanaEmit
+{
+	VamanaHeads heads;
+	VamanaEncode encode;
+	const VamanaLevel *levels; /* one more than there are, whose first is past the last node */
+	uint32_t *numbers;		   /* [heads] the number of the head at each place of level 0 */
+	const uint32_t *centres;   /* [heads], or NULL for an exact layout */
+	uint32_t *slots;		   /* the encoding's */
+	uint32_t first;			   /* the node or centre for item 0 */
+} VamanaEmit;
+
+VAMANA_INLINE void
+step_size_chain(const VamanaEmit *emit, uint32_t place)
+{
+	const uint32_t *start =
+		&emit->heads.chain_starts[emit->heads.chains[emit->levels[0].order[place]]];
+
+	emit->numbers[place] = start[1] - start[0];
+}
+
+VAMANA_INLINE uint32_t
+node_number(const VamanaEmit *emit, uint32_t level, uint32_t head)
+{
+	uint32_t place = emit->levels[level].ranks[head];
+
+	return level == 0 ? emit->numbers[place] : emit->levels[level].first + place;
+}
+
+/* The place on level 0 of the head whose chain holds a node. */
+VAMANA_INLINE uint32_t
+chain_place(const VamanaEmit *emit, uint32_t number)
+{
+	uint32_t members = emit->heads.rows - emit->levels[0].graph.count;
+	uint32_t low = number - VAMANA_MIN(number, members);
+	uint32_t high = VAMANA_MIN(number, emit->levels[0].graph.count - 1);
+
+	while (low < high)
+	{
+		uint32_t middle = (low + high + 1) / 2;
+
+		if (emit->numbers[middle] <= number)
+			low = middle;
+		else
+			high = middle - 1;
+	}
+	return low;
+}
+
+/* Returns how many there are. */
+VAMANA_INLINE uint32_t
+write_edges(const VamanaEmit *emit, uint32_t level, uint32_t head, VamanaNode *node)
+{
+	const VamanaGraph *graph = &emit->levels[level].graph;
+	uint32_t count = vamana_edge_count(graph, head);
+	uint32_t *edges = vamana_node_edges(&emit->encode.layout, node);
+
+	for (uint32_t i = VAMANA_LANE; i < count; i += VAMANA_LANES)
+		edges[i] = node_number(emit, level, vamana_edges(graph, head)[i]);
+	return count;
+}
+
+/* Give a head or a member its row and its link. */
+VAMANA_INLINE void
+write_row(const VamanaEmit *emit, uint32_t head, uint32_t number, VamanaNode *node)
+{
+	const VamanaHeads *heads = &emit->heads;
+	const uint32_t *start = &heads->chain_starts[heads->chains[head]];
+	uint32_t head_number = node_number(emit, 0, head);
+	uint32_t place = start[0] + (number - head_number);
+
+	vamana_node_set_row(node, heads->points.tags[heads->chained[place]].row);
+	node->link = place + 1 < start[1] ? number + 1 : VAMANA_NONE;
+	if (number != head_number)
+	{
+		VamanaMembership *membership = vamana_node_membership(&heads->layout, node);
+
+		node->flags |= VAMANA_MEMBER_FLAG;
+		membership->head = head_number;
+		membership->head_version = 1;
+	}
+}
+
+/* Write all of a record but what the encoding does.  It starts as zeros. */
+VAMANA_INLINE void
+step_describe_node(const VamanaEmit *emit, uint32_t item)
+{
+	VamanaNode *node = vamana_record(&emit->encode, item);
+	uint32_t number = emit->first + item;
+	uint32_t level = 0;
+	uint32_t head;
+	uint32_t edge_count = 0;
+
+	while (number >= emit->levels[level + 1].first)
+		level++;
+	head = emit->levels[level]
+			   .order[level == 0 ? chain_place(emit, number) : number - emit->levels[level].first];
+	if (number == node_number(emit, level, head))
+		edge_count = write_edges(emit, level, head, node);
+	if (VAMANA_LANE != 0)
+		return;
+
+	emit->slots[item] = emit->heads.slots[head];
+	node->flags = vamana_live_flags(level);
+	node->edge_count = (uint8_t) edge_count;
+	node->version = 1;
+	node->code.centre = emit->centres ? emit->centres[head] : VAMANA_NONE;
+	node->code.length = emit->heads.points.tags[emit->slots[item]].length;
+	if (level == 0)
+		write_row(emit, head, number, node);
+	else
+		node->link = node_number(emit, level - 1, head);
+}
+
+VAMANA_INLINE void
+step_copy_centre(const VamanaEmit *emit, uint32_t item)
+{
+	uint32_t dims = emit->encode.layout.dims;
+	const float *centre = vamana_centre(&emit->encode, emit->first + item);
+	float *copy = (float *) emit->encode.records + (size_t) item * dims;
+
+	for (size_t i = VAMANA_LANE; i < dims; i += VAMANA_LANES)
+		copy[i] = centre[i];
+}
+
+#endif

@@ -1,0 +1,200 @@
+/*
+ * Running a whole build, and searching what it wrote by exact distances.
+ */
+#ifndef VAMANA_TEST_BUILD_BUILT_H
+#define VAMANA_TEST_BUILD_BUILT_H
+
+#include "build/rows.h"
+#include "helper/build/builder.h"
+
+#define TOP 10
+#define ROUTER_LIST 4
+
+typedef struct Built
+{
+	VamanaLayout layout;
+	VamanaBuildSummary summary;
+	VamanaFault fault;
+	uint8_t *records;
+	float *centres;
+} Built;
+
+static inline VamanaBuildPlan
+default_plan(VamanaDevice device, uint32_t dims)
+{
+	return (VamanaBuildPlan){
+		.layout = {.seed = 7, .metric = VAMANA_L2, .dims = dims, .code_bits = 4, .degree = 32},
+		.device = device,
+		.threads = 2,
+		.list_size = 64,
+		.alpha = 1.2F,
+		.passes = 1};
+}
+
+static inline VamanaNode *
+built_node(const Built *built, size_t number)
+{
+	return (VamanaNode *) (built->records + number * vamana_node_size(&built->layout));
+}
+
+static inline bool
+read_results(VamanaBuilder *builder, Built *built)
+{
+	uint32_t nodes = built->summary.nodes;
+
+	built->records = zeroed(nodes, vamana_node_size(&built->layout));
+	built->centres = zeroed(built->summary.centres, built->layout.dims * sizeof(float));
+	return vamana_builder_nodes(builder, nodes / 3, nodes - nodes / 3, built_node(built, nodes / 3),
+								&built->fault) &&
+		   vamana_builder_nodes(builder, 0, nodes / 3, built->records, &built->fault) &&
+		   vamana_builder_centres(builder, 0, built->summary.centres, built->centres,
+								  &built->fault);
+}
+
+/* The result's fault says whether it worked. */
+static inline Built
+build_rows(const VamanaBuildPlan *plan, const Rows *rows)
+{
+	const uint32_t batch = 1000;
+	Built built = {.layout = plan->layout};
+	FILE *scratch = tmpfile();
+	VamanaBuilder *builder = vamana_builder_open(plan, fileno(scratch), &built.fault);
+	bool sound = builder != NULL;
+
+	for (uint32_t i = 0; sound && i < rows->count; i += batch)
+		sound = vamana_builder_add(builder, row_point(rows, i), rows->tags + i,
+								   rows->count - i < batch ? rows->count - i : batch, &built.fault);
+	if (sound && vamana_builder_run(builder, NULL, &built.summary, &built.fault))
+		read_results(builder, &built);
+	vamana_builder_close(builder);
+	(void) fclose(scratch);
+	return built;
+}
+
+static inline void
+free_built(Built *built)
+{
+	free(built->records);
+	free(built->centres);
+}
+
+/* The number of the row that a node holds or, for a router, repeats. */
+static inline uint32_t
+row_of_node(const Built *built, uint32_t number)
+{
+	while (vamana_node_level(built_node(built, number)) > 0)
+		number = built_node(built, number)->link;
+	return (uint32_t) number_of(vamana_node_row(built_node(built, number)));
+}
+
+typedef struct Met
+{
+	double distance;
+	uint32_t node;
+	bool expanded;
+} Met;
+
+/* Keep the nearest room of those met, in order. */
+static inline void
+keep_nearest(Met *list, uint32_t *count, uint32_t room, Met met)
+{
+	uint32_t place = *count;
+
+	if (place == room && list[--place].distance <= met.distance)
+		return;
+	*count = place + 1;
+	for (; place > 0 && list[place - 1].distance > met.distance; place--)
+		list[place] = list[place - 1];
+	list[place] = met;
+}
+
+typedef struct Walk
+{
+	const Built *built;
+	const Rows *rows; /* in the order of their tags */
+	const float *query;
+	uint32_t *stamps; /* [nodes] the last query to meet each */
+	uint32_t stamp;
+	uint64_t distances;
+	uint32_t count;
+	Met list[VAMANA_MAX_BUILD_LIST];
+} Walk;
+
+static inline void
+walk_meet(Walk *walk, uint32_t node, uint32_t room)
+{
+	const float *point;
+
+	if (walk->stamps[node] == walk->stamp)
+		return;
+	walk->stamps[node] = walk->stamp;
+	walk->distances++;
+	point = row_point(walk->rows, row_of_node(walk->built, node));
+	keep_nearest(walk->list, &walk->count, room,
+				 (Met){vamana_point_distance(walk->query, point, walk->rows->dims), node, false});
+}
+
+/* Leaves the nearest heads in the list; told is given each node expanded, unless it is NULL. */
+static inline uint32_t
+walk_to(Walk *walk, const float *query, uint32_t list_size, Met *told)
+{
+	const Built *built = walk->built;
+	uint32_t expanded = 0;
+
+	walk->query = query;
+	walk->stamp++;
+	walk->count = 0;
+	walk_meet(walk, built->summary.entry, 1);
+	for (uint32_t level = built->summary.entry_level + 1; level-- > 0;)
+	{
+		for (uint32_t i = 0; i < walk->count; i++)
+		{
+			const VamanaNode *node = built_node(built, walk->list[i].node);
+
+			if (walk->list[i].expanded)
+				continue;
+			walk->list[i].expanded = true;
+			if (told)
+				told[expanded++] = walk->list[i];
+			for (uint32_t j = 0; j < node->edge_count; j++)
+				walk_meet(walk, vamana_node_edges(&built->layout, node)[j],
+						  level > 0 ? ROUTER_LIST : list_size);
+			i = UINT32_MAX;
+		}
+		for (uint32_t i = 0; level > 0 && i < walk->count; i++)
+		{
+			walk->list[i].node = built_node(built, walk->list[i].node)->link;
+			walk->list[i].expanded = false;
+			walk->stamps[walk->list[i].node] = walk->stamp;
+		}
+	}
+	return expanded;
+}
+
+/* The exact distance to the last of the top rows. */
+static inline double
+top_distance(const Rows *rows, const float *query)
+{
+	Met list[TOP];
+	uint32_t count = 0;
+
+	for (uint32_t i = 0; i < rows->count; i++)
+		keep_nearest(list, &count, TOP,
+					 (Met){vamana_point_distance(query, row_point(rows, i), rows->dims), i, false});
+	return list[count - 1].distance;
+}
+
+/* How many of the top rows a search finds.  Counting by distance is fair to ties. */
+static inline uint32_t
+walk_hits(Walk *walk, const float *query, uint32_t list_size, double top)
+{
+	uint32_t hits = 0;
+
+	walk_to(walk, query, list_size, NULL);
+	for (uint32_t i = 0; i < walk->count && walk->list[i].distance <= top; i++)
+		for (uint32_t node = walk->list[i].node; node != VAMANA_NONE && hits < TOP; hits++)
+			node = built_node(walk->built, node)->link;
+	return hits;
+}
+
+#endif

@@ -1,0 +1,308 @@
+/*
+ * Tests of whole builds, which either device must pass.
+ */
+#ifndef VAMANA_TEST_BUILD_SUITE_H
+#define VAMANA_TEST_BUILD_SUITE_H
+
+#include "build/invariants.h"
+
+static VamanaDevice suite_device;
+
+static VamanaBuildPlan
+suite_plan(uint32_t dims)
+{
+	return default_plan(suite_device, dims);
+}
+
+/* Recall for queries that lie between a row and the next, much nearer to the first. */
+static double
+recall_of(const Built *built, const Rows *rows)
+{
+	const uint32_t queries = 100;
+	Walk walk = {.built = built, .rows = rows};
+	float *query = zeroed(rows->dims, sizeof(float));
+	uint32_t hits = 0;
+
+	walk.stamps = zeroed(built->summary.nodes, sizeof(uint32_t));
+	for (uint32_t i = 0; i < queries; i++)
+	{
+		const float *point = row_point(rows, i * (rows->count - 1) / queries);
+
+		for (uint32_t j = 0; j < rows->dims; j++)
+			query[j] = (float) (0.7 * point[j] + 0.3 * point[rows->dims + j]);
+		hits += walk_hits(&walk, query, 40, top_distance(rows, query));
+	}
+	free(walk.stamps);
+	free(query);
+	return (double) hits / (queries * TOP);
+}
+
+/* Build, check every invariant and the recall unless least_recall is 0, and free the rows. */
+static VamanaBuildSummary
+check_build(const VamanaBuildPlan *plan, Rows rows, double least_recall)
+{
+	Built built = build_rows(plan, &rows);
+
+	if (!CHECK(built.fault.status == VAMANA_OK))
+		printf("# %s\n", built.fault.detail);
+	else if (!check_invariants(&built, &rows))
+		printf("# with %u rows of %u dimensions\n", rows.count, rows.dims);
+	else if (least_recall > 0)
+	{
+		double recall = recall_of(&built, &rows);
+
+		if (!CHECK(recall >= least_recall))
+			printf("# recall %.3f with %u rows of %u dimensions\n", recall, rows.count, rows.dims);
+	}
+	free_built(&built);
+	free_rows(&rows);
+	return built.summary;
+}
+
+static void
+row_counts_at_every_width_build(void)
+{
+	static const uint32_t widths[] = {2, 5, 16, 32, 64, 128, 256, 1024};
+	VamanaBuildPlan plan = suite_plan(40);
+
+	for (size_t i = 0; i < sizeof(widths) / sizeof(*widths); i++)
+		for (uint32_t count = widths[i] - 1; count <= widths[i] + 1; count++)
+			check_build(&plan, plain_rows(count, 40, count), count > TOP ? 0.98 : 0);
+}
+
+static void
+odd_dimensions_build_in_every_type(void)
+{
+	static const uint32_t dims[] = {1, 3, 127, 1025};
+
+	for (size_t i = 0; i < sizeof(dims) / sizeof(*dims); i++)
+		for (uint32_t type = VAMANA_WORKING_BYTE; type <= VAMANA_WORKING_FLOAT; type++)
+		{
+			VamanaBuildPlan plan = suite_plan(dims[i]);
+			bool too_coarse = dims[i] == 1 && type == VAMANA_WORKING_BYTE;
+
+			plan.working_type = type;
+			plan.layout.code_bits = dims[i] == 1 ? VAMANA_EXACT_BITS : 1U << type;
+			CHECK(check_build(&plan, plain_rows(400, dims[i], 1), too_coarse ? 0 : 0.97)
+					  .working_type == type);
+		}
+}
+
+static void
+the_widest_rows_build(void)
+{
+	VamanaBuildPlan plan = suite_plan(VAMANA_MAX_DIMS);
+
+	plan.layout.code_bits = 2;
+	plan.layout.degree = 8;
+	for (plan.working_type = VAMANA_WORKING_BYTE; plan.working_type <= VAMANA_WORKING_FLOAT;
+		 plan.working_type++)
+		check_build(&plan, plain_rows(40, VAMANA_MAX_DIMS, 1), 0.99);
+}
+
+static void
+every_option_builds_at_its_limits(void)
+{
+	static const struct
+	{
+		uint32_t degree;
+		uint32_t list_size;
+		float alpha;
+		float passes;
+		double recall;
+	} cases[] = {{4, 1, 1, 1, 0.3},		  {4, 1000, 2, 0.5F, 0.3}, {200, 1, 1.2F, 1, 0.99},
+				 {200, 1000, 2, 1, 0.99}, {33, 64, 1.2F, 0, 0.97}, {32, 64, 1.2F, 0.001F, 0.97},
+				 {16, 20, 1, 8, 0.9}};
+
+	for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++)
+	{
+		VamanaBuildPlan plan = suite_plan(48);
+
+		plan.layout.degree = cases[i].degree;
+		plan.list_size = cases[i].list_size;
+		plan.alpha = cases[i].alpha;
+		plan.passes = cases[i].passes;
+		check_build(&plan, plain_rows(700, 48, i), cases[i].recall);
+	}
+}
+
+static void
+ordinary_rows_get_bytes_and_one_centre(void)
+{
+	VamanaBuildPlan plan = suite_plan(96);
+	VamanaBuildSummary summary = check_build(&plan, plain_rows(6000, 96, 2), 0.97);
+
+	CHECK(summary.working_type == VAMANA_WORKING_BYTE);
+	CHECK(summary.centres == 1);
+	CHECK(summary.entry_level >= 1);
+}
+
+static void
+rows_of_any_size_and_place_keep_their_recall(void)
+{
+	static const double moves[][2] = {{1, 1e5}, {1e-30, 0}, {1e-42, 0}, {1e37, 0}, {3e38, 0}};
+	VamanaBuildPlan plan = suite_plan(48);
+
+	for (size_t i = 0; i < sizeof(moves) / sizeof(*moves); i++)
+	{
+		Rows rows = plain_rows(1000, 48, i);
+
+		move_rows(&rows, 0, rows.count, moves[i][0], moves[i][1]);
+		CHECK(check_build(&plan, rows, 0.97).centres == 1);
+	}
+}
+
+static void
+wild_rows_spoil_no_others(void)
+{
+	VamanaBuildPlan plan = suite_plan(48);
+
+	for (uint32_t type = VAMANA_WORKING_AUTO; type <= VAMANA_WORKING_FLOAT; type++)
+	{
+		Rows rows = plain_rows(1500, 48, 3);
+
+		move_rows(&rows, 700, 3, 1e38, 0);
+		move_rows(&rows, 0, 2, 1e9, 0);
+		plan.working_type = type;
+		CHECK(check_build(&plan, rows, 0.95).centres == 2);
+	}
+}
+
+static void
+repeated_rows_form_one_chain(void)
+{
+	VamanaBuildPlan plan = suite_plan(48);
+	Rows rows = plain_rows(4500, 48, 4);
+	Built built;
+	uint32_t members = 0;
+
+	move_rows(&rows, 500, 1500, 0, 0);
+	move_rows(&rows, 2000, 1500, -0.0, -0.0);
+	built = build_rows(&plan, &rows);
+	for (uint32_t i = 0; i < built.summary.nodes; i++)
+		members += vamana_node_is_member(built_node(&built, i));
+	CHECK(members == 2999);
+	free_built(&built);
+	CHECK(check_build(&plan, rows, 0.97).centres == 1);
+	CHECK(check_build(&plan, zero_rows(300, 48), 0.99).nodes <= 300 + VAMANA_MAX_LEVEL);
+}
+
+static void
+near_duplicates_get_a_finer_type_and_a_centre(void)
+{
+	VamanaBuildPlan plan = suite_plan(48);
+	Rows rows = plain_rows(2000, 48, 5);
+	VamanaBuildSummary summary;
+
+	move_rows(&rows, 1000, 400, 1e-5, 0.5);
+	summary = check_build(&plan, rows, 0.95);
+	CHECK(summary.working_type == VAMANA_WORKING_FLOAT);
+	CHECK(summary.centres == 2);
+}
+
+static void
+far_clusters_get_a_centre_each(void)
+{
+	static const uint32_t sizes[] = {20, 50, 300};
+	VamanaBuildPlan plan = suite_plan(48);
+
+	for (size_t i = 0; i < sizeof(sizes) / sizeof(*sizes); i++)
+	{
+		Rows rows = plain_rows(3000, 48, i);
+		uint32_t blind = sizes[i] > VAMANA_BLIND_NEIGHBOURS ? rows.count / sizes[i] : 0;
+
+		scatter_rows(&rows, sizes[i], i == 0 ? 1e3 : 1e6);
+		CHECK(check_build(&plan, rows, 0.95).centres == 1 + blind);
+	}
+}
+
+static void
+inner_product_tells_lengths_apart(void)
+{
+	VamanaBuildPlan plan = suite_plan(63);
+	Rows rows = plain_rows(1200, 63, 6);
+	Built built;
+	uint32_t edges = 0;
+	uint32_t level_edges = 0;
+
+	/* Each direction comes in two lengths. */
+	plan.layout.metric = VAMANA_INNER_PRODUCT;
+	for (uint32_t i = 0; i < rows.count; i++)
+	{
+		vamana_place(&plan.layout, row_point(&rows, i), row_point(&rows, i), &rows.tags[i].length);
+		rows.tags[i].length = i % 2 ? 1000 : 1;
+		if (i % 2)
+			memcpy(row_point(&rows, i), row_point(&rows, i - 1), rows.dims * sizeof(float));
+	}
+	built = build_rows(&plan, &rows);
+	for (uint32_t i = 0; built.records && i < rows.count; i++)
+	{
+		const VamanaNode *node = built_node(&built, i);
+
+		CHECK(!vamana_node_is_member(node));
+		for (uint32_t j = 0; j < node->edge_count; j++, edges++)
+			level_edges +=
+				built_node(&built, vamana_node_edges(&plan.layout, node)[j])->code.length ==
+				node->code.length;
+	}
+	CHECK(level_edges > 0.9 * edges);
+	free_built(&built);
+	check_build(&plan, rows, 0);
+}
+
+static bool
+same_records(const Built *a, const Built *b)
+{
+	return a->records && b->records && a->summary.nodes == b->summary.nodes &&
+		   a->summary.entry == b->summary.entry &&
+		   memcmp(a->records, b->records, a->summary.nodes * vamana_node_size(&a->layout)) == 0;
+}
+
+static void
+only_the_rows_and_the_seed_decide_the_graph(void)
+{
+	for (uint32_t type = VAMANA_WORKING_BYTE; type <= VAMANA_WORKING_FLOAT; type++)
+	{
+		VamanaBuildPlan plan = suite_plan(48);
+		Rows rows = plain_rows(2500, 48, 7);
+		Built first;
+		Built second;
+
+		plan.working_type = type;
+		plan.layout.degree = 8;
+		scatter_rows(&rows, 250, 10);
+		move_rows(&rows, 100, 50, 0, 1);
+		first = build_rows(&plan, &rows);
+		shuffle_rows(&rows, 1);
+		plan.threads = 5;
+		second = build_rows(&plan, &rows);
+		CHECK(same_records(&first, &second));
+		free_built(&second);
+		plan.layout.seed++;
+		second = build_rows(&plan, &rows);
+		CHECK(!same_records(&first, &second));
+		free_built(&first);
+		free_built(&second);
+		free_rows(&rows);
+	}
+}
+
+static void
+run_build_suite(VamanaDevice device)
+{
+	suite_device = device;
+	RUN(row_counts_at_every_width_build);
+	RUN(odd_dimensions_build_in_every_type);
+	RUN(the_widest_rows_build);
+	RUN(every_option_builds_at_its_limits);
+	RUN(ordinary_rows_get_bytes_and_one_centre);
+	RUN(rows_of_any_size_and_place_keep_their_recall);
+	RUN(wild_rows_spoil_no_others);
+	RUN(repeated_rows_form_one_chain);
+	RUN(near_duplicates_get_a_finer_type_and_a_centre);
+	RUN(far_clusters_get_a_centre_each);
+	RUN(inner_product_tells_lengths_apart);
+	RUN(only_the_rows_and_the_seed_decide_the_graph);
+}
+
+#endif

@@ -1,0 +1,143 @@
+/*
+ * The builder on the CPU back end.
+ */
+#include <signal.h>
+#include <sys/resource.h>
+
+#include "build/suite.h"
+#include "helper/build/cpu.h"
+
+static void
+start_graph_is_one_component_at_every_size(void)
+{
+	enum
+	{
+		MOST = 3000,
+		DEGREE = VAMANA_HASHED_EDGES + 1
+	};
+	static uint32_t edges[MOST * DEGREE];
+
+	for (uint32_t count = 1; count <= MOST; count++)
+	{
+		VamanaLink link = {.graph = {edges, count, DEGREE}, .seed = count};
+		uint32_t faults = 0;
+		uint32_t node = 0;
+		uint32_t steps = 0;
+
+		memset(edges, 0xFF, sizeof(edges));
+		for (uint32_t i = 0; i < count; i++)
+		{
+			const uint32_t *own = vamana_edges(&link.graph, i);
+
+			step_hash_edges(&link, i);
+			faults += vamana_edge_count(&link.graph, i) != VAMANA_MIN(count, DEGREE) - 1;
+			for (uint32_t j = 0; own[j] != VAMANA_NONE; j++)
+				faults += own[j] == i || own[j] >= count || has_edge(own, j, own[j]);
+		}
+		CHECK(faults == 0);
+
+		/* A walk that first comes back after count steps has entered every node. */
+		while (count > 1 && steps <= count && (steps++ == 0 || node != 0))
+			node = vamana_edges(&link.graph, node)[0];
+		CHECK(count == 1 || (node == 0 && steps == count + 1));
+	}
+}
+
+static void
+inbox_does_not_depend_on_the_order_of_offers(void)
+{
+	enum
+	{
+		OFFERS = 499
+	};
+	uint64_t inboxes[2 * VAMANA_INBOX_KEYS];
+	InboxReader reader;
+
+	memset(inboxes, 0xFF, sizeof(inboxes));
+	for (uint32_t i = 0; i < 2 * OFFERS; i++)
+		for (uint32_t node = 0; node < 2; node++)
+		{
+			uint32_t other = i * (node ? 101 : 1) % OFFERS;
+
+			vamana_offer(inboxes, node, vamana_key((float) other, other));
+		}
+	CHECK(memcmp(inboxes, vamana_inbox(inboxes, 1), sizeof(inboxes) / 2) == 0);
+	inbox_open(&reader, inboxes, 1);
+	for (uint32_t i = 0; i < VAMANA_NEAR; i++)
+		CHECK(*inbox_next(&reader) == vamana_key((float) i, i));
+}
+
+static void
+vector_distances_match_plain_ones(void)
+{
+	enum
+	{
+		ROWS = 11,
+		STRIDE = 3 * VAMANA_ROW_UNIT
+	};
+	static const uint32_t nodes[ROWS] = {3, 1, 4, 10, 5, 9, 2, 6, 0, 8, 7};
+	_Alignas(VAMANA_ROW_UNIT) static uint8_t rows[ROWS * STRIDE];
+	Random random = {1, 0};
+
+	for (uint32_t type = VAMANA_WORKING_BYTE; type <= VAMANA_WORKING_FLOAT; type++)
+		for (uint32_t count = 1; count <= ROWS; count++)
+		{
+			VamanaWorking working = {.rows = rows, .stride = STRIDE, .type = type};
+			float quick[ROWS + 1] = {0};
+			float plain[ROWS + 1] = {0};
+
+			/* Without its second bit, the top byte of a float or a half is that of a small one. */
+			for (size_t i = 0; i < sizeof(rows); i++)
+				rows[i] = random_bits(&random) & (type == VAMANA_WORKING_BYTE ? 0xFF : 0xBF);
+			vamana_measure_for(type)(&working, 4, nodes, count, quick);
+			vamana_measure_plainly(&working, 4, nodes, count, plain);
+			for (uint32_t i = 0; i <= ROWS; i++)
+				CHECK(fabsf(quick[i] - plain[i]) <=
+					  (type == VAMANA_WORKING_BYTE ? 0 : 1e-5 * plain[i]));
+		}
+}
+
+static void
+a_full_disk_is_a_fault(void)
+{
+	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, 64);
+	Rows rows = plain_rows(2000, 64, 1);
+	struct rlimit old;
+	Built built;
+
+	(void) signal(SIGXFSZ, SIG_IGN);
+	getrlimit(RLIMIT_FSIZE, &old);
+	setrlimit(RLIMIT_FSIZE, &(struct rlimit){300000, old.rlim_max});
+	built = build_rows(&plan, &rows);
+	setrlimit(RLIMIT_FSIZE, &old);
+	CHECK(built.fault.status == VAMANA_DISK_FULL);
+	free_built(&built);
+	free_rows(&rows);
+}
+
+static void
+bad_plans_are_refused(void)
+{
+	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, 8);
+	Rows none = zero_rows(0, 8);
+	Built built = build_rows(&plan, &none);
+	VamanaFault fault = {0};
+
+	CHECK(built.fault.status == VAMANA_BAD_MESSAGE);
+	plan.passes = NAN;
+	CHECK(!vamana_builder_open(&plan, -1, &fault) && fault.status == VAMANA_BAD_MESSAGE);
+	free_built(&built);
+	free_rows(&none);
+}
+
+int
+main(void)
+{
+	RUN(start_graph_is_one_component_at_every_size);
+	RUN(inbox_does_not_depend_on_the_order_of_offers);
+	RUN(vector_distances_match_plain_ones);
+	RUN(a_full_disk_is_a_fault);
+	RUN(bad_plans_are_refused);
+	run_build_suite(VAMANA_DEVICE_CPU);
+	return check_exit_status();
+}
