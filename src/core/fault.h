@@ -24,8 +24,9 @@ typedef enum VamanaStatus
 	VAMANA_DISK_FULL,
 	VAMANA_SYSTEM_FAILED, /* any other failed system call */
 	VAMANA_BAD_MESSAGE,
-	VAMANA_NO_ENGINE,	/* the program could not be started */
-	VAMANA_ENGINE_LOST, /* it ended, or stopped answering */
+	VAMANA_NO_ENGINE,	   /* the program could not be started */
+	VAMANA_ENGINE_LOST,	   /* it ended, or stopped answering */
+	VAMANA_ENGINE_STALLED, /* it lives, but does no work */
 	VAMANA_STATUS_COUNT
 } VamanaStatus;
 

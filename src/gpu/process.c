@@ -201,6 +201,8 @@ vamana_fault_errhint(const VamanaFault *fault, const char *device_setting)
 		case VAMANA_BAD_MESSAGE:
 			return errhint("Check that " ENGINE_NAME " was installed with this version of the "
 						   "extension, and that vamana_gpu.engine_path is empty or names it.");
+		case VAMANA_ENGINE_STALLED:
+			return errhint("If the host is only slow, raise vamana_gpu.build_stall_timeout.");
 		default:
 			return errhint("The server's log and the kernel's may say more.");
 	}

@@ -5,12 +5,15 @@
 #include "utils/guc.h"
 
 #include "gpu/settings.h"
+#include "wire/plan.h"
 
 int vamana_build_device = VAMANA_CHOICE_AUTO;
 int vamana_rerank_device = VAMANA_CHOICE_AUTO;
 int vamana_gpu_memory_limit;
 int vamana_gpu_id;
 int vamana_build_threads;
+int vamana_build_working_type = VAMANA_WORKING_AUTO;
+int vamana_build_stall_timeout = 60000;
 char *vamana_engine_path;
 bool vamana_emulate_gpu;
 
@@ -18,6 +21,18 @@ static const struct config_enum_entry device_choices[] = {{"auto", VAMANA_CHOICE
 														  {"gpu", VAMANA_CHOICE_GPU, false},
 														  {"cpu", VAMANA_CHOICE_CPU, false},
 														  {NULL, 0, false}};
+
+static const struct config_enum_entry working_types[] = {{"auto", VAMANA_WORKING_AUTO, false},
+														 {"int8", VAMANA_WORKING_BYTE, false},
+														 {"fp16", VAMANA_WORKING_HALF, false},
+														 {"fp32", VAMANA_WORKING_FLOAT, false},
+														 {NULL, 0, false}};
+
+const char *
+vamana_working_type_name(uint32 type)
+{
+	return working_types[type].name;
+}
 
 void
 vamana_define_device_settings(void)
@@ -39,6 +54,14 @@ vamana_define_device_settings(void)
 	DefineCustomIntVariable("vamana_gpu.build_threads", "Sets the threads of a build's engine.",
 							"Zero gives one for each core that the server may use.",
 							&vamana_build_threads, 0, 0, 1024, PGC_SUSET, 0, NULL, NULL, NULL);
+	DefineCustomEnumVariable(
+		"vamana_gpu.build_working_type", "Sets the type in which a build compares vectors.",
+		"With auto, it is the narrowest that tells neighbours apart.", &vamana_build_working_type,
+		VAMANA_WORKING_AUTO, working_types, PGC_USERSET, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable("vamana_gpu.build_stall_timeout",
+							"Sets how long a build waits for an engine that does no work.",
+							"Zero waits for ever.", &vamana_build_stall_timeout, 60000, 0, INT_MAX,
+							PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
 	DefineCustomStringVariable("vamana_gpu.engine_path", "Sets the engine program's absolute path.",
 							   "If empty, the engine installed with the extension is used.",
 							   &vamana_engine_path, "", PGC_SUSET, GUC_SUPERUSER_ONLY, NULL, NULL,

@@ -15,10 +15,13 @@ extern int vamana_build_device;		/* a VamanaDeviceChoice */
 extern int vamana_rerank_device;	/* the same */
 extern int vamana_gpu_memory_limit; /* kB; 0 is whatever is free */
 extern int vamana_gpu_id;
-extern int vamana_build_threads; /* 0 is one for each core */
-extern char *vamana_engine_path; /* empty for the installed engine */
-extern bool vamana_emulate_gpu;	 /* the engine's CPU back end stands in for a GPU */
+extern int vamana_build_threads;	   /* 0 is one for each core */
+extern int vamana_build_working_type;  /* a VamanaWorkingType */
+extern int vamana_build_stall_timeout; /* ms; 0 is none */
+extern char *vamana_engine_path;	   /* empty for the installed engine */
+extern bool vamana_emulate_gpu;		   /* the engine's CPU back end stands in for a GPU */
 
+extern const char *vamana_working_type_name(uint32 type);
 extern void vamana_define_device_settings(void);
 
 #endif

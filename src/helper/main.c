@@ -10,12 +10,15 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "helper/build_loop.h"
+
 /* Each mode's loop returns true if it ended because its parent had no more work. */
 static const struct
 {
 	const char *name;
 	bool (*loop)(void);
 } modes[] = {
+	{"build", vamana_build_loop},
 	{NULL, NULL},
 };
 

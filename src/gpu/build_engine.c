@@ -1,0 +1,231 @@
+#include "postgres.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include "commands/tablespace.h"
+#include "miscadmin.h"
+#include "utils/guc.h"
+
+#include "gpu/build_engine.h"
+#include "wire/audit.h"
+
+#define DEVICE_SETTING "vamana_gpu.build_device"
+
+int
+vamana_usable_cores(void)
+{
+	cpu_set_t cores;
+
+	/* That fails only on a host with more cores than the set holds. */
+	return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : CPU_SETSIZE;
+}
+
+void
+vamana_engine_init(VamanaEngine *engine, const char *index_name, const VamanaBuildPlan *plan,
+				   VamanaDeviceChoice choice)
+{
+	bool on_gpu = choice != VAMANA_CHOICE_CPU;
+
+	*engine = (VamanaEngine){.index_name = index_name, .choice = choice, .plan = *plan};
+	engine->contact.on_gpu = on_gpu;
+	engine->plan.device = on_gpu && !vamana_emulate_gpu ? VAMANA_DEVICE_GPU : VAMANA_DEVICE_CPU;
+	engine->plan.working_type = vamana_build_working_type;
+	engine->plan.gpu_id = vamana_gpu_id;
+	engine->plan.gpu_memory_limit = (uint64) vamana_gpu_memory_limit * 1024;
+	engine->plan.threads = vamana_build_threads ? vamana_build_threads : vamana_usable_cores();
+}
+
+void
+vamana_engine_stop(VamanaEngine *engine)
+{
+	File scratch = engine->scratch;
+
+	vamana_process_stop(&engine->process, NULL);
+	vamana_link_close(&engine->link);
+	engine->scratch = 0;
+	if (scratch > 0)
+		FileClose(scratch);
+}
+
+/* A broken link is only a symptom: the cause is in the engine's last message, or in how it ended.
+ */
+static void
+find_cause(VamanaEngine *engine, VamanaFault *fault)
+{
+	VamanaMessage message;
+	VamanaFault last;
+
+	/* Only the replies to a ring of requests, and to OPEN, can be in the way. */
+	for (int i = 0; i < VAMANA_RING_SLOTS + 2; i++)
+	{
+		if (vamana_message_receive(engine->process.socket, &message, false, &last) ==
+			VAMANA_TRANSFER_FAILED)
+		{
+			*fault = last;
+			return;
+		}
+	}
+	vamana_process_stop(&engine->process, fault);
+}
+
+/* Whether a fault might be the GPU's doing.  The CPU needs more of the host's memory and disk. */
+static bool
+cpu_might_succeed(const VamanaFault *fault)
+{
+	return fault->status != VAMANA_NO_ENGINE && fault->status != VAMANA_HOST_MEMORY &&
+		   fault->status != VAMANA_DISK_FULL;
+}
+
+static bool
+may_fall_back(const VamanaEngine *engine)
+{
+	return engine->choice == VAMANA_CHOICE_AUTO && engine->contact.on_gpu;
+}
+
+static void
+announce_fallback(const VamanaEngine *engine, const VamanaFault *fault)
+{
+	ereport(NOTICE,
+			(errmsg("building index \"%s\" on the CPU instead of the GPU", engine->index_name),
+			 errdetail("%s", fault->detail), vamana_fault_errhint(fault, DEVICE_SETTING)));
+}
+
+bool
+vamana_engine_fail(VamanaEngine *engine, const VamanaFault *fault)
+{
+	VamanaFault cause = *fault;
+
+	if (engine->state == VAMANA_ENGINE_GIVEN_UP)
+		return false;
+
+	/* A cancel goes to the whole process group, so it may be why the engine is gone. */
+	CHECK_FOR_INTERRUPTS();
+	if (cause.status == VAMANA_ENGINE_LOST && engine->process.pid != 0)
+		find_cause(engine, &cause);
+	vamana_engine_stop(engine);
+	engine->state = VAMANA_ENGINE_GIVEN_UP;
+
+	if (!may_fall_back(engine) || !cpu_might_succeed(&cause))
+		ereport(ERROR,
+				(vamana_fault_errcode(&cause),
+				 engine->contact.on_gpu && cpu_might_succeed(&cause)
+					 ? errmsg("could not build index \"%s\" on the GPU", engine->index_name)
+					 : errmsg("could not build index \"%s\"", engine->index_name),
+				 errdetail("%s", cause.detail), vamana_fault_errhint(&cause, DEVICE_SETTING)));
+	announce_fallback(engine, &cause);
+	return false;
+}
+
+static bool
+link_failed(VamanaEngine *engine)
+{
+	return vamana_engine_fail(engine, &engine->link.fault);
+}
+
+/* Only the engine keeps the listener open, so that no one waits on it once the engine is gone. */
+static bool
+start_process(VamanaEngine *engine, VamanaFault *fault)
+{
+	int fds[2];
+	bool started;
+
+	PrepareTempTablespaces();
+	engine->scratch = OpenTemporaryFile(false);
+	fds[0] = FileGetRawDesc(engine->scratch);
+	fds[1] = vamana_socket_listen(&engine->contact.address, fault);
+	if (fds[1] == VAMANA_NO_FD)
+		return false;
+	started = vamana_process_start(&engine->process, "build", fds, lengthof(fds), fault);
+	close(fds[1]);
+	engine->contact.pid = engine->process.pid;
+	return started;
+}
+
+bool
+vamana_engine_start(VamanaEngine *engine)
+{
+	VamanaBuildOpen request = {.plan = engine->plan,
+							   .scratch_limit = (int64) temp_file_limit * 1024,
+							   .may_fall_back = may_fall_back(engine)};
+	VamanaFault fault;
+
+	Assert(engine->state == VAMANA_ENGINE_UNSTARTED);
+	engine->state = VAMANA_ENGINE_OPENING;
+	if (!start_process(engine, &fault))
+		return vamana_engine_fail(engine, &fault);
+	vamana_link_init(&engine->link, &engine->contact, engine->process.socket);
+	return (vamana_link_send(&engine->link, VAMANA_BUILD_OPEN, &request, sizeof(request)) &&
+			vamana_link_attach(&engine->link)) ||
+		   link_failed(engine);
+}
+
+bool
+vamana_engine_await_open(VamanaEngine *engine)
+{
+	VamanaLink *link = &engine->link;
+	VamanaMessage message;
+	VamanaBuildOpened opened;
+
+	if (engine->state != VAMANA_ENGINE_OPENING)
+		return engine->state == VAMANA_ENGINE_OPEN;
+	if (!vamana_link_receive(link, &message) ||
+		!vamana_message_unpack(&message, VAMANA_BUILD_OPENED, &opened, sizeof(opened),
+							   &link->fault))
+		return link_failed(engine);
+
+	if (opened.fell_back.status != VAMANA_OK)
+	{
+		vamana_fault_sanitise(&opened.fell_back);
+		if (!may_fall_back(engine))
+			return vamana_engine_fail(engine, &opened.fell_back);
+		announce_fallback(engine, &opened.fell_back);
+		engine->contact.on_gpu = false;
+	}
+	ereport(DEBUG1, errmsg_internal("waited %.3f s for the engine to open the %s",
+									link->seconds_waited, engine->contact.on_gpu ? "GPU" : "CPU"));
+	link->seconds_waited = 0;
+	engine->state = VAMANA_ENGINE_OPEN;
+	return true;
+}
+
+static bool
+unpack_progress(const VamanaMessage *message, VamanaBuildProgress *progress, VamanaFault *fault)
+{
+	if (!vamana_message_unpack(message, VAMANA_BUILD_PROGRESS, progress, sizeof(*progress), fault))
+		return false;
+	return (progress->phase < VAMANA_PHASE_COUNT && progress->fraction >= 0 &&
+			progress->fraction <= 1) ||
+		   vamana_fail(fault, VAMANA_BAD_MESSAGE, "The engine reported impossible progress.");
+}
+
+bool
+vamana_engine_run(VamanaEngine *engine, uint64 rows,
+				  void (*report)(VamanaPhase phase, uint64 done, uint64 total),
+				  VamanaBuildSummary *summary)
+{
+	VamanaLink *link = &engine->link;
+	VamanaMessage message;
+	VamanaBuildProgress progress;
+
+	if (!vamana_engine_await_open(engine))
+		return false;
+	report(VAMANA_PHASE_PREPARE, 0, rows);
+	if (!vamana_link_send(link, VAMANA_BUILD_RUN, NULL, 0))
+		return link_failed(engine);
+	for (;;)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (!vamana_link_receive(link, &message))
+			return link_failed(engine);
+		if (message.type == VAMANA_BUILD_BUILT)
+			break;
+		if (!unpack_progress(&message, &progress, &link->fault))
+			return link_failed(engine);
+		report((VamanaPhase) progress.phase, (uint64) (progress.fraction * (double) rows), rows);
+	}
+	return (vamana_message_unpack(&message, VAMANA_BUILD_BUILT, summary, sizeof(*summary),
+								  &link->fault) &&
+			vamana_audit_summary(&engine->plan.layout, summary, rows, &link->fault)) ||
+		   link_failed(engine);
+}

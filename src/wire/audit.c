@@ -1,0 +1,175 @@
+#include "wire/audit.h"
+
+#include <float.h>
+#include <inttypes.h>
+
+#include "core/simd.h"
+
+/* A build has about one router for every 31 rows, but a few rows may have several each. */
+#define SPARE_ROUTERS 64
+
+bool
+vamana_audit_summary(const VamanaLayout *layout, const VamanaBuildSummary *summary, uint64_t rows,
+					 VamanaFault *fault)
+{
+	if (summary->nodes < rows || summary->nodes > 2 * rows + SPARE_ROUTERS)
+		return vamana_fail(fault, VAMANA_BAD_MESSAGE,
+						   "The engine made %u nodes of %" PRIu64 " rows.", summary->nodes, rows);
+	if ((summary->centres == 0) != vamana_layout_is_exact(layout) ||
+		summary->centres > summary->nodes + 1ULL)
+		return vamana_fail(fault, VAMANA_BAD_MESSAGE, "The engine made %u centres for %u nodes.",
+						   summary->centres, summary->nodes);
+	if (summary->entry >= summary->nodes || summary->entry_level > VAMANA_MAX_LEVEL)
+		return vamana_fail(fault, VAMANA_BAD_MESSAGE,
+						   "The engine chose node %u of %u, on level %u, as the entry.",
+						   summary->entry, summary->nodes, summary->entry_level);
+	if (summary->working_type > VAMANA_WORKING_FLOAT)
+		return vamana_fail(fault, VAMANA_BAD_MESSAGE, "The engine names an unknown working type.");
+	return true;
+}
+
+VAMANA_VECTORISED static bool
+all_finite(const float *values, size_t count)
+{
+	int finite = 1;
+
+	for (size_t i = 0; i < count; i++)
+		finite &= fabsf(values[i]) <= FLT_MAX;
+	return finite;
+}
+
+bool
+vamana_audit_centres(const float *values, size_t count, VamanaFault *fault)
+{
+	return all_finite(values, count) ||
+		   vamana_fail(fault, VAMANA_BAD_MESSAGE, "A centre from the engine is not finite.");
+}
+
+/* Each of these returns what is wrong with a record, or NULL. */
+
+static const char *
+check_header(const VamanaBuildSummary *summary, uint32_t number, const VamanaNode *node)
+{
+	uint32_t level = vamana_node_level(node);
+	bool is_router = level > 0;
+
+	if (node->flags != vamana_live_flags(level) &&
+		node->flags != (VAMANA_LIVE | VAMANA_MEMBER_FLAG))
+		return "invalid flags";
+	if (level > summary->entry_level)
+		return "a level above the entry's";
+	if (number == summary->entry && (level != summary->entry_level || vamana_node_is_member(node)))
+		return "flags that do not fit the entry";
+	if (node->version != 1)
+		return "a version other than 1";
+	if (is_router ? vamana_node_row(node) != VAMANA_NO_ROW : node->row_low == 0)
+		return "an invalid row";
+	if (node->link == VAMANA_NONE ? is_router
+								  : node->link >= summary->nodes || node->link == number)
+		return "an invalid link";
+	return NULL;
+}
+
+static bool
+is_magnitude(float value)
+{
+	return value >= 0 && value <= FLT_MAX;
+}
+
+static const char *
+check_code(const VamanaLayout *layout, const VamanaBuildSummary *summary, const VamanaCode *code)
+{
+	bool exact = vamana_layout_is_exact(layout);
+
+	if (exact ? code->centre != VAMANA_NONE : code->centre >= summary->centres)
+		return "an invalid centre";
+	if (!is_magnitude(code->radius) || !is_magnitude(code->scale) || !is_magnitude(code->length))
+		return "an invalid radius, scale or length";
+	if (exact && !all_finite((const float *) (code + 1), layout->dims))
+		return "a point that is not finite";
+	return NULL;
+}
+
+VAMANA_VECTORISED static bool
+has_repeats(const uint32_t *edges, uint32_t count)
+{
+	int repeats = 0;
+
+	for (uint32_t i = 1; i < count; i++)
+		for (uint32_t j = 0; j < i; j++)
+			repeats |= edges[i] == edges[j];
+	return repeats;
+}
+
+static const char *
+check_edges(const VamanaLayout *layout, const VamanaBuildSummary *summary, uint32_t number,
+			const VamanaNode *node)
+{
+	const uint32_t *edges = vamana_node_edges(layout, node);
+	const VamanaMembership *membership = vamana_node_membership(layout, node);
+	bool is_member = vamana_node_is_member(node);
+	uint32_t used = is_member ? sizeof(*membership) / sizeof(*edges) : node->edge_count;
+
+	if (node->edge_count > (is_member ? 0 : layout->degree))
+		return "too many edges";
+	if (is_member && (membership->head >= summary->nodes || membership->head == number ||
+					  membership->head_version != 1))
+		return "an invalid head";
+	for (uint32_t i = 0; i < node->edge_count; i++)
+		if (edges[i] >= summary->nodes || edges[i] == number)
+			return "an edge to itself or to no node";
+	for (uint32_t i = used; i < layout->degree; i++)
+		if (edges[i] != 0)
+			return "data after its edges";
+	return has_repeats(edges, node->edge_count) ? "a repeated edge" : NULL;
+}
+
+/* A link adds (head, target) and a member takes (head, itself) away, so no walk can go in a loop.
+ */
+static void
+add_to_sums(const VamanaLayout *layout, uint32_t number, const VamanaNode *node,
+			VamanaAuditSums *sums)
+{
+	bool is_member = vamana_node_is_member(node);
+	uint64_t head = is_member ? vamana_node_membership(layout, node)->head : number;
+
+	vamana_row_sum_add(&sums->rows, vamana_node_row(node));
+	if (node->link != VAMANA_NONE)
+		sums->chains += vamana_hash(0, head << 32 | node->link);
+	if (is_member)
+		sums->chains -= vamana_hash(0, head << 32 | number);
+}
+
+bool
+vamana_audit_node(const VamanaLayout *layout, const VamanaBuildSummary *summary, uint32_t number,
+				  const VamanaNode *node, VamanaAuditSums *sums, VamanaFault *fault)
+{
+	const char *flaw = check_header(summary, number, node);
+
+	if (!flaw)
+		flaw = check_code(layout, summary, &node->code);
+	if (!flaw)
+		flaw = check_edges(layout, summary, number, node);
+	if (flaw)
+		return vamana_fail(fault, VAMANA_BAD_MESSAGE, "Node %u from the engine has %s.", number,
+						   flaw);
+	if (vamana_node_level(node) == 0)
+		add_to_sums(layout, number, node, sums);
+	return true;
+}
+
+bool
+vamana_audit_sums(const VamanaAuditSums *sums, const VamanaRowSum *sent, VamanaFault *fault)
+{
+	if (sums->rows.count != sent->count)
+		return vamana_fail(fault, VAMANA_BAD_MESSAGE,
+						   "The engine was sent %" PRIu64 " rows, but returned %" PRIu64 ".",
+						   sent->count, sums->rows.count);
+	if (sums->rows.hash != sent->hash)
+		return vamana_fail(fault, VAMANA_BAD_MESSAGE,
+						   "The engine returned other rows than it was sent.");
+	if (sums->chains != 0)
+		return vamana_fail(fault, VAMANA_BAD_MESSAGE,
+						   "The engine returned a broken chain of equal rows.");
+	return true;
+}

@@ -1,0 +1,89 @@
+/*
+ * The protocol of a build.  docs/engine.md gives the order of the messages.
+ *
+ * Each server process that takes part has a *link* to the engine: a socket, and a *ring* of slots
+ * in a region of its own.  A slot is the engine's from a request until the reply to it, and the
+ * replies on a link come in the order of the requests.
+ */
+#ifndef VAMANA_WIRE_BUILD_H
+#define VAMANA_WIRE_BUILD_H
+
+#include "wire/message.h"
+#include "wire/plan.h"
+
+/* What a build's engine is started with, after the socket to its parent. */
+#define VAMANA_BUILD_SCRATCH (VAMANA_PARENT_SOCKET + 1)
+#define VAMANA_BUILD_LISTENER (VAMANA_PARENT_SOCKET + 2)
+
+/* Small enough to stay in cache and to pin in no time; large enough to copy at full speed. */
+#define VAMANA_SLOT_BYTES ((size_t) 2 << 20)
+#define VAMANA_RING_SLOTS 4
+#define VAMANA_RING_BYTES (VAMANA_RING_SLOTS * VAMANA_SLOT_BYTES)
+
+/* Over a whole build, the parent's included. */
+#define VAMANA_MAX_LINKS 64
+
+typedef enum VamanaBuildMessage
+{
+	/* From the parent */
+	VAMANA_BUILD_OPEN = 1, /* a VamanaBuildOpen */
+	VAMANA_BUILD_RUN,	   /* no body */
+
+	/* From any link */
+	VAMANA_BUILD_ATTACH,  /* no body, but the ring's descriptor; it has no reply */
+	VAMANA_BUILD_ROWS,	  /* a VamanaBatch: take the rows in this slot */
+	VAMANA_BUILD_CENTRES, /* a VamanaBatch: write these centres there */
+	VAMANA_BUILD_NODES,	  /* a VamanaBatch: write these records there */
+
+	/* From the engine */
+	VAMANA_BUILD_OPENED,   /* a VamanaBuildOpened */
+	VAMANA_BUILD_PROGRESS, /* a VamanaBuildProgress; any number answer RUN */
+	VAMANA_BUILD_BUILT,	   /* a VamanaBuildSummary, which ends them */
+	VAMANA_BUILD_DONE	   /* the VamanaBatch that was asked for */
+} VamanaBuildMessage;
+
+typedef struct VamanaBuildOpen
+{
+	VamanaBuildPlan plan;
+	int64_t scratch_limit;	/* bytes, or negative for none */
+	uint64_t may_fall_back; /* to the CPU, if the GPU cannot be opened */
+} VamanaBuildOpen;
+
+typedef struct VamanaBuildOpened
+{
+	VamanaFault fell_back; /* why, or VAMANA_OK if the device is the one in the plan */
+} VamanaBuildOpened;
+
+typedef struct VamanaBuildProgress
+{
+	uint32_t phase; /* a VamanaPhase */
+	float fraction;
+} VamanaBuildProgress;
+
+typedef struct VamanaBatch
+{
+	uint32_t slot;
+	uint32_t first; /* 0 for rows */
+	uint32_t count;
+} VamanaBatch;
+
+static inline char *
+vamana_ring_slot(char *ring, uint32_t slot)
+{
+	return ring + slot * VAMANA_SLOT_BYTES;
+}
+
+/* A slot of rows has their points at its start, and their tags at its end. */
+static inline uint32_t
+vamana_slot_rows(const VamanaLayout *layout)
+{
+	return VAMANA_SLOT_BYTES / (layout->dims * sizeof(float) + sizeof(VamanaRowTag));
+}
+
+static inline VamanaRowTag *
+vamana_slot_tags(const VamanaLayout *layout, char *slot)
+{
+	return (VamanaRowTag *) (slot + VAMANA_SLOT_BYTES) - vamana_slot_rows(layout);
+}
+
+#endif

@@ -1,0 +1,227 @@
+/*
+ * The checks of what an engine returns, on a small graph that has every kind of record.
+ */
+#include <string.h>
+
+#include "check.h"
+#include "wire/audit.h"
+
+enum
+{
+	HEAD,
+	MEMBER,
+	LAST_MEMBER,
+	OTHER_HEAD,
+	THIRD_HEAD,
+	ROUTER,
+	NODES
+};
+
+#define ROWS ROUTER
+#define DIMS 8
+#define DEGREE 4
+#define RECORD_WORDS (sizeof(VamanaNode) / 4 + DIMS + DEGREE)
+
+static VamanaLayout layout;
+static VamanaBuildSummary summary;
+static uint32_t records[NODES][RECORD_WORDS];
+static VamanaRowSum sent;
+static VamanaFault fault;
+
+static VamanaNode *
+node(uint32_t number)
+{
+	return (VamanaNode *) records[number];
+}
+
+static uint32_t *
+edges(uint32_t number)
+{
+	return vamana_node_edges(&layout, node(number));
+}
+
+/* At DIMS dimensions, a quantised code and an exact one are the same size. */
+static void
+make_graph(uint32_t code_bits)
+{
+	bool exact = code_bits == VAMANA_EXACT_BITS;
+
+	layout = (VamanaLayout){1, VAMANA_L2, DIMS, code_bits, DEGREE};
+	summary = (VamanaBuildSummary){
+		.nodes = NODES, .centres = exact ? 0 : 2, .entry = ROUTER, .entry_level = 1};
+	sent = (VamanaRowSum){0};
+	memset(records, 0, sizeof(records));
+	for (uint32_t i = 0; i < NODES; i++)
+	{
+		*node(i) = (VamanaNode){.flags = VAMANA_LIVE,
+								.version = 1,
+								.link = VAMANA_NONE,
+								.code = {exact ? VAMANA_NONE : i % 2, 0, 0, 1}};
+		if (i == ROUTER)
+			continue;
+		vamana_node_set_row(node(i), 100 + i);
+		vamana_row_sum_add(&sent, 100 + i);
+	}
+	for (uint32_t i = MEMBER; i <= LAST_MEMBER; i++)
+	{
+		node(i - 1)->link = i;
+		node(i)->flags |= VAMANA_MEMBER_FLAG;
+		*vamana_node_membership(&layout, node(i)) = (VamanaMembership){HEAD, 1};
+	}
+	node(ROUTER)->flags = vamana_live_flags(1);
+	node(ROUTER)->link = HEAD;
+	node(HEAD)->edge_count = 2;
+	edges(HEAD)[0] = OTHER_HEAD;
+	edges(HEAD)[1] = THIRD_HEAD;
+}
+
+static bool
+passes(void)
+{
+	VamanaAuditSums sums = {0};
+
+	if (!vamana_audit_summary(&layout, &summary, ROWS, &fault))
+		return false;
+	for (uint32_t i = NODES; i-- > 0;)
+		if (!vamana_audit_node(&layout, &summary, i, node(i), &sums, &fault))
+			return false;
+	return vamana_audit_sums(&sums, &sent, &fault);
+}
+
+static bool
+fails_with(const char *detail)
+{
+	return !passes() && fault.status == VAMANA_BAD_MESSAGE && strstr(fault.detail, detail);
+}
+
+#define REFUSED(damage, detail) (make_graph(8), (damage), CHECK(fails_with(detail)))
+#define REFUSED_IF_EXACT(damage, detail) \
+	(make_graph(VAMANA_EXACT_BITS), (damage), CHECK(fails_with(detail)))
+
+static void
+sound_graph_passes(void)
+{
+	make_graph(8);
+	CHECK(vamana_node_size(&layout) == sizeof(records[0]));
+	CHECK(passes());
+	make_graph(VAMANA_EXACT_BITS);
+	CHECK(passes());
+}
+
+static void
+impossible_summary_is_refused(void)
+{
+	REFUSED(summary.nodes = ROWS - 1, "nodes of");
+	REFUSED(summary.nodes = UINT32_MAX, "nodes of");
+	REFUSED(summary.centres = 0, "centres");
+	REFUSED(summary.centres = UINT32_MAX, "centres");
+	REFUSED_IF_EXACT(summary.centres = 1, "centres");
+	REFUSED(summary.working_type = VAMANA_WORKING_FLOAT + 1, "working type");
+	REFUSED(summary.entry = NODES, "as the entry");
+	REFUSED(summary.entry_level = VAMANA_MAX_LEVEL + 1, "as the entry");
+	REFUSED(summary.entry_level = 0, "above the entry");
+	REFUSED(summary.entry = HEAD, "fit the entry");
+}
+
+static void
+damaged_header_is_refused(void)
+{
+	REFUSED(node(HEAD)->flags = VAMANA_FREE, "flags");
+	REFUSED(node(HEAD)->flags = VAMANA_DEAD, "flags");
+	REFUSED(node(HEAD)->flags |= 0x08, "flags");
+	REFUSED(node(ROUTER)->flags |= VAMANA_MEMBER_FLAG, "flags");
+	REFUSED(node(HEAD)->version = 0, "version");
+	REFUSED(node(HEAD)->row_low = 0, "invalid row");
+	REFUSED(node(ROUTER)->row_high = 1, "invalid row");
+	REFUSED(node(HEAD)->link = NODES, "link");
+	REFUSED(node(HEAD)->link = HEAD, "link");
+	REFUSED(node(ROUTER)->link = VAMANA_NONE, "link");
+}
+
+static void
+damaged_code_is_refused(void)
+{
+	float centre[] = {1, -INFINITY};
+
+	REFUSED(node(HEAD)->code.centre = 2, "centre");
+	REFUSED(node(HEAD)->code.centre = VAMANA_NONE, "centre");
+	REFUSED_IF_EXACT(node(HEAD)->code.centre = 0, "centre");
+	REFUSED(node(HEAD)->code.radius = -1, "radius");
+	REFUSED(node(MEMBER)->code.scale = NAN, "scale");
+	REFUSED(node(ROUTER)->code.length = INFINITY, "length");
+	REFUSED_IF_EXACT(edges(HEAD)[-1] = 0x7FC00000, "not finite");
+	CHECK(vamana_audit_centres(centre, 1, &fault) && !vamana_audit_centres(centre, 2, &fault));
+}
+
+static void
+damaged_edges_are_refused(void)
+{
+	REFUSED(node(HEAD)->edge_count = DEGREE + 1, "too many");
+	REFUSED(node(MEMBER)->edge_count = 1, "too many");
+	REFUSED(edges(HEAD)[1] = NODES, "no node");
+	REFUSED(edges(HEAD)[1] = HEAD, "itself");
+	REFUSED(edges(HEAD)[1] = OTHER_HEAD, "repeated");
+	REFUSED(edges(HEAD)[DEGREE - 1] = 1, "after its edges");
+	REFUSED(edges(MEMBER)[2] = 1, "after its edges");
+	REFUSED(edges(MEMBER)[0] = NODES, "head");
+	REFUSED(edges(MEMBER)[1] = 2, "head");
+}
+
+static void
+lost_or_changed_row_is_noticed(void)
+{
+	REFUSED(vamana_row_sum_add(&sent, 1), "sent 6 rows, but returned 5");
+	REFUSED(node(HEAD)->row_high = 1, "other rows");
+	REFUSED(node(HEAD)->row_low = node(MEMBER)->row_low, "other rows");
+	REFUSED((node(HEAD)->row_low--, node(THIRD_HEAD)->row_low++), "other rows");
+}
+
+static void
+broken_chain_is_noticed(void)
+{
+	REFUSED(node(MEMBER)->link = VAMANA_NONE, "chain");
+	REFUSED(node(LAST_MEMBER)->link = MEMBER, "chain");
+	REFUSED(node(OTHER_HEAD)->link = THIRD_HEAD, "chain");
+	REFUSED(edges(LAST_MEMBER)[0] = OTHER_HEAD, "chain");
+}
+
+/* Whatever passes can be followed without leaving the index. */
+static void
+random_damage_never_passes_a_wild_number(void)
+{
+	Random random = {.seed = 3};
+	int passed = 0;
+
+	for (int trial = 0; trial < 100000; trial++)
+	{
+		uint32_t number = random_bits(&random) % NODES;
+		const VamanaNode *damaged = node(number);
+
+		make_graph(8);
+		((uint8_t *) records[number])[random_bits(&random) % sizeof(records[0])] ^=
+			random_bits(&random) % 255 + 1;
+		if (!passes())
+			continue;
+		passed++;
+		CHECK(vamana_node_row(damaged) == (number == ROUTER ? VAMANA_NO_ROW : 100 + number));
+		CHECK(damaged->code.centre < summary.centres && damaged->edge_count <= DEGREE);
+		CHECK(damaged->link < NODES || damaged->link == VAMANA_NONE);
+		for (uint32_t i = 0; i < DEGREE; i++)
+			CHECK(edges(number)[i] < NODES);
+	}
+	CHECK(passed > 0);
+}
+
+int
+main(void)
+{
+	RUN(sound_graph_passes);
+	RUN(impossible_summary_is_refused);
+	RUN(damaged_header_is_refused);
+	RUN(damaged_code_is_refused);
+	RUN(damaged_edges_are_refused);
+	RUN(lost_or_changed_row_is_noticed);
+	RUN(broken_chain_is_noticed);
+	RUN(random_damage_never_passes_a_wild_number);
+	return check_exit_status();
+}
