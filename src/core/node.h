@@ -15,6 +15,8 @@
 #ifndef VAMANA_CORE_NODE_H
 #define VAMANA_CORE_NODE_H
 
+#include <float.h>
+
 #include "core/code.h"
 
 /* One node in this many is repeated on the next level. */
@@ -115,6 +117,41 @@ VAMANA_INLINE uint8_t
 vamana_live_flags(uint32_t level)
 {
 	return (uint8_t) (VAMANA_LIVE | level << VAMANA_LEVEL_SHIFT);
+}
+
+VAMANA_INLINE void
+vamana_node_kill(VamanaNode *node)
+{
+	node->flags = (uint8_t) ((node->flags & ~VAMANA_STATE_MASK) | VAMANA_DEAD);
+}
+
+/* Whether this is a head or router of the level, live or dead. */
+VAMANA_INLINE bool
+vamana_node_routes(const VamanaNode *node, uint32_t level)
+{
+	return vamana_node_state(node) != VAMANA_FREE && !vamana_node_is_member(node) &&
+		   vamana_node_level(node) == level;
+}
+
+/* Whether a record's header is one that an index can hold.  A free slot's code means nothing. */
+VAMANA_INLINE bool
+vamana_node_is_sound(const VamanaLayout *layout, const VamanaNode *node)
+{
+	const VamanaCode *code = &node->code;
+	uint32_t level = vamana_node_level(node);
+	uint32_t role = node->flags & ~(uint32_t) VAMANA_STATE_MASK;
+	VamanaState state = vamana_node_state(node);
+	bool has_row = vamana_node_row(node) != VAMANA_NO_ROW;
+
+	if (state == VAMANA_FREE)
+		return node->flags == 0 && node->edge_count == 0 && !has_row;
+	return state <= VAMANA_DEAD && level <= VAMANA_MAX_LEVEL &&
+		   (role == VAMANA_MEMBER_FLAG ? node->edge_count == 0
+									   : role == level << VAMANA_LEVEL_SHIFT) &&
+		   node->edge_count <= layout->degree &&
+		   (!has_row || (state == VAMANA_LIVE && level == 0 && node->row_low != 0)) &&
+		   code->radius >= 0 && code->radius <= FLT_MAX && code->scale >= 0 &&
+		   code->scale <= FLT_MAX && code->length > 0 && code->length <= FLT_MAX;
 }
 
 /* The highest level on which a row's point appears. */

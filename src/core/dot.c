@@ -1,0 +1,171 @@
+#include "core/dot.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+/* Define the 2-bit and 4-bit kernels from one that takes the width as a constant. */
+#define NARROW_KERNELS(isa, attributes) \
+	attributes static int32_t isa##_bits2(const uint8_t *code, const void *query, uint32_t bytes) \
+	{ \
+		return isa##_narrow(code, query, bytes, 2); \
+	} \
+	attributes static int32_t isa##_bits4(const uint8_t *code, const void *query, uint32_t bytes) \
+	{ \
+		return isa##_narrow(code, query, bytes, 4); \
+	}
+
+static bool
+plain_runs_here(void)
+{
+	return true;
+}
+
+static inline int32_t
+plain_narrow(const uint8_t *code, const int8_t *query, size_t bytes, int bits)
+{
+	int32_t sum = 0;
+
+	for (int shift = 0; shift < 8; shift += bits, query += bytes)
+		for (size_t j = 0; j < bytes; j++)
+			sum += (int8_t) (code[j] >> shift & ((1 << bits) - 1)) * query[j];
+	return sum;
+}
+
+NARROW_KERNELS(plain, )
+
+static int32_t
+plain_bits8(const uint8_t *code, const void *query, uint32_t bytes)
+{
+	int32_t sum = 0;
+
+	for (size_t j = 0; j < bytes; j++)
+		sum += code[j] * ((const int16_t *) query)[j];
+	return sum;
+}
+
+#ifdef __x86_64__
+
+#define AVX2 __attribute__((target("avx2")))
+#define AVX512 __attribute__((target("avx512f,avx512bw,avx512vnni")))
+
+static bool
+avx2_runs_here(void)
+{
+	return __builtin_cpu_supports("avx2");
+}
+
+AVX2 static inline int32_t
+avx2_total(__m256i sums)
+{
+	__m128i four = _mm_add_epi32(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1));
+	__m128i two = _mm_add_epi32(four, _mm_unpackhi_epi64(four, four));
+
+	return _mm_cvtsi128_si32(two) + _mm_extract_epi32(two, 1);
+}
+
+AVX2 static inline int32_t
+avx2_narrow(const uint8_t *code, const int8_t *query, size_t bytes, int bits)
+{
+	const __m256i mask = _mm256_set1_epi8((char) ((1 << bits) - 1));
+	__m256i sums = _mm256_setzero_si256();
+
+	for (size_t j = 0; j < bytes; j += sizeof(__m256i))
+	{
+		__m256i packed = _mm256_loadu_si256((const __m256i *) (code + j));
+		__m256i pairs = _mm256_setzero_si256();
+
+		for (int plane = 0; plane < 8 / bits; plane++)
+		{
+			__m256i levels = _mm256_and_si256(_mm256_srli_epi16(packed, plane * bits), mask);
+			__m256i values = _mm256_loadu_si256((const __m256i *) (query + plane * bytes + j));
+
+			pairs = _mm256_add_epi16(pairs, _mm256_maddubs_epi16(levels, values));
+		}
+		sums = _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+	}
+	return avx2_total(sums);
+}
+
+NARROW_KERNELS(avx2, AVX2)
+
+AVX2 static int32_t
+avx2_bits8(const uint8_t *code, const void *query, uint32_t bytes)
+{
+	__m256i sums = _mm256_setzero_si256();
+
+	for (size_t j = 0; j < bytes / sizeof(__m128i); j++)
+	{
+		__m256i levels = _mm256_cvtepu8_epi16(_mm_loadu_si128((const __m128i *) code + j));
+		__m256i values = _mm256_loadu_si256((const __m256i *) query + j);
+
+		sums = _mm256_add_epi32(sums, _mm256_madd_epi16(levels, values));
+	}
+	return avx2_total(sums);
+}
+
+static bool
+avx512_runs_here(void)
+{
+	return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vnni");
+}
+
+AVX512 static inline int32_t
+avx512_narrow(const uint8_t *code, const int8_t *query, size_t bytes, int bits)
+{
+	const __m512i mask = _mm512_set1_epi8((char) ((1 << bits) - 1));
+	__m512i sums[2] = {_mm512_setzero_si512(), _mm512_setzero_si512()};
+
+	for (size_t j = 0; j < bytes; j += sizeof(__m512i))
+	{
+		/* A code may end half way through a register. */
+		__mmask16 words = bytes - j < sizeof(__m512i) ? 0x00FF : 0xFFFF;
+		__m512i packed = _mm512_maskz_loadu_epi32(words, code + j);
+
+		for (int plane = 0; plane < 8 / bits; plane++)
+		{
+			__m512i levels = _mm512_and_si512(_mm512_srli_epi16(packed, plane * bits), mask);
+			__m512i values = _mm512_maskz_loadu_epi32(words, query + plane * bytes + j);
+
+			sums[plane % 2] = _mm512_dpbusd_epi32(sums[plane % 2], levels, values);
+		}
+	}
+	return _mm512_reduce_add_epi32(_mm512_add_epi32(sums[0], sums[1]));
+}
+
+NARROW_KERNELS(avx512, AVX512)
+
+AVX512 static int32_t
+avx512_bits8(const uint8_t *code, const void *query, uint32_t bytes)
+{
+	__m512i sums = _mm512_setzero_si512();
+
+	for (size_t j = 0; j < bytes / sizeof(__m256i); j++)
+	{
+		__m512i levels = _mm512_cvtepu8_epi16(_mm256_loadu_si256((const __m256i *) code + j));
+
+		sums = _mm512_dpwssd_epi32(sums, levels, _mm512_loadu_si512((const __m512i *) query + j));
+	}
+	return _mm512_reduce_add_epi32(sums);
+}
+
+#endif
+
+const VamanaDotKernels vamana_dot_kernels[] = {
+#ifdef __x86_64__
+	{"AVX-512", avx512_runs_here, avx512_bits2, avx512_bits4, avx512_bits8},
+	{"AVX2", avx2_runs_here, avx2_bits2, avx2_bits4, avx2_bits8},
+#endif
+	{"plain", plain_runs_here, plain_bits2, plain_bits4, plain_bits8}};
+
+const uint32_t vamana_dot_kernel_count = sizeof(vamana_dot_kernels) / sizeof(VamanaDotKernels);
+
+VamanaDot
+vamana_dot_choose(uint32_t code_bits)
+{
+	const VamanaDotKernels *kernels = vamana_dot_kernels;
+
+	while (!kernels->runs_here())
+		kernels++;
+	return code_bits == 2 ? kernels->bits2 : code_bits == 4 ? kernels->bits4 : kernels->bits8;
+}

@@ -1,0 +1,36 @@
+/*
+ * A probe is a point made ready for estimating its distance to many codes.
+ *
+ * When it first meets a centre, it subtracts the centre from its point and quantises the rotated
+ * difference.  So precision depends on the distance from the centre, and not from the origin.
+ */
+#ifndef VAMANA_CORE_PROBE_H
+#define VAMANA_CORE_PROBE_H
+
+#include "core/store.h"
+
+typedef struct VamanaProbe VamanaProbe;
+
+extern VamanaProbe *vamana_probe_create(VamanaStore *store);
+
+/* Each of these copies what it is given. */
+extern void vamana_probe_set_point(VamanaProbe *probe, const float *point, float length);
+extern void vamana_probe_set_code(VamanaProbe *probe, const VamanaCode *code);
+
+/* The estimated squared distance to a code's point, plus that between their heights. */
+extern double vamana_probe_graph_distance(VamanaProbe *probe, const VamanaCode *code);
+
+typedef struct VamanaEstimate
+{
+	double distance;
+	double floor;
+} VamanaEstimate;
+
+/*
+ * For a probe set to a query's point: the estimated result of the metric's operator, and a floor
+ * that lies `sigmas` standard errors, and the operator's own rounding, below it.
+ */
+extern VamanaEstimate vamana_probe_estimate(VamanaProbe *probe, const VamanaCode *code,
+											double sigmas);
+
+#endif

@@ -1,0 +1,172 @@
+#include "core/prune.h"
+
+#include <stdlib.h>
+
+/* The value of `hidden` for a candidate that has become an edge. */
+#define CHOSEN INFINITY
+
+struct VamanaPruner
+{
+	VamanaStore *store;
+	VamanaProbe *probe;
+	double alpha;
+	size_t record_size; /* without the edges */
+	VamanaNode *offered;
+
+	/* These have room for `capacity` candidates. */
+	uint32_t capacity;
+	char *records;
+	VamanaKeyed *order; /* (distance, place among the candidates), nearest first */
+	double *hidden;		/* in that order: the least a at which no edge hides the candidate */
+};
+
+VamanaPruner *
+vamana_pruner_create(VamanaStore *store, double alpha)
+{
+	const VamanaLayout *layout = vamana_store_layout(store);
+	VamanaPruner *pruner = vamana_allocate(store, sizeof(VamanaPruner));
+
+	*pruner =
+		(VamanaPruner){.store = store, .alpha = alpha, .record_size = vamana_edges_offset(layout)};
+	pruner->probe = vamana_probe_create(store);
+	pruner->offered = vamana_allocate(store, vamana_node_size(layout));
+	return pruner;
+}
+
+static const VamanaNode *
+record_at(const VamanaPruner *pruner, uint32_t place)
+{
+	return (const VamanaNode *) (pruner->records + place * pruner->record_size);
+}
+
+static void
+make_room(VamanaPruner *pruner, uint32_t count)
+{
+	VamanaStore *store = pruner->store;
+	size_t capacity = (size_t) count * 2 + 1;
+
+	if (count < pruner->capacity)
+		return;
+	pruner->records = store->resize(store, pruner->records, capacity * pruner->record_size);
+	pruner->order = store->resize(store, pruner->order, capacity * sizeof(VamanaKeyed));
+	pruner->hidden = store->resize(store, pruner->hidden, capacity * sizeof(double));
+	pruner->capacity = (uint32_t) capacity;
+}
+
+/* Read the candidates, put the live ones in order of distance from the node, and count those. */
+static uint32_t
+rank_candidates(VamanaPruner *pruner, const VamanaNode *record, const uint32_t *candidates,
+				uint32_t count)
+{
+	VamanaStore *store = pruner->store;
+	uint8_t live_flags = vamana_live_flags(vamana_node_level(record));
+	uint32_t live = 0;
+
+	make_room(pruner, count);
+	for (uint32_t first = 0; first < count; first += VAMANA_MAX_DEGREE)
+		store->read(store, candidates + first,
+					count - first < VAMANA_MAX_DEGREE ? count - first : VAMANA_MAX_DEGREE,
+					pruner->record_size, pruner->records + first * pruner->record_size);
+
+	vamana_probe_set_code(pruner->probe, &record->code);
+	for (uint32_t i = 0; i < count; i++)
+		if (record_at(pruner, i)->flags == live_flags)
+			pruner->order[live++] = (VamanaKeyed){
+				vamana_probe_graph_distance(pruner->probe, &record_at(pruner, i)->code), i};
+	qsort(pruner->order, live, sizeof(VamanaKeyed), vamana_keyed_compare);
+	return live;
+}
+
+/* Note how far the new edge at `rank` hides each candidate behind it. */
+static void
+hide_behind(VamanaPruner *pruner, uint32_t rank, uint32_t count)
+{
+	vamana_probe_set_code(pruner->probe, &record_at(pruner, pruner->order[rank].id)->code);
+	for (uint32_t i = rank + 1; i < count; i++)
+		if (pruner->hidden[i] <= pruner->alpha)
+		{
+			double between = vamana_probe_graph_distance(
+				pruner->probe, &record_at(pruner, pruner->order[i].id)->code);
+
+			if (pruner->order[i].key > pruner->hidden[i] * between)
+				pruner->hidden[i] = pruner->order[i].key / between;
+		}
+}
+
+static void
+choose_ranked(VamanaPruner *pruner, const uint32_t *candidates, uint32_t count, VamanaEdges *chosen)
+{
+	uint32_t degree = vamana_store_layout(pruner->store)->degree;
+	double sweeps[] = {1, pruner->alpha};
+
+	chosen->count = 0;
+	for (uint32_t i = 0; i < count; i++)
+		pruner->hidden[i] = 0;
+	for (int sweep = 0; sweep < 2; sweep++)
+		for (uint32_t i = 0; i < count && chosen->count < degree; i++)
+			if (pruner->hidden[i] <= sweeps[sweep])
+			{
+				chosen->to[chosen->count++] = candidates[pruner->order[i].id];
+				pruner->hidden[i] = CHOSEN;
+				hide_behind(pruner, i, count);
+			}
+}
+
+void
+vamana_prune(VamanaPruner *pruner, const VamanaNode *record, const uint32_t *candidates,
+			 uint32_t count, uint32_t most, VamanaEdges *chosen)
+{
+	uint32_t live = rank_candidates(pruner, record, candidates, count);
+
+	choose_ranked(pruner, candidates, live < most ? live : most, chosen);
+}
+
+/* Whether a ranked candidate nearer than the one at `place`, which probe stands for, hides it. */
+static bool
+is_hidden(VamanaPruner *pruner, uint32_t place, VamanaProbe *probe, uint32_t count)
+{
+	uint32_t rank = 0;
+
+	while (rank < count && pruner->order[rank].id != place)
+		rank++;
+	if (rank == count)
+		return true;
+	for (uint32_t i = 0; i < rank; i++)
+	{
+		const VamanaCode *nearer = &record_at(pruner, pruner->order[i].id)->code;
+
+		if (pruner->alpha * vamana_probe_graph_distance(probe, nearer) < pruner->order[rank].key)
+			return true;
+	}
+	return false;
+}
+
+bool
+vamana_offer_edge(VamanaPruner *pruner, uint32_t from, VamanaProbe *from_probe, uint32_t to,
+				  VamanaEdit *edit)
+{
+	const VamanaLayout *layout = vamana_store_layout(pruner->store);
+	uint32_t candidates[VAMANA_MAX_DEGREE + 1];
+	uint32_t live;
+
+	vamana_read_node(pruner->store, to, pruner->offered);
+	vamana_edit_begin(layout, to, pruner->offered, edit);
+	if (vamana_edges_have(&edit->before, from))
+		return true;
+	if (edit->before.count < layout->degree)
+	{
+		edit->after.to[edit->after.count++] = from;
+		return true;
+	}
+
+	for (uint32_t i = 0; i < layout->degree; i++)
+		candidates[i] = edit->before.to[i];
+	candidates[layout->degree] = from;
+	live = rank_candidates(pruner, pruner->offered, candidates, layout->degree + 1);
+
+	/* This test takes a distance for each edge, and the prune one for each pair of them. */
+	if (is_hidden(pruner, layout->degree, from_probe, live))
+		return false;
+	choose_ranked(pruner, candidates, live, &edit->after);
+	return vamana_edges_have(&edit->after, from);
+}

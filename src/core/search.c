@@ -1,0 +1,162 @@
+#include "core/search.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* The list of a level that is only passed through, as a share of the list wanted below it. */
+#define ROUTING_SHARE 8
+#define LEAST_ROUTING_LIST 4
+
+VamanaSearch *
+vamana_search_create(VamanaStore *store, double sigmas)
+{
+	const VamanaLayout *layout = vamana_store_layout(store);
+	VamanaSearch *search = vamana_allocate(store, sizeof(VamanaSearch));
+
+	*search = (VamanaSearch){.store = store, .sigmas = sigmas};
+	search->probe = vamana_probe_create(store);
+	search->expanded = vamana_allocate(store, vamana_node_size(layout));
+	search->records = vamana_allocate(store, layout->degree * vamana_edges_offset(layout));
+	return search;
+}
+
+/* Put on a level's frontier those of up to `degree` nodes that were not seen before. */
+static void
+sight(VamanaSearch *search, uint32_t level, const uint32_t *nodes, uint32_t count)
+{
+	VamanaStore *store = search->store;
+	size_t bytes = vamana_edges_offset(vamana_store_layout(store));
+	uint32_t fresh[VAMANA_MAX_DEGREE];
+	uint32_t fresh_count = 0;
+
+	for (uint32_t i = 0; i < count; i++)
+	{
+		fresh[fresh_count] = nodes[i];
+		fresh_count += vamana_idset_add(store, &search->seen, nodes[i]);
+	}
+	store->read(store, fresh, fresh_count, bytes, search->records);
+	search->sightings =
+		vamana_reserve(store, search->sightings, &search->sighting_capacity,
+					   search->sighting_count + fresh_count, sizeof(VamanaSighting));
+
+	for (uint32_t i = 0; i < fresh_count; i++)
+	{
+		const VamanaNode *record = (const VamanaNode *) (search->records + i * bytes);
+		VamanaEstimate estimate = {0};
+
+		if (!vamana_node_routes(record, level))
+			continue;
+		if (search->sigmas > 0)
+			estimate = vamana_probe_estimate(search->probe, &record->code, search->sigmas);
+		else
+			estimate.distance = vamana_probe_graph_distance(search->probe, &record->code);
+
+		search->sightings[search->sighting_count] =
+			(VamanaSighting){.floor = estimate.floor,
+							 .row = vamana_node_row(record),
+							 .node = fresh[i],
+							 .version = record->version,
+							 .link = record->link,
+							 .level = (uint8_t) level,
+							 .live = vamana_node_state(record) == VAMANA_LIVE};
+		vamana_heap_push(store, &search->levels[level].frontier, estimate.distance,
+						 search->sighting_count++);
+	}
+}
+
+void
+vamana_search_start(VamanaSearch *search, uint32_t node, uint32_t level)
+{
+	vamana_idset_clear(&search->seen);
+	search->sighting_count = 0;
+	search->hops = 0;
+	search->top_level = level;
+	for (uint32_t i = 0; i <= VAMANA_MAX_LEVEL; i++)
+		search->levels[i].frontier.count = search->levels[i].list.count =
+			search->levels[i].beyond.count = 0;
+	if (node != VAMANA_NONE)
+		sight(search, level, &node, 1);
+}
+
+static void
+expand(VamanaSearch *search, uint32_t level, uint32_t node)
+{
+	VamanaNode *record = search->expanded;
+
+	search->hops++;
+	vamana_read_node(search->store, node, record);
+	if (!vamana_node_routes(record, level))
+		return;
+	sight(search, level, vamana_node_edges(vamana_store_layout(search->store), record),
+		  record->edge_count);
+	if (level > 0)
+		sight(search, level - 1, &record->link, 1);
+}
+
+/* Move nodes between a list and what lies beyond it, until it is as near its size as can be. */
+static void
+fit_list(VamanaStore *store, VamanaSearchLevel *state, uint32_t list_size)
+{
+	while (state->list.count > list_size)
+	{
+		VamanaKeyed farthest = vamana_heap_pop(&state->list);
+
+		vamana_heap_push(store, &state->beyond, -farthest.key, farthest.id);
+	}
+	while (state->list.count < list_size && state->beyond.count > 0)
+	{
+		VamanaKeyed nearest = vamana_heap_pop(&state->beyond);
+
+		vamana_heap_push(store, &state->list, -nearest.key, nearest.id);
+	}
+}
+
+static bool
+converge(VamanaSearch *search, uint32_t level, uint32_t list_size, uint32_t max_sightings)
+{
+	VamanaSearchLevel *state = &search->levels[level];
+
+	fit_list(search->store, state, list_size);
+	while (state->list.count < list_size ||
+		   vamana_heap_least(&state->frontier) < vamana_search_horizon(search, level))
+	{
+		VamanaKeyed next;
+
+		if (state->frontier.count == 0 || search->sighting_count > max_sightings)
+			return false;
+		next = vamana_heap_pop(&state->frontier);
+		if (search->sightings[next.id].live)
+		{
+			vamana_heap_push(search->store, &state->list, -next.key, next.id);
+			if (state->list.count > list_size)
+				fit_list(search->store, state, list_size);
+		}
+		expand(search, level, search->sightings[next.id].node);
+	}
+	return true;
+}
+
+bool
+vamana_search_run(VamanaSearch *search, uint32_t level, uint32_t list_size, uint32_t max_sightings)
+{
+	if (level < search->top_level)
+	{
+		uint32_t share = list_size / ROUTING_SHARE;
+
+		(void) vamana_search_run(search, level + 1,
+								 share > LEAST_ROUTING_LIST ? share : LEAST_ROUTING_LIST,
+								 max_sightings);
+	}
+	return converge(search, level, list_size, max_sightings);
+}
+
+uint32_t
+vamana_search_nearest(const VamanaSearch *search, uint32_t level, VamanaKeyed *nearest)
+{
+	const VamanaHeap *list = &search->levels[level].list;
+
+	for (uint32_t i = 0; i < list->count; i++)
+		nearest[i] = (VamanaKeyed){-list->items[i].key, search->sightings[list->items[i].id].node};
+	qsort(nearest, list->count, sizeof(VamanaKeyed), vamana_keyed_compare);
+	return list->count;
+}

@@ -1,0 +1,65 @@
+/*
+ * Where search and prune get their nodes and their memory.
+ *
+ * No callback returns a failure: one that cannot do its work leaves by longjmp, or ends the
+ * process.  So the core holds nothing but memory, and the store's owner frees all of that at once.
+ */
+#ifndef VAMANA_CORE_STORE_H
+#define VAMANA_CORE_STORE_H
+
+#include "core/node.h"
+
+typedef struct VamanaStore VamanaStore;
+
+struct VamanaStore
+{
+	/* As realloc(). */
+	void *(*resize)(VamanaStore *store, void *old, size_t bytes);
+
+	/*
+	 * Copy the first `bytes` of each node's record to records, one after another.  No edge_count
+	 * exceeds the degree.  count is at most VAMANA_MAX_DEGREE.
+	 */
+	void (*read)(VamanaStore *store, const uint32_t *nodes, uint32_t count, size_t bytes,
+				 void *records);
+
+	/* A centre's floats, which are good until the next call. */
+	const float *(*centre)(VamanaStore *store, uint32_t centre);
+
+	VamanaRotation rotation;
+};
+
+static inline const VamanaLayout *
+vamana_store_layout(const VamanaStore *store)
+{
+	return &store->rotation.layout;
+}
+
+static inline void *
+vamana_allocate(VamanaStore *store, size_t bytes)
+{
+	return store->resize(store, NULL, bytes);
+}
+
+/* Return array, moved if need be so that it has room for `wanted` items. */
+static inline void *
+vamana_reserve(VamanaStore *store, void *array, uint32_t *capacity, size_t wanted, size_t item_size)
+{
+	if (wanted > *capacity)
+	{
+		size_t grown = wanted + wanted / 2 + 16;
+
+		array = store->resize(store, array, grown * item_size);
+		*capacity = (uint32_t) grown;
+	}
+	return array;
+}
+
+/* Read one whole record. */
+static inline void
+vamana_read_node(VamanaStore *store, uint32_t node, VamanaNode *record)
+{
+	store->read(store, &node, 1, vamana_node_size(vamana_store_layout(store)), record);
+}
+
+#endif
