@@ -4,6 +4,9 @@
 #ifndef VAMANA_AM_INSERT_H
 #define VAMANA_AM_INSERT_H
 
+#include "access/genam.h"
+#include "nodes/execnodes.h"
+
 #include "am/page.h"
 
 typedef struct VamanaInserter VamanaInserter;
@@ -14,5 +17,9 @@ extern VamanaInserter *vamana_inserter_create(Relation rel, Relation heap);
 /* Add a point (see core/space.h).  The caller holds no buffer lock. */
 extern void vamana_insert_point(VamanaInserter *inserter, const float *point, float length,
 								uint64 row);
+
+/* The access method's callback. */
+extern bool vamana_insert(Relation rel, Datum *values, bool *nulls, ItemPointer tid, Relation heap,
+						  IndexUniqueCheck unique, bool unchanged, IndexInfo *info);
 
 #endif

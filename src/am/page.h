@@ -89,6 +89,10 @@ typedef struct VamanaIndex
 	uint32 nodes_per_page;
 	uint32 centres_per_page; /* 1 for a centre that spans pages */
 	BlockNumber blocks;		 /* the file has at least this many */
+
+	/* Where the table is set, rows are checked to lie within it. */
+	Relation heap;
+	BlockNumber heap_blocks;
 } VamanaIndex;
 
 /*
@@ -103,6 +107,12 @@ extern void vamana_meta_create(Relation rel, ForkNumber fork, const VamanaMeta *
 /* Read and check the metapage. */
 extern void vamana_index_open(Relation rel, VamanaIndex *index);
 extern void vamana_index_refresh(VamanaIndex *index);
+
+/* From now on, raise an error for a row that lies past the end of this table. */
+extern void vamana_index_set_heap(VamanaIndex *index, Relation heap);
+
+/* The check of a row, found on this block of the index, that seems to. */
+extern void vamana_index_check_row(VamanaIndex *index, BlockNumber block, uint64 row);
 
 /* Ask the file for its size, and remember it. */
 extern BlockNumber vamana_index_blocks(VamanaIndex *index);
@@ -120,12 +130,25 @@ extern Buffer vamana_page_read(VamanaIndex *index, BlockNumber block, VamanaPage
 /* Check a locked page's frame and return its kind, or 0 if it was never formatted. */
 extern int vamana_page_check(const VamanaIndex *index, Buffer buffer);
 
+/* The same, where only one kind will do. */
+extern void vamana_page_expect(const VamanaIndex *index, Buffer buffer, VamanaPageKind kind);
+
+/* Copy a page that exists, check it and any nodes on it, and return its kind as above. */
+extern int vamana_page_copy(VamanaIndex *index, BlockNumber block, BufferAccessStrategy strategy,
+							Page copy);
+
 /* Add a page to the file, and return it zeroed and exclusively locked. */
 extern Buffer vamana_page_extend(VamanaIndex *index);
 
 /* Raise ERRCODE_INDEX_CORRUPTED; the format gives a full sentence. */
 extern void vamana_corrupt(const VamanaIndex *index, BlockNumber block, const char *format, ...)
 	pg_attribute_printf(3, 4) __attribute__((noreturn));
+
+static inline bool
+vamana_block_exists(VamanaIndex *index, BlockNumber block)
+{
+	return block < index->blocks || block < vamana_index_blocks(index);
+}
 
 static inline VamanaPageSpecial *
 vamana_page_special(Page page)
@@ -164,6 +187,20 @@ static inline VamanaNode *
 vamana_page_node(const VamanaIndex *index, Page page, uint32 node)
 {
 	return (VamanaNode *) (PageGetContents(page) + node % index->nodes_per_page * index->node_size);
+}
+
+/* The same, once the record is known to be safe to use. */
+static inline VamanaNode *
+vamana_page_checked_node(VamanaIndex *index, Page page, uint32 node)
+{
+	VamanaNode *record = vamana_page_node(index, page, node);
+
+	if (unlikely(!vamana_node_is_sound(&index->meta.layout, record)))
+		vamana_corrupt(index, vamana_node_block(index, node), "The record of node %u is not valid.",
+					   node);
+	if (unlikely(record->row_high >= index->heap_blocks))
+		vamana_index_check_row(index, vamana_node_block(index, node), vamana_node_row(record));
+	return record;
 }
 
 /* Rows sort as their TIDs do. */

@@ -6,9 +6,6 @@
 
 #include "am/page.h"
 
-/* The type and metric that an index's operator class stands for. */
-extern void vamana_opclass_describe(Relation rel, VamanaType *type, VamanaMetric *metric);
-
 /*
  * The floats of a value that is not NULL, detoasted into the current memory context if need be.
  * Raises an error unless it has the index's dimensions.

@@ -1,0 +1,215 @@
+/*
+ * A list's pages are linked in block order, and never leave it.  A page's TIDs are packed, so a
+ * reader copies all of them under one lock.  The metapage's lock serialises additions.
+ */
+#include "postgres.h"
+
+#include "access/generic_xlog.h"
+#include "commands/vacuum.h"
+#include "miscadmin.h"
+
+#include "am/aside.h"
+#include "am/compat.h"
+
+static VamanaPageKind
+page_kind(VamanaAside list)
+{
+	return list == VAMANA_ASIDE_NULL ? VAMANA_NULL_PAGE : VAMANA_ZERO_PAGE;
+}
+
+static ItemPointerData *
+page_tids(Page page)
+{
+	return (ItemPointerData *) PageGetContents(page);
+}
+
+/* Read and lock a page of a list.  Links that only go forward cannot form a loop. */
+static Buffer
+read_list_page(VamanaIndex *index, VamanaAside list, BlockNumber block, int lock)
+{
+	Buffer buffer;
+
+	if (block == VAMANA_META_BLOCK)
+		vamana_corrupt(index, block, "A list of rows starts at the metapage.");
+	buffer = vamana_page_read(index, block, page_kind(list), lock);
+	if (vamana_page_special(BufferGetPage(buffer))->next <= block)
+		vamana_corrupt(index, block, "A list of rows links backwards.");
+	return buffer;
+}
+
+/* Add as many of the TIDs as fit, and return how many that is. */
+static int
+fill_page(Page page, const ItemPointerData *tids, int count)
+{
+	int held = vamana_aside_count(page);
+	int added = Min(count, VAMANA_ASIDE_PER_PAGE - held);
+
+	memcpy(page_tids(page) + held, tids, added * sizeof(ItemPointerData));
+	vamana_page_set_used(page, (held + added) * sizeof(ItemPointerData));
+	return added;
+}
+
+/* Link an empty page to the end of a list.  last is invalid if the list has no page yet. */
+static void
+add_page(VamanaIndex *index, VamanaAside list, GenericXLogState *change, Buffer meta_buffer,
+		 Buffer last)
+{
+	VamanaMeta *meta = vamana_page_meta(GenericXLogRegisterBuffer(change, meta_buffer, 0));
+	Buffer buffer = vamana_page_extend(index);
+	BlockNumber block = BufferGetBlockNumber(buffer);
+
+	if (BufferIsValid(last))
+		vamana_page_special(GenericXLogRegisterBuffer(change, last, 0))->next = block;
+	else
+		meta->aside_first[list] = block;
+	meta->aside_with_room[list] = block;
+	vamana_page_init(index, GenericXLogRegisterBuffer(change, buffer, GENERIC_XLOG_FULL_IMAGE),
+					 page_kind(list));
+	GenericXLogFinish(change);
+	UnlockReleaseBuffer(buffer);
+}
+
+/* Write one WAL record, which adds some of the TIDs or else comes nearer to a page with room. */
+static int
+add_some(VamanaIndex *index, VamanaAside list, const ItemPointerData *tids, int count)
+{
+	Buffer meta_buffer =
+		vamana_page_read(index, VAMANA_META_BLOCK, VAMANA_META_PAGE, BUFFER_LOCK_EXCLUSIVE);
+	BlockNumber block = vamana_page_meta(BufferGetPage(meta_buffer))->aside_with_room[list];
+	GenericXLogState *change = GenericXLogStart(index->rel);
+	Buffer buffer = InvalidBuffer;
+	BlockNumber next = InvalidBlockNumber;
+	int added = 0;
+
+	if (BlockNumberIsValid(block))
+	{
+		buffer = read_list_page(index, list, block, BUFFER_LOCK_EXCLUSIVE);
+		next = vamana_page_special(BufferGetPage(buffer))->next;
+	}
+
+	if (BufferIsValid(buffer) && vamana_aside_count(BufferGetPage(buffer)) < VAMANA_ASIDE_PER_PAGE)
+	{
+		added = fill_page(GenericXLogRegisterBuffer(change, buffer, 0), tids, count);
+		GenericXLogFinish(change);
+	}
+	else if (BlockNumberIsValid(next))
+	{
+		vamana_page_meta(GenericXLogRegisterBuffer(change, meta_buffer, 0))->aside_with_room[list] =
+			next;
+		GenericXLogFinish(change);
+	}
+	else
+		add_page(index, list, change, meta_buffer, buffer);
+
+	if (BufferIsValid(buffer))
+		UnlockReleaseBuffer(buffer);
+	UnlockReleaseBuffer(meta_buffer);
+	return added;
+}
+
+void
+vamana_aside_add(VamanaIndex *index, VamanaAside list, const ItemPointerData *tids, int count)
+{
+	for (int done = 0; done < count;)
+	{
+		CHECK_FOR_INTERRUPTS();
+		done += add_some(index, list, tids + done, count - done);
+	}
+}
+
+void
+vamana_aside_open(const VamanaIndex *index, VamanaAside list, VamanaAsideCursor *cursor)
+{
+	cursor->list = list;
+	cursor->next_block = index->meta.aside_first[list];
+	cursor->count = cursor->position = 0;
+}
+
+bool
+vamana_aside_next_page(VamanaIndex *index, VamanaAsideCursor *cursor)
+{
+	Buffer buffer;
+	Page page;
+
+	if (!BlockNumberIsValid(cursor->next_block))
+		return false;
+	CHECK_FOR_INTERRUPTS();
+	cursor->block = cursor->next_block;
+	buffer = read_list_page(index, cursor->list, cursor->block, BUFFER_LOCK_SHARE);
+	page = BufferGetPage(buffer);
+	cursor->next_block = vamana_page_special(page)->next;
+	cursor->count = vamana_aside_count(page);
+	cursor->position = 0;
+	memcpy(cursor->tids, page_tids(page), vamana_page_used(page));
+	UnlockReleaseBuffer(buffer);
+
+	for (int i = 0; i < cursor->count; i++)
+	{
+		if (!ItemPointerIsValid(&cursor->tids[i]))
+			vamana_corrupt(index, cursor->block, "A list of rows holds an invalid TID.");
+		if (ItemPointerGetBlockNumber(&cursor->tids[i]) >= index->heap_blocks)
+			vamana_index_check_row(index, cursor->block, vamana_tid_to_row(&cursor->tids[i]));
+	}
+	return true;
+}
+
+bool
+vamana_aside_next(VamanaIndex *index, VamanaAsideCursor *cursor, ItemPointerData *tid)
+{
+	while (cursor->position == cursor->count)
+		if (!vamana_aside_next_page(index, cursor))
+			return false;
+	*tid = cursor->tids[cursor->position++];
+	return true;
+}
+
+/* Make additions try this page before any later one. */
+static void
+note_room(VamanaIndex *index, VamanaAside list, BlockNumber block)
+{
+	Buffer buffer =
+		vamana_page_read(index, VAMANA_META_BLOCK, VAMANA_META_PAGE, BUFFER_LOCK_EXCLUSIVE);
+
+	if (vamana_page_meta(BufferGetPage(buffer))->aside_with_room[list] > block)
+	{
+		GenericXLogState *change = GenericXLogStart(index->rel);
+
+		vamana_page_meta(GenericXLogRegisterBuffer(change, buffer, 0))->aside_with_room[list] =
+			block;
+		GenericXLogFinish(change);
+	}
+	UnlockReleaseBuffer(buffer);
+}
+
+void
+vamana_aside_delete(VamanaIndex *index, VamanaAside list, IndexBulkDeleteCallback is_dead,
+					void *context, IndexBulkDeleteResult *stats)
+{
+	for (BlockNumber block = index->meta.aside_first[list], next; BlockNumberIsValid(block);
+		 block = next)
+	{
+		Buffer buffer = read_list_page(index, list, block, BUFFER_LOCK_EXCLUSIVE);
+		GenericXLogState *change = GenericXLogStart(index->rel);
+		Page page = GenericXLogRegisterBuffer(change, buffer, 0);
+		ItemPointerData *tids = page_tids(page);
+		int count = vamana_aside_count(page);
+		int kept = 0;
+
+		for (int i = 0; i < count; i++)
+			if (!is_dead(&tids[i], context))
+				tids[kept++] = tids[i];
+		vamana_page_set_used(page, kept * sizeof(ItemPointerData));
+		next = vamana_page_special(page)->next;
+		if (kept < count)
+			GenericXLogFinish(change);
+		else
+			GenericXLogAbort(change);
+		UnlockReleaseBuffer(buffer);
+
+		stats->tuples_removed += count - kept;
+		stats->num_index_tuples += kept;
+		if (kept < VAMANA_ASIDE_PER_PAGE)
+			note_room(index, list, block);
+		vamana_vacuum_delay();
+	}
+}

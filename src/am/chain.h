@@ -1,0 +1,40 @@
+/*
+ * Walking the rows that share a head's place in the graph.
+ */
+#ifndef VAMANA_AM_CHAIN_H
+#define VAMANA_AM_CHAIN_H
+
+#include "am/graph.h"
+
+/* A place in a chain, which holds no pin. */
+typedef struct VamanaChainCursor
+{
+	uint32 head;
+	uint32 head_version;
+	uint32 next;  /* the head itself before the first member */
+	uint32 steps; /* since the head */
+	uint32 stray; /* the last slot that turned out to be no member */
+	uint32 stray_version;
+} VamanaChainCursor;
+
+static inline VamanaChainCursor
+vamana_chain_open(uint32 head, uint32 version)
+{
+	return (VamanaChainCursor){
+		.head = head, .head_version = version, .next = head, .stray = VAMANA_NONE};
+}
+
+/*
+ * Read the next member, live or dead, and return its number; VAMANA_NONE after the last.  If VACUUM
+ * took the next one away, the walk starts again, so a member may come twice.  None is missed that
+ * was in the chain throughout.
+ */
+extern uint32 vamana_chain_next(VamanaGraph *graph, VamanaChainCursor *cursor, VamanaNode *member);
+
+/*
+ * For VACUUM: free a chain's dead members, and let its head die if that leaves it no row.  record
+ * is room for one record.
+ */
+extern void vamana_chain_tidy(VamanaGraph *graph, VamanaMembership chain, VamanaNode *record);
+
+#endif

@@ -1,0 +1,110 @@
+#include "postgres.h"
+
+#include "storage/lmgr.h"
+
+#include "am/change.h"
+
+void
+vamana_change_begin(VamanaChange *change, VamanaIndex *index, BlockNumber one, BlockNumber other)
+{
+	/* Buffer locks have no deadlock detection, so they are taken in block order. */
+	BlockNumber blocks[] = {Min(one, other), Max(one, other)};
+
+	change->index = index;
+	change->xlog = GenericXLogStart(index->rel);
+	change->count = one == other ? 1 : 2;
+	for (int i = 0; i < change->count; i++)
+	{
+		change->buffers[i] =
+			vamana_page_read(index, blocks[i], VAMANA_NODE_PAGE, BUFFER_LOCK_EXCLUSIVE);
+		change->copies[i] = GenericXLogRegisterBuffer(change->xlog, change->buffers[i], 0);
+	}
+}
+
+VamanaNode *
+vamana_change_node(VamanaChange *change, uint32 node)
+{
+	bool on_first =
+		BufferGetBlockNumber(change->buffers[0]) == vamana_node_block(change->index, node);
+
+	Assert(on_first || change->count == 2);
+	return vamana_page_checked_node(change->index, change->copies[on_first ? 0 : 1], node);
+}
+
+void
+vamana_change_end(VamanaChange *change, bool keep)
+{
+	if (keep)
+		GenericXLogFinish(change->xlog);
+	else
+		GenericXLogAbort(change->xlog);
+	for (int i = 0; i < change->count; i++)
+		UnlockReleaseBuffer(change->buffers[i]);
+}
+
+bool
+vamana_apply_edits(VamanaIndex *index, const VamanaEdit *edits, uint32 count, uint32 watched)
+{
+	const VamanaLayout *layout = &index->meta.layout;
+	bool linked = false;
+
+	for (uint32 i = 0; i < count;)
+	{
+		BlockNumber block = vamana_node_block(index, edits[i].node);
+		VamanaChange change;
+		bool changed = false;
+
+		vamana_change_begin(&change, index, block, block);
+		for (; i < count && vamana_node_block(index, edits[i].node) == block; i++)
+		{
+			VamanaNode *record = vamana_change_node(&change, edits[i].node);
+			VamanaEdges now;
+
+			if (vamana_node_state(record) != VAMANA_LIVE || vamana_node_is_member(record))
+				continue;
+			changed |= vamana_edit_apply(layout, &edits[i], record);
+			vamana_edges_get(layout, record, &now);
+			linked |= vamana_edges_have(&now, watched);
+		}
+		vamana_change_end(&change, changed);
+	}
+	return linked;
+}
+
+bool
+vamana_swap_entry(VamanaIndex *index, VamanaEntry entry)
+{
+	Buffer buffer =
+		vamana_page_read(index, VAMANA_META_BLOCK, VAMANA_META_PAGE, BUFFER_LOCK_EXCLUSIVE);
+	bool unchanged = vamana_page_meta(BufferGetPage(buffer))->entry.node == index->meta.entry.node;
+
+	if (unchanged)
+	{
+		GenericXLogState *xlog = GenericXLogStart(index->rel);
+
+		vamana_page_meta(GenericXLogRegisterBuffer(xlog, buffer, 0))->entry = entry;
+		GenericXLogFinish(xlog);
+		index->meta.entry = entry;
+	}
+	UnlockReleaseBuffer(buffer);
+	return unchanged;
+}
+
+void
+vamana_enter_insert(VamanaIndex *index)
+{
+	LockPage(index->rel, VAMANA_META_BLOCK, ShareLock);
+}
+
+void
+vamana_leave_insert(VamanaIndex *index)
+{
+	UnlockPage(index->rel, VAMANA_META_BLOCK, ShareLock);
+}
+
+void
+vamana_await_inserts(VamanaIndex *index)
+{
+	LockPage(index->rel, VAMANA_META_BLOCK, ExclusiveLock);
+	UnlockPage(index->rel, VAMANA_META_BLOCK, ExclusiveLock);
+}

@@ -1,0 +1,51 @@
+/*
+ * Changing nodes.  docs/storage.md argues why each race is harmless.
+ *
+ * The caller of any of these holds no buffer lock.
+ */
+#ifndef VAMANA_AM_CHANGE_H
+#define VAMANA_AM_CHANGE_H
+
+#include "access/generic_xlog.h"
+
+#include "am/page.h"
+#include "core/edges.h"
+
+/* One or two node pages, locked exclusively, that will change in one WAL record. */
+typedef struct VamanaChange
+{
+	VamanaIndex *index;
+	GenericXLogState *xlog;
+	int count;
+	Buffer buffers[2];
+	Page copies[2];
+} VamanaChange;
+
+/* The blocks may be the same, and come in either order. */
+extern void vamana_change_begin(VamanaChange *change, VamanaIndex *index, BlockNumber one,
+								BlockNumber other);
+
+/* The record to write to, of a node on one of the pages. */
+extern VamanaNode *vamana_change_node(VamanaChange *change, uint32 node);
+
+/* Unlock the pages, and either keep what was written or drop it. */
+extern void vamana_change_end(VamanaChange *change, bool keep);
+
+/*
+ * Apply edits to those of their nodes that are still live, with a WAL record for each page.  Edits
+ * of one page should be adjacent.  Returns whether any of the nodes now has an edge to `watched`.
+ */
+extern bool vamana_apply_edits(VamanaIndex *index, const VamanaEdit *edits, uint32 count,
+							   uint32 watched);
+
+/* Replace the entry, unless it is no longer the one in index->meta; returns whether it was. */
+extern bool vamana_swap_entry(VamanaIndex *index, VamanaEntry entry);
+
+/* Each insert runs between these two.  Inserts never wait for one another here. */
+extern void vamana_enter_insert(VamanaIndex *index);
+extern void vamana_leave_insert(VamanaIndex *index);
+
+/* Wait until every insert that has begun has ended. */
+extern void vamana_await_inserts(VamanaIndex *index);
+
+#endif

@@ -1,0 +1,235 @@
+/*
+ * Each invariant holds after every WAL record, but two pages are not read at one moment.  So a
+ * reference that looks wrong is damage only if, read again, it is still there and still wrong.
+ */
+#include "postgres.h"
+
+#include "am/aside.h"
+#include "am/centre.h"
+#include "am/chain.h"
+#include "am/check.h"
+#include "am/sweep.h"
+#include "core/edges.h"
+#include "core/idset.h"
+
+typedef struct Check
+{
+	VamanaGraph *graph;
+	VamanaIndex *index;
+	const VamanaLayout *layout;
+	VamanaIdSet centres; /* those found good */
+	VamanaIdSet members; /* those found in their chains */
+	VamanaNode *record;
+	BlockNumber list_pages[VAMANA_ASIDE_COUNT];
+} Check;
+
+#define DAMAGED(check, node, ...) \
+	vamana_corrupt((check)->index, vamana_node_block((check)->index, node), __VA_ARGS__)
+
+static VamanaNode
+read_header(Check *check, uint32 node)
+{
+	VamanaNode header;
+
+	check->graph->store.read(&check->graph->store, &node, 1, sizeof(header), &header);
+	return header;
+}
+
+/* Read a node into check->record, and return whether it has the version and role that it had. */
+static bool
+is_unchanged(Check *check, uint32 node, const VamanaNode *before)
+{
+	vamana_read_node(&check->graph->store, node, check->record);
+	return check->record->version == before->version && check->record->flags == before->flags;
+}
+
+static void
+check_in_range(Check *check, uint32 node, uint32 target)
+{
+	BlockNumber block = vamana_node_block(check->index, target);
+
+	if (block == VAMANA_META_BLOCK || !vamana_block_exists(check->index, block))
+		DAMAGED(check, node, "Node %u refers to node %u, which is out of range.", node, target);
+}
+
+static bool
+refers_to(Check *check, const VamanaNode *record, uint32 target)
+{
+	VamanaEdges edges;
+
+	vamana_edges_get(check->layout, record, &edges);
+	return vamana_edges_have(&edges, target) || record->link == target;
+}
+
+/* A dead node's references may outlive what they lead to. */
+static void
+check_target(Check *check, uint32 node, const VamanaNode *record, uint32 target, uint32 level)
+{
+	VamanaNode found;
+
+	check_in_range(check, node, target);
+	found = read_header(check, target);
+	if (vamana_node_state(record) == VAMANA_LIVE && !vamana_node_routes(&found, level) &&
+		is_unchanged(check, node, record) && refers_to(check, check->record, target) &&
+		is_unchanged(check, target, &found))
+		DAMAGED(check, node, "Node %u leads to %s %u, and not to a node of level %u.", node,
+				vamana_node_state(&found) == VAMANA_FREE ? "free slot" : "node", target, level);
+}
+
+static void
+check_edges(Check *check, uint32 node, const VamanaNode *record)
+{
+	const uint32 *edges = vamana_node_edges(check->layout, record);
+	uint32 level = vamana_node_level(record);
+	VamanaEdges earlier = {0};
+
+	for (uint32 i = 0; i < record->edge_count; i++)
+	{
+		if (edges[i] == node)
+			DAMAGED(check, node, "Node %u has an edge to itself.", node);
+		if (vamana_edges_have(&earlier, edges[i]))
+			DAMAGED(check, node, "Node %u has two edges to node %u.", node, edges[i]);
+		earlier.to[earlier.count++] = edges[i];
+		check_target(check, node, record, edges[i], level);
+	}
+	if (level > 0)
+		check_target(check, node, record, record->link, level - 1);
+}
+
+static void
+check_code(Check *check, uint32 node, const VamanaCode *code)
+{
+	VamanaStore *store = &check->graph->store;
+
+	if (vamana_layout_is_exact(check->layout))
+	{
+		for (uint32 i = 0; i < check->layout->dims; i++)
+			if (!isfinite(((const float *) (code + 1))[i]))
+				DAMAGED(check, node, "The point of node %u is not finite.", node);
+	}
+	else if (!vamana_block_exists(check->index, code->centre / check->index->centres_per_page))
+		DAMAGED(check, node, "The centre of node %u is out of range.", node);
+	else if (vamana_idset_add(store, &check->centres, code->centre))
+		(void) store->centre(store, code->centre);
+}
+
+/* The walk itself finds a loop, or a link to a stranger. */
+static void
+walk_chain(Check *check, uint32 head, uint32 version)
+{
+	VamanaChainCursor cursor = vamana_chain_open(head, version);
+	uint32 member;
+
+	while ((member = vamana_chain_next(check->graph, &cursor, check->record)) != VAMANA_NONE)
+		(void) vamana_idset_add(&check->graph->store, &check->members, member);
+}
+
+static void
+check_head(Check *check, uint32 node, const VamanaNode *record)
+{
+	bool has_rows = vamana_node_row(record) != VAMANA_NO_ROW || record->link != VAMANA_NONE;
+
+	if (has_rows != (vamana_node_state(record) == VAMANA_LIVE))
+		DAMAGED(check, node, "Node %u is %s.", node,
+				has_rows ? "dead, but has a chain" : "live, but has no row");
+	if (record->link != VAMANA_NONE)
+	{
+		check_in_range(check, node, record->link);
+		walk_chain(check, node, record->version);
+	}
+}
+
+static void
+check_member(Check *check, uint32 node, const VamanaNode *record)
+{
+	const VamanaMembership *chain = vamana_node_membership(check->layout, record);
+
+	if (vamana_node_state(record) == VAMANA_LIVE && vamana_node_row(record) == VAMANA_NO_ROW)
+		DAMAGED(check, node, "Node %u is live, but has no row.", node);
+	if (vamana_idset_has(&check->members, node))
+		return;
+	check_in_range(check, node, chain->head);
+	walk_chain(check, chain->head, chain->head_version);
+	if (!vamana_idset_has(&check->members, node) && is_unchanged(check, node, record))
+		DAMAGED(check, node, "Node %u is not in the chain of node %u.", node, chain->head);
+}
+
+static void
+check_node(Check *check, uint32 node, const VamanaNode *record)
+{
+	if (vamana_node_state(record) == VAMANA_FREE)
+		return;
+	check_code(check, node, &record->code);
+	if (vamana_node_is_member(record))
+		check_member(check, node, record);
+	else
+	{
+		check_edges(check, node, record);
+		if (vamana_node_level(record) == 0)
+			check_head(check, node, record);
+	}
+}
+
+static void
+check_entry(Check *check)
+{
+	VamanaEntry entry = check->index->meta.entry;
+	VamanaNode found;
+
+	if (entry.node == VAMANA_NONE)
+		return;
+	found = read_header(check, entry.node);
+	vamana_index_refresh(check->index);
+	if (!vamana_node_routes(&found, entry.level) && check->index->meta.entry.node == entry.node &&
+		is_unchanged(check, entry.node, &found))
+		vamana_corrupt(check->index, VAMANA_META_BLOCK, "The entry is not a node of level %u.",
+					   entry.level);
+}
+
+static void
+check_list(Check *check, VamanaAside list)
+{
+	VamanaAsideCursor cursor;
+	BlockNumber with_room = check->index->meta.aside_with_room[list];
+	BlockNumber pages = 0;
+	bool found_with_room =
+		!BlockNumberIsValid(check->index->meta.aside_first[list]) && !BlockNumberIsValid(with_room);
+
+	for (vamana_aside_open(check->index, list, &cursor);
+		 vamana_aside_next_page(check->index, &cursor); pages++)
+		found_with_room |= cursor.block == with_room;
+	if (!found_with_room || pages < check->list_pages[list])
+		vamana_corrupt(check->index, VAMANA_META_BLOCK, "The list of %s rows has lost a page.",
+					   list == VAMANA_ASIDE_NULL ? "NULL" : "zero");
+}
+
+void
+vamana_check_structure(VamanaGraph *graph)
+{
+	VamanaIndex *index = &graph->index;
+	Check check = {.graph = graph,
+				   .index = index,
+				   .layout = &index->meta.layout,
+				   .record = palloc(index->node_size)};
+	BufferAccessStrategy strategy = GetAccessStrategy(BAS_BULKREAD);
+	VamanaSweep sweep;
+
+	for (vamana_sweep_open(&sweep, index, strategy); vamana_sweep_page(&sweep);)
+	{
+		if (sweep.kind == VAMANA_META_PAGE)
+			vamana_corrupt(index, sweep.block, "The page is a second metapage.");
+		check.list_pages[VAMANA_ASIDE_NULL] += sweep.kind == VAMANA_NULL_PAGE;
+		check.list_pages[VAMANA_ASIDE_ZERO] += sweep.kind == VAMANA_ZERO_PAGE;
+		for (uint32 node = sweep.first; node < sweep.limit; node++)
+			check_node(&check, node, vamana_sweep_node(&sweep, node));
+	}
+	FreeAccessStrategy(strategy);
+
+	vamana_index_refresh(index);
+	check_entry(&check);
+	for (int list = 0; list < VAMANA_ASIDE_COUNT; list++)
+		check_list(&check, list);
+	if (BlockNumberIsValid(index->meta.last_centre_block))
+		UnlockReleaseBuffer(vamana_page_read(index, index->meta.last_centre_block,
+											 VAMANA_CENTRE_PAGE, BUFFER_LOCK_SHARE));
+}

@@ -1,0 +1,16 @@
+/*
+ * Looking for damage.  Both checks may run beside inserts and VACUUM, and on a standby; each raises
+ * ERRCODE_INDEX_CORRUPTED at the first fault.
+ */
+#ifndef VAMANA_AM_CHECK_H
+#define VAMANA_AM_CHECK_H
+
+#include "am/graph.h"
+
+/* Pages, records, edges, routers, chains, centres, lists and the entry. */
+extern void vamana_check_structure(VamanaGraph *graph);
+
+/* Each row of the table that a new snapshot sees is in the index exactly once. */
+extern void vamana_check_rows(VamanaIndex *index, Relation heap);
+
+#endif

@@ -1,0 +1,223 @@
+/*
+ * Nothing is trained.  A point takes the nearest of its neighbours' centres, unless those
+ * neighbours are so close, and that centre so far, that codes cannot tell them apart.  Estimates
+ * only raise that suspicion: exact values from the table decide, or centres would multiply on
+ * noise.
+ */
+#include "postgres.h"
+
+#include "utils/snapmgr.h"
+
+#include "am/centre.h"
+#include "am/change.h"
+#include "am/coder.h"
+#include "am/rows.h"
+#include "am/value.h"
+#include "core/space.h"
+
+/* A twin's estimate is the least but for noise, so only the nearest few are tried. */
+#define TWINS_TRIED 3
+
+/* Of the neighbours, this many must still be in the table to vouch for a new centre. */
+#define LEAST_WITNESSES (VAMANA_BLIND_NEIGHBOURS / 4)
+
+struct VamanaCoder
+{
+	VamanaLinker *linker;
+	VamanaGraph *graph;
+	const VamanaLayout *layout;
+	Relation heap;
+	float *scratch;
+	char *records; /* of the neighbours, without their edges */
+};
+
+/* A neighbour whose exact point was read from the table. */
+typedef struct Witness
+{
+	uint32 node;
+	const VamanaNode *record;
+	float *point;
+} Witness;
+
+VamanaCoder *
+vamana_coder_create(VamanaLinker *linker, Relation heap)
+{
+	VamanaCoder *coder = palloc(sizeof(VamanaCoder));
+
+	coder->linker = linker;
+	coder->graph = linker->graph;
+	coder->layout = &linker->graph->index.meta.layout;
+	coder->heap = heap;
+	coder->scratch = palloc(vamana_padded_dims(coder->layout) * sizeof(float));
+	coder->records = palloc(VAMANA_BLIND_NEIGHBOURS * vamana_edges_offset(coder->layout));
+	return coder;
+}
+
+static const VamanaNode *
+neighbour(const VamanaCoder *coder, uint32 rank)
+{
+	return (const VamanaNode *) (coder->records + rank * vamana_edges_offset(coder->layout));
+}
+
+/* Read up to `most` of the nearest, and return their count. */
+static uint32
+read_neighbours(VamanaCoder *coder, uint32 most)
+{
+	VamanaStore *store = &coder->graph->store;
+	uint32 count = Min(most, coder->linker->nearest_count);
+	uint32 nodes[VAMANA_BLIND_NEIGHBOURS];
+
+	for (uint32 i = 0; i < count; i++)
+		nodes[i] = coder->linker->nearest[i].id;
+	store->read(store, nodes, count, vamana_edges_offset(coder->layout), coder->records);
+	return count;
+}
+
+static const float *
+centre_point(VamanaCoder *coder, uint32 centre)
+{
+	return coder->graph->store.centre(&coder->graph->store, centre);
+}
+
+static void
+encode(VamanaCoder *coder, const float *point, uint32 centre, VamanaCode *code)
+{
+	code->centre = centre;
+	vamana_encode(&coder->graph->store.rotation, point,
+				  vamana_layout_is_exact(coder->layout) ? NULL : centre_point(coder, centre),
+				  coder->scratch, code);
+}
+
+uint32
+vamana_find_twin(VamanaCoder *coder, const float *point, VamanaCode *code)
+{
+	uint32 count = read_neighbours(coder, TWINS_TRIED);
+
+	for (uint32 i = 0; i < count; i++)
+	{
+		const VamanaCode *other = &neighbour(coder, i)->code;
+
+		if (i == 0 || other->centre != code->centre)
+			encode(coder, point, other->centre, code);
+		if (memcmp(code, other, sizeof(VamanaCode) + vamana_code_bytes(coder->layout)) == 0)
+			return coder->linker->nearest[i].id;
+	}
+	return VAMANA_NONE;
+}
+
+/* The nearest of the neighbours' centres, and the squared distance to it. */
+static VamanaKeyed
+nearest_centre(VamanaCoder *coder, const float *point, uint32 count)
+{
+	VamanaKeyed best = {INFINITY, VAMANA_NONE};
+	VamanaEdges tried = {0};
+
+	for (uint32 i = 0; i < count; i++)
+	{
+		VamanaKeyed centre = {.id = neighbour(coder, i)->code.centre};
+
+		if (vamana_edges_have(&tried, centre.id))
+			continue;
+		tried.to[tried.count++] = centre.id;
+		centre.key =
+			vamana_point_distance(point, centre_point(coder, centre.id), coder->layout->dims);
+		if (vamana_keyed_before(centre, best))
+			best = centre;
+	}
+	return best;
+}
+
+/*
+ * Fetch the neighbours' points, farthest first, and return their count; but 0 as soon as one is not
+ * within the squared distance `near`.
+ *
+ * Only a live row is read, since a dead one's TOAST may be gone.  The statement's snapshot keeps a
+ * row that dies meanwhile from being removed.
+ */
+static uint32
+fetch_witnesses(VamanaCoder *coder, const float *point, double near, Witness *witnesses)
+{
+	VamanaIndex *index = &coder->graph->index;
+	VamanaRows *rows = vamana_rows_open(index->rel, coder->heap, SnapshotSelf);
+	uint32 count = 0;
+
+	for (uint32 i = VAMANA_BLIND_NEIGHBOURS; i-- > 0;)
+	{
+		Witness witness = {coder->linker->nearest[i].id, neighbour(coder, i), NULL};
+		uint64 row = vamana_node_row(witness.record);
+		Datum value;
+		float length;
+
+		if (row == VAMANA_NO_ROW || !vamana_rows_fetch(rows, row, &value))
+			continue;
+		witness.point = palloc(coder->layout->dims * sizeof(float));
+		if (!vamana_place(coder->layout, vamana_value_floats(index, value), witness.point,
+						  &length) ||
+			vamana_point_distance(point, witness.point, coder->layout->dims) >= near)
+		{
+			count = 0;
+			break;
+		}
+		witnesses[count++] = witness;
+	}
+	vamana_rows_close(rows);
+	return count;
+}
+
+/* Code a neighbour from a new centre, if that is nearer than its own.  Its members keep theirs. */
+static void
+recode(VamanaCoder *coder, const Witness *witness, uint32 centre, VamanaCode *code)
+{
+	VamanaIndex *index = &coder->graph->index;
+	BlockNumber block = vamana_node_block(index, witness->node);
+	VamanaChange change;
+	VamanaCode *stored;
+	bool nearer;
+
+	code->length = witness->record->code.length;
+	encode(coder, witness->point, centre, code);
+
+	vamana_change_begin(&change, index, block, block);
+	stored = &vamana_change_node(&change, witness->node)->code;
+	nearer = code->radius < stored->radius;
+	memcpy(stored, code, sizeof(VamanaCode) + vamana_code_bytes(coder->layout));
+	vamana_change_end(&change, nearer);
+}
+
+/* Returns the centre to use: the given one, or the point itself. */
+static uint32
+centre_unless_blind(VamanaCoder *coder, const float *point, VamanaKeyed centre)
+{
+	double ratio = vamana_blind_ratio(coder->layout);
+	double near = centre.key / (ratio * ratio);
+	Witness witnesses[VAMANA_BLIND_NEIGHBOURS];
+	uint32 count;
+
+	if (coder->linker->nearest_count < VAMANA_BLIND_NEIGHBOURS ||
+		coder->linker->nearest[VAMANA_BLIND_NEIGHBOURS - 1].key >= near || !ActiveSnapshotSet())
+		return centre.id;
+	count = fetch_witnesses(coder, point, near, witnesses);
+	if (count < LEAST_WITNESSES)
+		return centre.id;
+
+	centre.id = vamana_centre_add(&coder->graph->index, point);
+	for (uint32 i = 0; i < count; i++)
+		recode(coder, &witnesses[i], centre.id, &coder->linker->other->code);
+	return centre.id;
+}
+
+void
+vamana_code_point(VamanaCoder *coder, const float *point, VamanaCode *code)
+{
+	uint32 centre = VAMANA_NONE;
+
+	if (!vamana_layout_is_exact(coder->layout))
+	{
+		uint32 count = read_neighbours(coder, VAMANA_BLIND_NEIGHBOURS);
+
+		centre = count == 0
+					 ? vamana_centre_add(&coder->graph->index, point)
+					 : centre_unless_blind(coder, point, nearest_centre(coder, point, count));
+	}
+	encode(coder, point, centre, code);
+}

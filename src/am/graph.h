@@ -1,0 +1,25 @@
+/*
+ * An index's pages as the store that search and prune read from.
+ */
+#ifndef VAMANA_AM_GRAPH_H
+#define VAMANA_AM_GRAPH_H
+
+#include "am/page.h"
+#include "core/store.h"
+
+typedef struct VamanaGraph
+{
+	VamanaStore store; /* first, so that the callbacks can find the rest */
+	VamanaIndex index;
+	MemoryContext memory;
+	uint32 centre; /* the one in centre_point */
+	float *centre_point;
+} VamanaGraph;
+
+/*
+ * The graph, and all that is allocated through its store, lives in the current memory context.
+ * Reading takes one buffer lock at a time and checks for interrupts, so the caller must hold none.
+ */
+extern VamanaGraph *vamana_graph_open(Relation rel);
+
+#endif

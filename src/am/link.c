@@ -1,0 +1,191 @@
+#include "postgres.h"
+
+#include "am/change.h"
+#include "am/link.h"
+#include "am/options.h"
+#include "am/slots.h"
+
+/* Among dead nodes, a search settles for what it has after this many times its usual work. */
+#define PATIENCE 32
+
+VamanaLinker *
+vamana_linker_create(Relation rel)
+{
+	VamanaOptions options = vamana_options_of(rel);
+	VamanaLinker *linker = palloc0(sizeof(VamanaLinker));
+	VamanaGraph *graph = vamana_graph_open(rel);
+	uint32 degree = graph->index.meta.layout.degree;
+
+	linker->graph = graph;
+	linker->search = vamana_search_create(&graph->store, 0);
+	linker->pruner = vamana_pruner_create(&graph->store, options.alpha);
+	linker->list_size = Max(options.build_list_size, VAMANA_BLIND_NEIGHBOURS);
+	linker->nearest = palloc(linker->list_size * sizeof(VamanaKeyed));
+	linker->candidates = palloc((linker->list_size + degree) * sizeof(uint32));
+	linker->edits = palloc(degree * sizeof(VamanaEdit));
+	linker->record = palloc(graph->index.node_size);
+	linker->other = palloc(graph->index.node_size);
+	return linker;
+}
+
+void
+vamana_linker_start(VamanaLinker *linker)
+{
+	VamanaIndex *index = &linker->graph->index;
+
+	vamana_index_refresh(index);
+	vamana_search_start(linker->search, index->meta.entry.node, index->meta.entry.level);
+}
+
+void
+vamana_linker_find(VamanaLinker *linker, uint32 level, uint32 list_size)
+{
+	VamanaSearch *search = linker->search;
+	uint32 most = PATIENCE * linker->list_size * linker->graph->index.meta.layout.degree;
+
+	if (!vamana_search_run(search, level, list_size, most) && search->levels[level].list.count == 0)
+		(void) vamana_search_run(search, level, 1, PG_UINT32_MAX);
+	linker->nearest_count = vamana_search_nearest(search, level, linker->nearest);
+}
+
+/* Prune a node's present edges together with what a search finds. */
+static void
+choose_edges(VamanaLinker *linker, uint32 node, const VamanaNode *record, VamanaEdit *edit)
+{
+	uint32 count;
+
+	vamana_edit_begin(&linker->graph->index.meta.layout, node, record, edit);
+	count = edit->before.count;
+	memcpy(linker->candidates, edit->before.to, count * sizeof(uint32));
+
+	vamana_linker_find(linker, vamana_node_level(record), linker->list_size);
+	for (uint32 i = 0; i < linker->nearest_count; i++)
+		if (linker->nearest[i].id != node &&
+			!vamana_edges_have(&edit->before, linker->nearest[i].id))
+			linker->candidates[count++] = linker->nearest[i].id;
+	vamana_prune(linker->pruner, record, linker->candidates, count, count, &edit->after);
+}
+
+static int
+compare_nodes(const void *a, const void *b)
+{
+	return (*(const uint32 *) a > *(const uint32 *) b) -
+		   (*(const uint32 *) a < *(const uint32 *) b);
+}
+
+/* Offer each of a node's neighbours an edge back.  Returns whether any took it. */
+static bool
+offer_back_edges(VamanaLinker *linker, uint32 node, VamanaEdges *neighbours)
+{
+	uint32 count = 0;
+
+	qsort(neighbours->to, neighbours->count, sizeof(uint32), compare_nodes);
+	for (uint32 i = 0; i < neighbours->count; i++)
+		count += vamana_offer_edge(linker->pruner, node, linker->search->probe, neighbours->to[i],
+								   &linker->edits[count]);
+	return vamana_apply_edits(&linker->graph->index, linker->edits, count, node);
+}
+
+/* Add an edge to a list, in place of its last if it is full. */
+static void
+force_edge(VamanaEdges *edges, uint32 degree, uint32 to)
+{
+	if (!vamana_edges_have(edges, to))
+	{
+		edges->count = Min(edges->count + 1, degree);
+		edges->to[edges->count - 1] = to;
+	}
+}
+
+/*
+ * Give `from` an edge to `node`.  If it has no room, `node` is put in the middle of its last edge,
+ * so that nothing is cut off.  Returns false if another backend got in the way.
+ */
+static bool
+splice_in(VamanaLinker *linker, uint32 from, uint32 node)
+{
+	VamanaGraph *graph = linker->graph;
+	const VamanaLayout *layout = &graph->index.meta.layout;
+	VamanaEdit edit;
+
+	vamana_read_node(&graph->store, from, linker->other);
+	vamana_edit_begin(layout, from, linker->other, &edit);
+	if (edit.before.count == layout->degree && !vamana_edges_have(&edit.before, node))
+	{
+		uint32 displaced = edit.before.to[layout->degree - 1];
+		VamanaEdit onward;
+
+		vamana_read_node(&graph->store, displaced, linker->other);
+		if (vamana_node_state(linker->other) == VAMANA_LIVE)
+		{
+			vamana_read_node(&graph->store, node, linker->other);
+			vamana_edit_begin(layout, node, linker->other, &onward);
+			force_edge(&onward.after, layout->degree, displaced);
+			(void) vamana_apply_edits(&graph->index, &onward, 1, VAMANA_NONE);
+		}
+	}
+	force_edge(&edit.after, layout->degree, node);
+	return vamana_apply_edits(&graph->index, &edit, 1, node);
+}
+
+/*
+ * Make a stored node reachable.  Returns false if it had to become the entry, but the entry changed
+ * after the search began.
+ */
+static bool
+attach(VamanaLinker *linker, uint32 node, uint32 level, VamanaEdges *edges, VamanaLinking linking)
+{
+	bool alone = true;
+
+	for (uint32 i = 0; i < linker->nearest_count; i++)
+		alone &= linker->nearest[i].id == node;
+	if (alone)
+		return vamana_swap_entry(&linker->graph->index, (VamanaEntry){node, level});
+
+	if (linking == VAMANA_LINK_BY_PRUNING && offer_back_edges(linker, node, edges))
+		return true;
+	for (uint32 i = 0; i < linker->nearest_count; i++)
+		if (linker->nearest[i].id != node && splice_in(linker, linker->nearest[i].id, node))
+			return true;
+	return false;
+}
+
+/* Search again for the point that the probe is set to, until its node is linked. */
+static void
+link_stored(VamanaLinker *linker, uint32 node, VamanaLinking linking)
+{
+	VamanaGraph *graph = linker->graph;
+	VamanaEdit edit;
+
+	do
+	{
+		vamana_linker_start(linker);
+		vamana_read_node(&graph->store, node, linker->record);
+		choose_edges(linker, node, linker->record, &edit);
+		(void) vamana_apply_edits(&graph->index, &edit, 1, VAMANA_NONE);
+	} while (!attach(linker, node, vamana_node_level(linker->record), &edit.after, linking));
+}
+
+uint32
+vamana_link_new(VamanaLinker *linker, VamanaNode *record)
+{
+	VamanaIndex *index = &linker->graph->index;
+	VamanaEdit edit;
+	uint32 node;
+
+	record->edge_count = 0;
+	choose_edges(linker, VAMANA_NONE, record, &edit);
+	(void) vamana_edit_apply(&index->meta.layout, &edit, record);
+	node = vamana_store_node(index, record);
+	if (!attach(linker, node, vamana_node_level(record), &edit.after, VAMANA_LINK_BY_PRUNING))
+		link_stored(linker, node, VAMANA_LINK_BY_PRUNING);
+	return node;
+}
+
+void
+vamana_relink(VamanaLinker *linker, uint32 node, VamanaLinking linking)
+{
+	vamana_read_node(&linker->graph->store, node, linker->record);
+	vamana_probe_set_code(linker->search->probe, &linker->record->code);
+	link_stored(linker, node, linking);
+}

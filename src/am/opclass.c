@@ -1,0 +1,55 @@
+#include "postgres.h"
+
+#include "access/amvalidate.h"
+#include "access/genam.h"
+#include "catalog/pg_type_d.h"
+#include "utils/lsyscache.h"
+
+#include "am/opclass.h"
+
+#define DISTANCE_STRATEGY 1
+
+/* An operator class's support function returns its type and metric, packed so. */
+#define TYPE_SHIFT 8
+#define DESCRIBE_FUNCTION(name, type, metric) \
+	PG_FUNCTION_INFO_V1(name); \
+	Datum name(FunctionCallInfo fcinfo) \
+	{ \
+		PG_RETURN_INT32((type) << TYPE_SHIFT | (metric)); \
+	} \
+	extern int no_such_variable
+
+DESCRIBE_FUNCTION(vamana_gpu_vector_l2, VAMANA_TYPE_VECTOR, VAMANA_L2);
+DESCRIBE_FUNCTION(vamana_gpu_vector_cosine, VAMANA_TYPE_VECTOR, VAMANA_COSINE);
+DESCRIBE_FUNCTION(vamana_gpu_vector_ip, VAMANA_TYPE_VECTOR, VAMANA_INNER_PRODUCT);
+
+void
+vamana_opclass_describe(Relation rel, VamanaType *type, VamanaMetric *metric)
+{
+	FmgrInfo *describe = index_getprocinfo(rel, 1, VAMANA_DESCRIBE_PROC);
+	int32 packed = DatumGetInt32(FunctionCall0Coll(describe, InvalidOid));
+
+	*type = packed >> TYPE_SHIFT;
+	*metric = packed & ((1 << TYPE_SHIFT) - 1);
+}
+
+bool
+vamana_opclass_validate(Oid opclass)
+{
+	Oid family = get_opclass_family(opclass);
+	Oid type = get_opclass_input_type(opclass);
+	Oid describe = get_opfamily_proc(family, type, type, VAMANA_DESCRIBE_PROC);
+	Oid distance = get_opfamily_member(family, type, type, DISTANCE_STRATEGY);
+	const char *lack = NULL;
+
+	if (!OidIsValid(describe) || !check_amproc_signature(describe, INT4OID, true, 0, 0))
+		lack = "support function 1, which takes no argument and returns integer";
+	else if (!OidIsValid(distance) || !OidIsValid(get_op_opfamily_sortfamily(distance, family)) ||
+			 !check_amop_signature(distance, FLOAT8OID, type, type))
+		lack = "operator 1 for ORDER BY, which returns double precision";
+
+	if (lack)
+		ereport(INFO, (errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
+					   errmsg("operator class of access method vamana_gpu lacks %s", lack)));
+	return lack == NULL;
+}

@@ -1,0 +1,17 @@
+/*
+ * Operator classes.  Each has one ordering operator, and one support function that takes nothing
+ * and returns an integer: its type and metric.
+ */
+#ifndef VAMANA_AM_OPCLASS_H
+#define VAMANA_AM_OPCLASS_H
+
+#include "am/page.h"
+
+#define VAMANA_DESCRIBE_PROC 1
+
+extern void vamana_opclass_describe(Relation rel, VamanaType *type, VamanaMetric *metric);
+
+/* The access method's callback. */
+extern bool vamana_opclass_validate(Oid opclass);
+
+#endif

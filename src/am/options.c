@@ -1,0 +1,131 @@
+#include "postgres.h"
+
+#include <limits.h>
+
+#include "access/reloptions.h"
+#include "utils/guc.h"
+#include "utils/rel.h"
+
+#include "am/options.h"
+#include "core/layout.h"
+
+#define DEFAULT_DEGREE 32
+#define DEFAULT_BUILD_LIST_SIZE 64
+#define DEFAULT_ALPHA 1.2
+#define DEFAULT_PASSES 1.0
+#define DEFAULT_SEARCH_LIST_SIZE 64
+#define MAX_SEARCH_LIST_SIZE 100000
+
+/* As parsed: an integer that was not given is 0. */
+typedef struct StoredOptions
+{
+	int32 vl_len_;
+	VamanaOptions own;
+	int m;
+	int ef_construction;
+} StoredOptions;
+
+int vamana_search_list_size = DEFAULT_SEARCH_LIST_SIZE;
+bool vamana_strict_order = true;
+int vamana_max_scan_rows;
+
+static relopt_kind option_kind;
+
+static void
+define_index_options(void)
+{
+	option_kind = add_reloption_kind();
+	add_int_reloption(option_kind, "degree", "The most edges that a node has", 0, VAMANA_MIN_DEGREE,
+					  VAMANA_MAX_DEGREE, AccessExclusiveLock);
+	add_int_reloption(option_kind, "build_list_size", "The candidates for a node's edges", 0, 1,
+					  VAMANA_MAX_BUILD_LIST, AccessExclusiveLock);
+	add_real_reloption(option_kind, "alpha", "How readily a prune keeps long edges", DEFAULT_ALPHA,
+					   1, 2, AccessExclusiveLock);
+	add_real_reloption(option_kind, "passes", "The passes of Vamana after nn-descent",
+					   DEFAULT_PASSES, 0, 8, AccessExclusiveLock);
+	add_int_reloption(option_kind, "code_bits", "The bits stored for each dimension", 0, 2,
+					  VAMANA_EXACT_BITS, AccessExclusiveLock);
+	add_int_reloption(option_kind, "m", "Half the degree", 0, VAMANA_MIN_DEGREE / 2,
+					  VAMANA_MAX_DEGREE / 2, AccessExclusiveLock);
+	add_int_reloption(option_kind, "ef_construction", "Another name for build_list_size", 0, 1,
+					  VAMANA_MAX_BUILD_LIST, AccessExclusiveLock);
+}
+
+void
+vamana_define_options(void)
+{
+	define_index_options();
+	DefineCustomIntVariable("vamana_gpu.search_list_size", "Sets the effort of a scan.",
+							"A larger value raises recall. It never limits the rows returned.",
+							&vamana_search_list_size, DEFAULT_SEARCH_LIST_SIZE, 1,
+							MAX_SEARCH_LIST_SIZE, PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
+	DefineCustomBoolVariable("vamana_gpu.strict_order",
+							 "Skips a row that is found after a farther one was returned.",
+							 "If off, such a row is returned late.", &vamana_strict_order, true,
+							 PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
+	DefineCustomIntVariable("vamana_gpu.max_scan_rows", "Sets the most rows that a scan returns.",
+							"Rows count before any filter. Zero sets no limit.",
+							&vamana_max_scan_rows, 0, 0, INT_MAX, PGC_USERSET, GUC_EXPLAIN, NULL,
+							NULL, NULL);
+}
+
+static void
+refuse_both(int own, const char *own_name, int alias, const char *alias_name)
+{
+	if (own != 0 && alias != 0)
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				 errmsg("options \"%s\" and \"%s\" set the same thing", own_name, alias_name),
+				 errhint("Give only one of them.")));
+}
+
+static void
+validate_options(const StoredOptions *options)
+{
+	int bits = options->own.code_bits;
+
+	refuse_both(options->own.degree, "degree", options->m, "m");
+	refuse_both(options->own.build_list_size, "build_list_size", options->ef_construction,
+				"ef_construction");
+	if (bits != 0 && bits != 2 && bits != 4 && bits != 8 && bits != VAMANA_EXACT_BITS)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("invalid value %d for option \"code_bits\"", bits),
+						errhint("Use 2, 4, 8 or 32, or leave the option out.")));
+}
+
+bytea *
+vamana_parse_options(Datum reloptions, bool validate)
+{
+	static const relopt_parse_elt table[] = {
+		{.optname = "degree", RELOPT_TYPE_INT, offsetof(StoredOptions, own.degree)},
+		{.optname = "build_list_size",
+		 RELOPT_TYPE_INT,
+		 offsetof(StoredOptions, own.build_list_size)},
+		{.optname = "alpha", RELOPT_TYPE_REAL, offsetof(StoredOptions, own.alpha)},
+		{.optname = "passes", RELOPT_TYPE_REAL, offsetof(StoredOptions, own.passes)},
+		{.optname = "code_bits", RELOPT_TYPE_INT, offsetof(StoredOptions, own.code_bits)},
+		{.optname = "m", RELOPT_TYPE_INT, offsetof(StoredOptions, m)},
+		{.optname = "ef_construction", RELOPT_TYPE_INT, offsetof(StoredOptions, ef_construction)},
+	};
+	StoredOptions *options = build_reloptions(reloptions, validate, option_kind,
+											  sizeof(StoredOptions), table, lengthof(table));
+
+	if (validate && options)
+		validate_options(options);
+	return (bytea *) options;
+}
+
+VamanaOptions
+vamana_options_of(Relation rel)
+{
+	static const StoredOptions none = {.own = {.alpha = DEFAULT_ALPHA, .passes = DEFAULT_PASSES}};
+	const StoredOptions *stored = rel->rd_options ? (StoredOptions *) rel->rd_options : &none;
+	VamanaOptions options = stored->own;
+
+	if (options.degree == 0)
+		options.degree = stored->m ? 2 * stored->m : DEFAULT_DEGREE;
+	if (options.build_list_size == 0)
+		options.build_list_size =
+			stored->ef_construction ? stored->ef_construction : DEFAULT_BUILD_LIST_SIZE;
+	return options;
+}

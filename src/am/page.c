@@ -1,0 +1,168 @@
+/*
+ * Formatting, checking and adding pages.
+ */
+#include "postgres.h"
+
+#include "access/tableam.h"
+#include "storage/lmgr.h"
+
+#include "am/page.h"
+
+void
+vamana_corrupt(const VamanaIndex *index, BlockNumber block, const char *format, ...)
+{
+	char detail[256];
+	va_list arguments;
+
+	va_start(arguments, format);
+	(void) vsnprintf(detail, sizeof(detail), format, arguments);
+	va_end(arguments);
+	ereport(ERROR, (errcode(ERRCODE_INDEX_CORRUPTED),
+					errmsg("index \"%s\" is damaged at block %u",
+						   RelationGetRelationName(index->rel), block),
+					errdetail_internal("%s", detail), errhint("REINDEX it.")));
+	pg_unreachable();
+}
+
+BlockNumber
+vamana_index_blocks(VamanaIndex *index)
+{
+	index->blocks = RelationGetNumberOfBlocks(index->rel);
+	return index->blocks;
+}
+
+void
+vamana_index_set_heap(VamanaIndex *index, Relation heap)
+{
+	/* Under another table access method, a TID need not name a block. */
+	if (heap->rd_tableam == GetHeapamTableAmRoutine())
+	{
+		index->heap = heap;
+		index->heap_blocks = 0;
+	}
+}
+
+void
+vamana_index_check_row(VamanaIndex *index, BlockNumber block, uint64 row)
+{
+	if (index->heap == NULL || row == VAMANA_NO_ROW)
+		return;
+	index->heap_blocks = RelationGetNumberOfBlocks(index->heap);
+	if (row >> 16 >= index->heap_blocks || (uint16) row == InvalidOffsetNumber)
+		vamana_corrupt(index, block, "Row (%u,%u) lies outside the table.", (uint32) (row >> 16),
+					   (uint16) row);
+}
+
+void
+vamana_index_check_size(const VamanaIndex *index, uint64 blocks)
+{
+	if (blocks * index->nodes_per_page > VAMANA_NONE)
+		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+						errmsg("index \"%s\" is full", RelationGetRelationName(index->rel)),
+						errdetail("An index has room for at most %u nodes.", VAMANA_NONE),
+						errhint("Partition the table.")));
+}
+
+void
+vamana_page_init(const VamanaIndex *index, Page page, VamanaPageKind kind)
+{
+	PageInit(page, BLCKSZ, sizeof(VamanaPageSpecial));
+	*vamana_page_special(page) =
+		(VamanaPageSpecial){.next = InvalidBlockNumber, .kind = kind, .page_id = VAMANA_PAGE_ID};
+	if (kind == VAMANA_NODE_PAGE)
+		vamana_page_set_used(page, index->nodes_per_page * index->node_size);
+}
+
+static bool
+may_use(const VamanaIndex *index, int kind, Size used)
+{
+	switch (kind)
+	{
+		case VAMANA_META_PAGE:
+			return used == sizeof(VamanaMeta);
+		case VAMANA_NODE_PAGE:
+			return used == index->nodes_per_page * index->node_size;
+		case VAMANA_CENTRE_PAGE:
+			return used % sizeof(float) == 0;
+		case VAMANA_NULL_PAGE:
+		case VAMANA_ZERO_PAGE:
+			return used % sizeof(ItemPointerData) == 0;
+		default:
+			return false;
+	}
+}
+
+int
+vamana_page_check(const VamanaIndex *index, Buffer buffer)
+{
+	Page page = BufferGetPage(buffer);
+	PageHeader header = (PageHeader) page;
+	const VamanaPageSpecial *special = vamana_page_special(page);
+
+	if (PageIsNew(page) && special->kind == 0)
+		return 0;
+	if (special->page_id != VAMANA_PAGE_ID ||
+		header->pd_special != BLCKSZ - sizeof(VamanaPageSpecial) ||
+		header->pd_upper != header->pd_special || vamana_page_used(page) > VAMANA_PAGE_CAPACITY ||
+		!may_use(index, special->kind, vamana_page_used(page)))
+		vamana_corrupt(index, BufferGetBlockNumber(buffer), "The page's frame is not valid.");
+	return special->kind;
+}
+
+void
+vamana_page_expect(const VamanaIndex *index, Buffer buffer, VamanaPageKind kind)
+{
+	int found = vamana_page_check(index, buffer);
+
+	if (found != (int) kind)
+		vamana_corrupt(index, BufferGetBlockNumber(buffer),
+					   "A page of kind %d was expected, but this one is of kind %d.", kind, found);
+}
+
+Buffer
+vamana_page_read(VamanaIndex *index, BlockNumber block, VamanaPageKind kind, int lock)
+{
+	Buffer buffer;
+
+	if (!vamana_block_exists(index, block))
+		vamana_corrupt(index, block,
+					   "The block is referred to, but lies past the end of the file.");
+	buffer = ReadBuffer(index->rel, block);
+	LockBuffer(buffer, lock);
+	vamana_page_expect(index, buffer, kind);
+	return buffer;
+}
+
+int
+vamana_page_copy(VamanaIndex *index, BlockNumber block, BufferAccessStrategy strategy, Page copy)
+{
+	Buffer buffer = ReadBufferExtended(index->rel, MAIN_FORKNUM, block, RBM_NORMAL, strategy);
+	int kind;
+
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	kind = vamana_page_check(index, buffer);
+	memcpy(copy, BufferGetPage(buffer), BLCKSZ);
+	UnlockReleaseBuffer(buffer);
+
+	if (kind == VAMANA_NODE_PAGE)
+		for (uint32 slot = 0; slot < index->nodes_per_page; slot++)
+			(void) vamana_page_checked_node(index, copy, block * index->nodes_per_page + slot);
+	return kind;
+}
+
+Buffer
+vamana_page_extend(VamanaIndex *index)
+{
+	Buffer buffer;
+
+#if PG_VERSION_NUM >= 160000
+	buffer = ExtendBufferedRel(BMR_REL(index->rel), MAIN_FORKNUM, NULL, EB_LOCK_FIRST);
+#else
+	LockRelationForExtension(index->rel, ExclusiveLock);
+	buffer = ReadBufferExtended(index->rel, MAIN_FORKNUM, P_NEW, RBM_ZERO_AND_LOCK, NULL);
+	UnlockRelationForExtension(index->rel, ExclusiveLock);
+#endif
+	vamana_index_check_size(index, (uint64) BufferGetBlockNumber(buffer) + 1);
+	index->blocks = BufferGetBlockNumber(buffer) + 1;
+	return buffer;
+}

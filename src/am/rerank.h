@@ -1,0 +1,35 @@
+/*
+ * Putting a source's candidates in the order of the operator's own results.
+ */
+#ifndef VAMANA_AM_RERANK_H
+#define VAMANA_AM_RERANK_H
+
+#include "access/skey.h"
+
+#include "am/graph.h"
+#include "am/rows.h"
+
+/* Stands for all the zero vectors, which have one distance and are not in the graph. */
+#define VAMANA_ZERO_ROWS PG_UINT64_MAX
+
+typedef struct VamanaReranker VamanaReranker;
+
+/* Lives in the current memory context, which is the graph's. */
+extern VamanaReranker *vamana_reranker_create(VamanaGraph *graph, VamanaRows *rows);
+
+/*
+ * Begin a scan.  query is the key's argument, detoasted, and must last until the next start.
+ * Returns false, and begins nothing, if the query has no direction and so orders no rows.
+ */
+extern bool vamana_reranker_start(VamanaReranker *reranker, ScanKey key, Datum query);
+
+/*
+ * The next visible row, or VAMANA_NO_ROW after the last.  Its distance is the operator's up to
+ * rounding.  No pin is held on return.
+ */
+extern uint64 vamana_reranker_next(VamanaReranker *reranker, double *distance);
+
+/* Release what is not memory. */
+extern void vamana_reranker_stop(VamanaReranker *reranker);
+
+#endif

@@ -1,0 +1,95 @@
+#include "postgres.h"
+
+#include "access/tableam.h"
+#include "catalog/index.h"
+#include "executor/executor.h"
+#include "utils/memutils.h"
+
+#include "am/rows.h"
+
+struct VamanaRows
+{
+	Snapshot snapshot;
+	IndexFetchTableData *fetch;
+	TupleTableSlot *slot;
+	MemoryContext row_memory;
+
+	/* The indexed column's number; or 0, and what evaluates the indexed expression. */
+	AttrNumber column;
+	IndexInfo *info;
+	EState *estate;
+};
+
+VamanaRows *
+vamana_rows_open(Relation rel, Relation heap, Snapshot snapshot)
+{
+	VamanaRows *rows = palloc0(sizeof(VamanaRows));
+
+	rows->snapshot = snapshot;
+	rows->fetch = table_index_fetch_begin(heap);
+	rows->slot = table_slot_create(heap, NULL);
+	rows->row_memory =
+		AllocSetContextCreate(CurrentMemoryContext, "vamana_gpu row", ALLOCSET_DEFAULT_SIZES);
+	rows->column = rel->rd_index->indkey.values[0];
+	if (rows->column == 0)
+	{
+		rows->info = BuildIndexInfo(rel);
+		rows->estate = CreateExecutorState();
+		GetPerTupleExprContext(rows->estate)->ecxt_scantuple = rows->slot;
+	}
+	return rows;
+}
+
+bool
+vamana_rows_visible(VamanaRows *rows, uint64 row)
+{
+	/* The fetch overwrites this with the TID of the version that it finds. */
+	ItemPointerData tid = vamana_row_to_tid(row);
+	bool call_again = false;
+
+	return table_index_fetch_tuple(rows->fetch, &tid, rows->snapshot, rows->slot, &call_again,
+								   NULL);
+}
+
+bool
+vamana_rows_fetch(VamanaRows *rows, uint64 row, Datum *value)
+{
+	Datum values[INDEX_MAX_KEYS];
+	bool nulls[INDEX_MAX_KEYS];
+	MemoryContext outer;
+
+	if (!vamana_rows_visible(rows, row))
+		return false;
+
+	MemoryContextReset(rows->row_memory);
+	outer = MemoryContextSwitchTo(rows->row_memory);
+	if (rows->column != 0)
+		values[0] = slot_getattr(rows->slot, rows->column, &nulls[0]);
+	else
+	{
+		ResetPerTupleExprContext(rows->estate);
+		FormIndexDatum(rows->info, rows->slot, rows->estate, values, nulls);
+	}
+	if (!nulls[0])
+		*value = PointerGetDatum(PG_DETOAST_DATUM(values[0]));
+	MemoryContextSwitchTo(outer);
+	return !nulls[0];
+}
+
+void
+vamana_rows_release(VamanaRows *rows)
+{
+	ExecClearTuple(rows->slot);
+	table_index_fetch_reset(rows->fetch);
+}
+
+void
+vamana_rows_close(VamanaRows *rows)
+{
+	ExecDropSingleTupleTableSlot(rows->slot);
+	table_index_fetch_end(rows->fetch);
+	if (rows->estate)
+		FreeExecutorState(rows->estate);
+	MemoryContextDelete(rows->row_memory);
+	pfree(rows);
+}

@@ -1,0 +1,215 @@
+/*
+ * A scan returns the graph's rows in order, with the zero vectors in their place among them, and
+ * then the NULLs.  Between calls it holds no lock and no pin.
+ */
+#include "postgres.h"
+
+#include "access/relscan.h"
+#include "pgstat.h"
+#include "utils/float.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "am/aside.h"
+#include "am/options.h"
+#include "am/rerank.h"
+#include "am/scan.h"
+#include "am/sweep.h"
+
+typedef enum Stage
+{
+	STAGE_START,
+	STAGE_ORDERED,
+	STAGE_UNORDERED, /* the query is NULL or has no direction, so all distances are the same */
+	STAGE_ZEROS,
+	STAGE_NULLS,
+	STAGE_END
+} Stage;
+
+typedef struct Scan
+{
+	MemoryContext memory;
+	MemoryContext query_memory;
+	VamanaGraph *graph;
+	VamanaRows *rows;
+	VamanaReranker *reranker;
+
+	Stage stage;
+	bool ordered;
+	double distance;
+	uint64 returned;
+	VamanaSweep *sweep;
+	VamanaAsideCursor *aside;
+} Scan;
+
+IndexScanDesc
+vamana_begin_scan(Relation rel, int key_count, int order_count)
+{
+	IndexScanDesc scan = RelationGetIndexScan(rel, key_count, order_count);
+	Scan *state = palloc0(sizeof(Scan));
+
+	state->memory =
+		AllocSetContextCreate(CurrentMemoryContext, "vamana_gpu scan", ALLOCSET_DEFAULT_SIZES);
+	state->query_memory =
+		AllocSetContextCreate(state->memory, "vamana_gpu query", ALLOCSET_SMALL_SIZES);
+	scan->opaque = state;
+	scan->xs_orderbyvals = palloc0(Max(order_count, 1) * sizeof(Datum));
+	scan->xs_orderbynulls = palloc0(Max(order_count, 1) * sizeof(bool));
+	return scan;
+}
+
+void
+vamana_rescan(IndexScanDesc scan, ScanKey keys, int key_count, ScanKey orders, int order_count)
+{
+	Scan *state = scan->opaque;
+
+	if (orders && scan->numberOfOrderBys > 0)
+		memmove(scan->orderByData, orders, scan->numberOfOrderBys * sizeof(ScanKeyData));
+	state->stage = STAGE_START;
+	state->returned = 0;
+	state->aside = NULL;
+	MemoryContextReset(state->query_memory);
+}
+
+/* The table and the snapshot are known only from the first fetch on. */
+static void
+open_index(IndexScanDesc scan, Scan *state)
+{
+	if (scan->numberOfOrderBys != 1 || scan->heapRelation == NULL)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("index \"%s\" can only be scanned in order of one distance",
+							   RelationGetRelationName(scan->indexRelation))));
+
+	/* With no pin held, only MVCC hides a row that has taken over a removed one's TID. */
+	if (!IsMVCCSnapshot(scan->xs_snapshot))
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("index \"%s\" can only be scanned with an MVCC snapshot",
+							   RelationGetRelationName(scan->indexRelation))));
+
+	state->graph = vamana_graph_open(scan->indexRelation);
+	vamana_index_set_heap(&state->graph->index, scan->heapRelation);
+	state->rows = vamana_rows_open(scan->indexRelation, scan->heapRelation, scan->xs_snapshot);
+	state->reranker = vamana_reranker_create(state->graph, state->rows);
+}
+
+static void
+start(IndexScanDesc scan, Scan *state)
+{
+	ScanKey key = scan->orderByData;
+
+	if (state->graph == NULL)
+		open_index(scan, state);
+	else
+		vamana_index_refresh(&state->graph->index);
+
+	pgstat_count_index_scan(scan->indexRelation);
+#if PG_VERSION_NUM >= 180000
+	if (scan->instrument)
+		scan->instrument->nsearches++;
+#endif
+
+	state->ordered = false;
+	if (!(key->sk_flags & SK_ISNULL))
+	{
+		Datum query;
+
+		MemoryContextSwitchTo(state->query_memory);
+		query = PointerGetDatum(PG_DETOAST_DATUM(key->sk_argument));
+		MemoryContextSwitchTo(state->memory);
+		state->ordered = vamana_reranker_start(state->reranker, key, query);
+	}
+
+	state->stage = state->ordered ? STAGE_ORDERED : STAGE_UNORDERED;
+	if (!state->ordered)
+	{
+		state->distance =
+			state->graph->index.meta.layout.metric == VAMANA_COSINE ? get_float8_nan() : 0;
+		state->sweep = MemoryContextAlloc(state->query_memory, sizeof(VamanaSweep));
+		vamana_sweep_open(state->sweep, &state->graph->index, NULL);
+	}
+}
+
+static void
+enter_list(Scan *state, VamanaAside list)
+{
+	if (state->aside == NULL)
+		state->aside = MemoryContextAlloc(state->query_memory, sizeof(VamanaAsideCursor));
+	vamana_aside_open(&state->graph->index, list, state->aside);
+	state->stage = list == VAMANA_ASIDE_ZERO ? STAGE_ZEROS : STAGE_NULLS;
+}
+
+/* Return the present stage's next row, or else go on to the next stage and return false. */
+static bool
+step(Scan *state, ItemPointerData *tid)
+{
+	uint64 row;
+	uint32 node;
+
+	switch (state->stage)
+	{
+		case STAGE_ORDERED:
+			row = vamana_reranker_next(state->reranker, &state->distance);
+			*tid = vamana_row_to_tid(row);
+			if (row != VAMANA_NO_ROW && row != VAMANA_ZERO_ROWS)
+				return true;
+			enter_list(state, row == VAMANA_ZERO_ROWS ? VAMANA_ASIDE_ZERO : VAMANA_ASIDE_NULL);
+			return false;
+
+		case STAGE_UNORDERED:
+			node = vamana_sweep_row(state->sweep);
+			if (node == VAMANA_NONE)
+				enter_list(state, VAMANA_ASIDE_ZERO);
+			else
+				*tid = vamana_row_to_tid(vamana_node_row(vamana_sweep_node(state->sweep, node)));
+			return node != VAMANA_NONE;
+
+		default:
+			if (vamana_aside_next(&state->graph->index, state->aside, tid))
+				return true;
+			if (state->stage == STAGE_NULLS)
+				state->stage = STAGE_END;
+			else if (state->ordered)
+				state->stage = STAGE_ORDERED;
+			else
+				enter_list(state, VAMANA_ASIDE_NULL);
+			return false;
+	}
+}
+
+bool
+vamana_get_tuple(IndexScanDesc scan, ScanDirection direction)
+{
+	Scan *state = scan->opaque;
+	MemoryContext outer = MemoryContextSwitchTo(state->memory);
+	bool found = false;
+
+	if (state->stage == STAGE_START)
+		start(scan, state);
+	if (vamana_max_scan_rows > 0 && state->returned >= (uint64) vamana_max_scan_rows)
+		state->stage = STAGE_END;
+	while (!found && state->stage != STAGE_END)
+		found = step(state, &scan->xs_heaptid);
+	MemoryContextSwitchTo(outer);
+
+	state->returned += found;
+	scan->xs_recheck = false;
+	scan->xs_recheckorderby = false;
+	scan->xs_orderbyvals[0] = Float8GetDatum(state->distance);
+	scan->xs_orderbynulls[0] =
+		state->stage == STAGE_NULLS || (scan->orderByData->sk_flags & SK_ISNULL);
+	return found;
+}
+
+void
+vamana_end_scan(IndexScanDesc scan)
+{
+	Scan *state = scan->opaque;
+
+	if (state->reranker)
+	{
+		vamana_reranker_stop(state->reranker);
+		vamana_rows_close(state->rows);
+	}
+	MemoryContextDelete(state->memory);
+	pfree(state);
+}

@@ -1,0 +1,15 @@
+/*
+ * Ordered scans: the access method's callbacks.
+ */
+#ifndef VAMANA_AM_SCAN_H
+#define VAMANA_AM_SCAN_H
+
+#include "access/genam.h"
+
+extern IndexScanDesc vamana_begin_scan(Relation rel, int key_count, int order_count);
+extern void vamana_rescan(IndexScanDesc scan, ScanKey keys, int key_count, ScanKey orders,
+						  int order_count);
+extern bool vamana_get_tuple(IndexScanDesc scan, ScanDirection direction);
+extern void vamana_end_scan(IndexScanDesc scan);
+
+#endif

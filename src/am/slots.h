@@ -1,0 +1,24 @@
+/*
+ * Finding a free slot for a new record.  The caller holds no buffer lock.
+ */
+#ifndef VAMANA_AM_SLOTS_H
+#define VAMANA_AM_SLOTS_H
+
+#include "am/page.h"
+
+/* Store a head or a router, and return its number. */
+extern uint32 vamana_store_node(VamanaIndex *index, const VamanaNode *record);
+
+/*
+ * Store the record's row and code as the first member of a head's chain.  Returns false if the head
+ * has died.
+ */
+extern bool vamana_store_member(VamanaIndex *index, const VamanaNode *record, uint32 head);
+
+/* Tell later inserts whether a page has a free slot, or was never formatted. */
+extern void vamana_note_room(VamanaIndex *index, BlockNumber block, bool has_room);
+
+/* Make a record a free slot. */
+extern void vamana_free_slot(VamanaNode *record);
+
+#endif

@@ -1,0 +1,283 @@
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "am/options.h"
+#include "am/source.h"
+#include "am/sweep.h"
+
+/*
+ * How many standard errors a floor lies below its estimate.  A row below its floor may be found too
+ * late.  That is as rare as a miss by the search; after a sweep, it should not happen at all.
+ */
+#define SEARCH_SIGMAS 2.5
+#define SWEEP_SIGMAS 6.0
+
+/* The first list serves this many rows.  Each further one lengthens it by a share of its size. */
+#define FIRST_ROWS 10
+#define SHARE_PER_ROW (1 / 32.0)
+#define LEAST_PER_ROW 1.25
+#define LEAST_GROWTH 1.25
+
+/* A place in the list costs as much as sweeping this many times `degree` nodes. */
+#define SWEPT_PER_EDGE 2
+
+/* A search may take this much even where work_mem is less, since a sweep is so much dearer. */
+#define LEAST_SEARCH_KB (32 * 1024)
+#define BYTES_PER_SIGHTING (sizeof(VamanaSighting) + sizeof(VamanaKeyed) + 4 * sizeof(uint32))
+#define BYTES_PER_CANDIDATE (sizeof(VamanaCandidate) + sizeof(VamanaKeyed))
+
+/* How many rows of a chain, or of the sorter, go into the pool at once. */
+#define CHAIN_STEP 256
+#define SORTER_STEP 4096
+
+VamanaSource *
+vamana_source_create(VamanaGraph *graph)
+{
+	VamanaSource *source = MemoryContextAllocZero(graph->memory, sizeof(VamanaSource));
+
+	source->graph = graph;
+	source->search = vamana_search_create(&graph->store, SEARCH_SIGMAS);
+	source->member = MemoryContextAlloc(graph->memory, graph->index.node_size);
+	return source;
+}
+
+uint32
+vamana_source_add(VamanaSource *source, VamanaCandidate candidate)
+{
+	uint32 id = source->first_unused;
+
+	if (id != VAMANA_NONE)
+		source->first_unused = source->candidates[id].node;
+	else
+	{
+		id = source->candidate_count++;
+		source->candidates =
+			vamana_reserve(&source->graph->store, source->candidates, &source->candidate_capacity,
+						   source->candidate_count, sizeof(VamanaCandidate));
+	}
+	source->candidates[id] = candidate;
+	return id;
+}
+
+void
+vamana_source_forget(VamanaSource *source, uint32 id)
+{
+	source->candidates[id].node = source->first_unused;
+	source->first_unused = id;
+}
+
+static void
+add_to_pool(VamanaSource *source, double floor, VamanaCandidate candidate)
+{
+	vamana_heap_push(&source->graph->store, &source->pool, floor,
+					 vamana_source_add(source, candidate));
+}
+
+static void
+add_row(VamanaSource *source, VamanaSorted item, bool counts)
+{
+	add_to_pool(source, item.key,
+				(VamanaCandidate){
+					.row = item.row, .counts = counts, .node = item.node, .version = item.version});
+}
+
+/* Add a row that the search led to, unless it did so before.  Returns whether it is new. */
+static bool
+offer_row(VamanaSource *source, VamanaSorted item, bool counts)
+{
+	if (item.row == VAMANA_NO_ROW ||
+		!vamana_idset_add(&source->graph->store, &source->offered, item.node))
+		return false;
+	add_row(source, item, counts);
+	return true;
+}
+
+static void
+fill_from_sorter(VamanaSource *source)
+{
+	VamanaSorted item;
+
+	for (int i = 0; i < SORTER_STEP; i++)
+	{
+		if (!vamana_sorter_get(source->sorter, &item))
+		{
+			vamana_sorter_close(&source->sorter);
+			source->beyond = INFINITY;
+			return;
+		}
+		add_row(source, item, false);
+		source->beyond = item.key;
+	}
+}
+
+/* Read every node page, for the rows that the search has not offered. */
+static void
+sweep_the_rest(VamanaSource *source)
+{
+	VamanaIndex *index = &source->graph->index;
+	bool large = index->blocks > (BlockNumber) NBuffers / 4;
+	BufferAccessStrategy strategy = large ? GetAccessStrategy(BAS_BULKREAD) : NULL;
+	VamanaSweep sweep;
+	uint32 node;
+
+	source->swept = true;
+	source->beyond = INFINITY;
+	if (source->slots * BYTES_PER_CANDIDATE > (uint64) work_mem * 1024)
+		source->sorter = vamana_sorter_open(work_mem);
+
+	vamana_sweep_open(&sweep, index, strategy);
+	while ((node = vamana_sweep_row(&sweep)) != VAMANA_NONE)
+	{
+		const VamanaNode *record = vamana_sweep_node(&sweep, node);
+		VamanaSorted item = {0, vamana_node_row(record), node, record->version};
+
+		if (vamana_idset_has(&source->offered, node))
+			continue;
+		item.key = vamana_probe_estimate(source->search->probe, &record->code, SWEEP_SIGMAS).floor;
+		if (source->sorter)
+			vamana_sorter_put(source->sorter, item);
+		else
+			add_row(source, item, false);
+	}
+	FreeAccessStrategy(strategy);
+	if (source->sorter)
+		fill_from_sorter(source);
+}
+
+/* Move to the pool each head that may lie within the list.  Most that a search sees never do. */
+static void
+admit_sightings(VamanaSource *source)
+{
+	VamanaSearch *search = source->search;
+	double horizon = vamana_search_horizon(search, 0);
+
+	/* A search vouches for no distance that is not finite. */
+	source->beyond = FLT_MAX;
+	for (uint32 i = 0; i < search->sighting_count; i++)
+	{
+		VamanaSighting *head = &search->sightings[i];
+		bool has_row = head->row != VAMANA_NO_ROW;
+
+		if (head->level != 0 || (!has_row && head->link == VAMANA_NONE))
+			continue;
+		if (head->floor > horizon)
+		{
+			source->beyond = Min(source->beyond, head->floor);
+			continue;
+		}
+		(void) offer_row(source, (VamanaSorted){head->floor, head->row, head->node, head->version},
+						 true);
+		if (head->link != VAMANA_NONE)
+			add_to_pool(source, head->floor,
+						(VamanaCandidate){.counts = !has_row,
+										  .chain = vamana_chain_open(head->node, head->version)});
+		head->row = VAMANA_NO_ROW;
+		head->link = VAMANA_NONE;
+	}
+}
+
+static uint64
+search_memory(void)
+{
+	return (uint64) Max(work_mem, LEAST_SEARCH_KB) * 1024;
+}
+
+static void
+widen(VamanaSource *source, double wanted)
+{
+	double list_size = Max(wanted, ceil(source->list_size * LEAST_GROWTH));
+	double cost = list_size * source->graph->index.meta.layout.degree * SWEPT_PER_EDGE;
+	uint32 most = Min(source->slots / 2, search_memory() / BYTES_PER_SIGHTING);
+
+	if (cost < (double) source->slots &&
+		vamana_search_run(source->search, 0, (uint32) list_size, most))
+	{
+		source->list_size = (uint32) list_size;
+		admit_sightings(source);
+	}
+	else
+		sweep_the_rest(source);
+}
+
+void
+vamana_source_start(VamanaSource *source, const float *point, float length)
+{
+	VamanaIndex *index = &source->graph->index;
+
+	vamana_source_stop(source);
+	vamana_idset_clear(&source->offered);
+	source->candidate_count = source->pool.count = 0;
+	source->first_unused = VAMANA_NONE;
+	source->first_list_size = vamana_search_list_size;
+	source->list_size = 0;
+	source->slots = (uint64) vamana_index_blocks(index) * index->nodes_per_page;
+	source->swept = false;
+
+	vamana_probe_set_point(source->search->probe, point, length);
+	vamana_search_start(source->search, index->meta.entry.node, index->meta.entry.level);
+	widen(source, source->first_list_size);
+}
+
+void
+vamana_source_stop(VamanaSource *source)
+{
+	vamana_sorter_close(&source->sorter);
+}
+
+void
+vamana_source_keep_ahead(VamanaSource *source, uint64 passed)
+{
+	double rank = (double) passed + 1;
+	double per_row = Max(source->first_list_size * SHARE_PER_ROW, LEAST_PER_ROW);
+	double wanted = Max(rank, source->first_list_size + (rank - FIRST_ROWS) * per_row);
+
+	if (!source->swept && wanted > source->list_size)
+		widen(source, ceil(wanted));
+}
+
+/* Replace the chain that is first in the pool with its next rows, and what is left of it. */
+static void
+unroll_chain(VamanaSource *source)
+{
+	VamanaKeyed first = vamana_heap_pop(&source->pool);
+	VamanaCandidate rest = source->candidates[first.id];
+	const VamanaNode *member = source->member;
+
+	vamana_source_forget(source, first.id);
+	if (!source->swept && source->offered.count * BYTES_PER_CANDIDATE > search_memory())
+		sweep_the_rest(source);
+	if (source->swept)
+		return;
+
+	for (int i = 0; i < CHAIN_STEP; i++)
+	{
+		uint32 node = vamana_chain_next(source->graph, &rest.chain, source->member);
+
+		if (node == VAMANA_NONE)
+			return;
+		if (offer_row(source,
+					  (VamanaSorted){first.key, vamana_node_row(member), node, member->version},
+					  rest.counts))
+			rest.counts = false;
+	}
+
+	add_to_pool(source, first.key, rest);
+}
+
+bool
+vamana_source_prepare(VamanaSource *source)
+{
+	while (!vamana_source_is_prepared(source))
+	{
+		if (source->pool.count > 0 && vamana_heap_least(&source->pool) <= source->beyond)
+			unroll_chain(source);
+		else if (!source->swept)
+			widen(source, 0);
+		else if (source->sorter)
+			fill_from_sorter(source);
+		else
+			return false;
+	}
+	return true;
+}

@@ -1,0 +1,92 @@
+/*
+ * A scan's candidates, in the order of the floors under their distances.
+ *
+ * They come from a search whose list grows as they are used.  Once that would cost more than
+ * reading every node page, the rest come from doing so.  No row comes twice, and every row comes in
+ * the end.
+ */
+#ifndef VAMANA_AM_SOURCE_H
+#define VAMANA_AM_SOURCE_H
+
+#include "am/chain.h"
+#include "am/sorter.h"
+#include "core/search.h"
+
+typedef struct VamanaCandidate
+{
+	uint64 row;	  /* VAMANA_NO_ROW for the rest of a chain */
+	bool counts;  /* it stands for a place in the graph, where a chain's other rows do not */
+	bool asked;	  /* it was sent to the rerank service */
+	bool bounded; /* its distance is certain to lie in [low, high] */
+	union
+	{
+		struct
+		{
+			double low;
+			double high;
+			uint32 node;
+			uint32 version;
+		};
+		VamanaChainCursor chain;
+	};
+} VamanaCandidate;
+
+typedef struct VamanaSource
+{
+	VamanaGraph *graph;
+	VamanaSearch *search;
+	VamanaNode *member;
+
+	/* A candidate's id is its place here.  Unused places are linked through `node`. */
+	VamanaCandidate *candidates;
+	uint32 candidate_count;
+	uint32 candidate_capacity;
+	uint32 first_unused;
+
+	VamanaHeap pool;	 /* the candidates that were not yet taken, by floor */
+	double beyond;		 /* the floor of all that are not yet in the pool */
+	VamanaIdSet offered; /* the nodes whose rows the search has put there */
+	uint32 first_list_size;
+	uint32 list_size;
+	uint64 slots; /* in the index when the scan began */
+	bool swept;
+	VamanaSorter *sorter; /* what the sweep found, if it was too much for the pool */
+} VamanaSource;
+
+/* Lives in the graph's memory context. */
+extern VamanaSource *vamana_source_create(VamanaGraph *graph);
+
+/* Begin with a query's point.  The index's metapage has just been read. */
+extern void vamana_source_start(VamanaSource *source, const float *point, float length);
+
+/* Release what is not memory. */
+extern void vamana_source_stop(VamanaSource *source);
+
+/* Search on, so that the next row lies well inside the list when `passed` places come before it. */
+extern void vamana_source_keep_ahead(VamanaSource *source, uint64 passed);
+
+/* No row that is yet to be taken is thought to be nearer than this. */
+static inline double
+vamana_source_floor(const VamanaSource *source)
+{
+	return Min(vamana_heap_least(&source->pool), source->beyond);
+}
+
+/* Make the first of the pool the row with the least floor.  Returns false if no row is left. */
+extern bool vamana_source_prepare(VamanaSource *source);
+
+/* Whether that is so already. */
+static inline bool
+vamana_source_is_prepared(const VamanaSource *source)
+{
+	return source->pool.count > 0 && source->pool.items[0].key <= source->beyond &&
+		   source->candidates[source->pool.items[0].id].row != VAMANA_NO_ROW;
+}
+
+/* A place for a candidate of the caller's own.  This may move the others. */
+extern uint32 vamana_source_add(VamanaSource *source, VamanaCandidate candidate);
+
+/* Give back the place of a candidate that was taken from the pool. */
+extern void vamana_source_forget(VamanaSource *source, uint32 id);
+
+#endif

@@ -1,0 +1,38 @@
+/*
+ * Reading every node page in block order, from a copy, so that no pin is held between calls.
+ */
+#ifndef VAMANA_AM_SWEEP_H
+#define VAMANA_AM_SWEEP_H
+
+#include "am/page.h"
+
+typedef struct VamanaSweep
+{
+	VamanaIndex *index;
+	BufferAccessStrategy strategy;
+	BlockNumber end;
+	BlockNumber block;
+	int kind;	  /* of the page in copy */
+	uint32 first; /* the page's nodes run from this one */
+	uint32 limit; /* up to this one */
+	uint32 next;
+	PGAlignedBlock copy;
+} VamanaSweep;
+
+/* Pages that are added from now on are left out.  strategy may be NULL. */
+extern void vamana_sweep_open(VamanaSweep *sweep, VamanaIndex *index,
+							  BufferAccessStrategy strategy);
+
+/* Go to the next page after the metapage.  One of another kind has no nodes. */
+extern bool vamana_sweep_page(VamanaSweep *sweep);
+
+/* Or go to the next node that holds a row, and return its number; VAMANA_NONE after the last. */
+extern uint32 vamana_sweep_row(VamanaSweep *sweep);
+
+static inline const VamanaNode *
+vamana_sweep_node(VamanaSweep *sweep, uint32 node)
+{
+	return vamana_page_node(sweep->index, sweep->copy.data, node);
+}
+
+#endif

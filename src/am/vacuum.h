@@ -1,0 +1,15 @@
+/*
+ * VACUUM: the access method's callbacks.
+ */
+#ifndef VAMANA_AM_VACUUM_H
+#define VAMANA_AM_VACUUM_H
+
+#include "access/genam.h"
+
+extern IndexBulkDeleteResult *vamana_bulk_delete(IndexVacuumInfo *info,
+												 IndexBulkDeleteResult *stats,
+												 IndexBulkDeleteCallback is_dead, void *context);
+extern IndexBulkDeleteResult *vamana_vacuum_cleanup(IndexVacuumInfo *info,
+													IndexBulkDeleteResult *stats);
+
+#endif

@@ -1,0 +1,117 @@
+#include "postgres.h"
+
+#include "access/amapi.h"
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "catalog/index.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/rls.h"
+#include "utils/snapmgr.h"
+
+#include "am/build.h"
+#include "sql/open.h"
+
+/* What the close puts back.  After an error, the transaction's abort does so. */
+static Oid caller;
+static int caller_security;
+static int settings_level;
+
+static void
+refuse(Relation rel, int code, const char *reason, const char *hint)
+{
+	ereport(ERROR, (errcode(code), errmsg("cannot use index \"%s\"", RelationGetRelationName(rel)),
+					errdetail_internal("%s", reason), errhint("%s", hint)));
+}
+
+static void
+check_rights(Oid table)
+{
+	AclResult result = pg_class_aclcheck(table, GetUserId(), ACL_SELECT);
+
+	if (result != ACLCHECK_OK)
+		aclcheck_error(result, OBJECT_TABLE, get_rel_name(table));
+	if (check_enable_rls(table, InvalidOid, false) == RLS_ENABLED)
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+						errmsg("table \"%s\" has row-level security", get_rel_name(table)),
+						errhint("Call the function as a role that bypasses it.")));
+}
+
+static void
+check_index(Relation rel)
+{
+	const int unusable = ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE;
+
+	if (rel->rd_rel->relkind == RELKIND_PARTITIONED_INDEX)
+		refuse(rel, ERRCODE_WRONG_OBJECT_TYPE, "It is partitioned.",
+			   "Name the index of one partition.");
+	if (rel->rd_indam->ambuild != vamana_build)
+		refuse(rel, ERRCODE_WRONG_OBJECT_TYPE, "It has another access method.",
+			   "Name an index that was created USING vamana_gpu.");
+	if (RELATION_IS_OTHER_TEMP(rel))
+		refuse(rel, unusable, "It is a temporary index of another session.",
+			   "Call the function in that session.");
+	if (!rel->rd_index->indisvalid)
+		refuse(rel, unusable, "It is not valid.", "Wait for its build to end, or REINDEX it.");
+	if (rel->rd_rel->relpersistence == RELPERSISTENCE_UNLOGGED && RecoveryInProgress())
+		refuse(rel, unusable, "It is unlogged, and this server is a standby.",
+			   "Call the function on the primary.");
+	if (rel->rd_index->indcheckxmin && IsolationUsesXactSnapshot() &&
+		!TransactionIdPrecedes(HeapTupleHeaderGetXmin(rel->rd_indextuple->t_data),
+							   GetTransactionSnapshot()->xmin))
+		refuse(rel, ERRCODE_T_R_SERIALIZATION_FAILURE,
+			   "It may lack row versions that this transaction sees.", "Retry the transaction.");
+}
+
+static void
+report_no_index(Oid index)
+{
+	const char *name = get_rel_name(index);
+
+	ereport(ERROR, (errcode(name ? ERRCODE_WRONG_OBJECT_TYPE : ERRCODE_UNDEFINED_OBJECT),
+					name ? errmsg("\"%s\" is not an index", name)
+						 : errmsg("index with OID %u does not exist", index),
+					errhint("Name an index that was created USING vamana_gpu.")));
+}
+
+Relation
+vamana_sql_open(Oid index, LOCKMODE lock, Relation *heap)
+{
+	Oid table = IndexGetRelation(index, true);
+	Relation rel;
+
+	if (!OidIsValid(table))
+		report_no_index(index);
+	check_rights(table);
+	*heap = table_open(table, lock);
+	rel = index_open(index, lock);
+
+	/* It may have been dropped, and its OID reused, before the locks were granted. */
+	if (rel->rd_index->indrelid != table)
+		report_no_index(index);
+	check_index(rel);
+
+	GetUserIdAndSecContext(&caller, &caller_security);
+	SetUserIdAndSecContext((*heap)->rd_rel->relowner,
+						   caller_security | SECURITY_RESTRICTED_OPERATION);
+	settings_level = NewGUCNestLevel();
+#if PG_VERSION_NUM >= 170000
+	RestrictSearchPath();
+#endif
+	return rel;
+}
+
+void
+vamana_sql_close(Relation rel, Relation heap)
+{
+	AtEOXact_GUC(false, settings_level);
+	SetUserIdAndSecContext(caller, caller_security);
+	index_close(rel, NoLock);
+	table_close(heap, NoLock);
+}

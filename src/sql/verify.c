@@ -1,0 +1,26 @@
+/*
+ * vamana_gpu_verify(index, heapallindexed)
+ */
+#include "postgres.h"
+
+#include "fmgr.h"
+
+#include "am/check.h"
+#include "sql/open.h"
+
+PG_FUNCTION_INFO_V1(vamana_gpu_verify);
+
+Datum
+vamana_gpu_verify(PG_FUNCTION_ARGS)
+{
+	Relation heap;
+	Relation rel = vamana_sql_open(PG_GETARG_OID(0), AccessShareLock, &heap);
+	VamanaGraph *graph = vamana_graph_open(rel);
+
+	vamana_index_set_heap(&graph->index, heap);
+	vamana_check_structure(graph);
+	if (PG_GETARG_BOOL(1))
+		vamana_check_rows(&graph->index, heap);
+	vamana_sql_close(rel, heap);
+	PG_RETURN_VOID();
+}
