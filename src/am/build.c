@@ -1,39 +1,199 @@
+/*
+ * CREATE INDEX, in three stages: collect the table's points, have the engine build their graph, and
+ * load its records into pages.  A few rows are simply inserted.
+ *
+ * If the GPU fails at any stage and build_device is auto, the index is emptied and everything is
+ * done again on the CPU.  docs/engine.md has the rest.
+ */
 #include "postgres.h"
 
-#include "access/tableam.h"
+#include "catalog/storage.h"
+#include "miscadmin.h"
+#include "optimizer/plancat.h"
+#include "storage/ipc.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 #include "am/build.h"
+#include "am/build_progress.h"
+#include "am/collect.h"
 #include "am/insert.h"
+#include "am/load.h"
+#include "am/options.h"
 
-typedef struct Build
+/* Advice about settings is a notice from this many bytes of points, whose scan takes a while. */
+#define LARGE_TABLE_BYTES ((uint64) 1 << 30)
+
+/* The seconds since *mark, which becomes now. */
+static double
+lap(TimestampTz *mark)
 {
-	Relation heap;
-	IndexInfo *info;
-	double rows;
-} Build;
+	TimestampTz start = *mark;
+
+	*mark = GetCurrentTimestamp();
+	return (double) (*mark - start) / USECS_PER_SEC;
+}
+
+static double
+take_wait(VamanaBuild *build)
+{
+	double seconds = build->engine.link.seconds_waited;
+
+	build->engine.link.seconds_waited = 0;
+	return seconds;
+}
 
 static void
-insert_row(Relation rel, ItemPointer tid, Datum *values, bool *nulls, bool alive, void *state)
+advise_on_workers(const VamanaBuild *build, const VamanaCollection *collection)
 {
-	Build *build = state;
+	uint64 bytes = collection->sent.count * build->index.meta.layout.dims * sizeof(float);
+	int wanted = collection->workers_wanted;
 
-	(void) vamana_insert(rel, values, nulls, tid, build->heap, UNIQUE_CHECK_NO, false, build->info);
-	build->rows++;
+	if (collection->workers >= wanted)
+		return;
+	ereport(
+		bytes >= LARGE_TABLE_BYTES ? NOTICE : DEBUG1,
+		(errmsg("the scan for index \"%s\" had %d of the %d parallel workers that it could use",
+				build->engine.index_name, collection->workers, wanted),
+		 collection->workers == max_parallel_maintenance_workers
+			 ? errhint("Raise max_parallel_maintenance_workers to build it faster.")
+			 : errhint("Raise max_parallel_workers and max_worker_processes to build it faster.")));
+}
+
+static void
+insert_rows(const VamanaBuild *build, List *rows)
+{
+	VamanaInserter *inserter = vamana_inserter_create(build->index.rel, build->heap);
+	ListCell *cell;
+
+	foreach (cell, rows)
+	{
+		const VamanaHeldRow *row = lfirst(cell);
+
+		CHECK_FOR_INTERRUPTS();
+		vamana_report_stage(VAMANA_STAGE_INSERT, foreach_current_index(cell), list_length(rows));
+		vamana_insert_point(inserter, row->point, row->tag.length, row->tag.row);
+	}
+}
+
+static bool
+build_graph(VamanaBuild *build, const VamanaRowSum *sent, TimestampTz *mark)
+{
+	VamanaBuildSummary summary;
+	int workers;
+
+	if (!vamana_engine_run(&build->engine, sent->count, vamana_report_phase, &summary))
+		return false;
+	for (int phase = 0; phase < VAMANA_PHASE_COUNT; phase++)
+		elog(DEBUG1, "%s took %.3f s", vamana_build_phase_name(VAMANA_STAGE_ENGINE + phase),
+			 summary.seconds[phase]);
+	elog(DEBUG1, "building the graph on the %s took %.3f s (%s, %u nodes, %u centres)",
+		 build->engine.contact.on_gpu ? "GPU" : "CPU", lap(mark),
+		 vamana_working_type_name(summary.working_type), summary.nodes, summary.centres);
+	take_wait(build);
+
+	if (!vamana_load(build, &summary, sent, &workers))
+		return false;
+	elog(DEBUG1, "writing pages took %.3f s (%d workers, %.3f s waiting for the engine)", lap(mark),
+		 workers, take_wait(build));
+
+	vamana_engine_stop(&build->engine);
+	elog(DEBUG1, "stopping the engine took %.3f s", lap(mark));
+	return true;
+}
+
+/* Returns false if the engine was given up. */
+static bool
+run_stages(VamanaBuild *build, IndexBuildResult *result)
+{
+	TimestampTz mark = GetCurrentTimestamp();
+	VamanaCollection collection;
+	uint64 points;
+
+	if (!vamana_collect(build, &collection))
+		return false;
+	points = collection.sent.count + list_length(collection.held);
+	result->heap_tuples = collection.heap_rows;
+	result->index_tuples = (double) (points + collection.aside_rows);
+	elog(DEBUG1,
+		 "scanning table took %.3f s (%.0f rows, %d workers, %.3f s waiting for the engine)",
+		 lap(&mark), result->index_tuples, collection.workers, take_wait(build));
+	advise_on_workers(build, &collection);
+
+	if (collection.held != NIL)
+	{
+		insert_rows(build, collection.held);
+		elog(DEBUG1, "inserting rows took %.3f s", lap(&mark));
+	}
+	return collection.sent.count == 0 || build_graph(build, &collection.sent, &mark);
+}
+
+static VamanaBuildPlan
+make_plan(const VamanaBuild *build)
+{
+	VamanaOptions options = vamana_options_of(build->index.rel);
+	BlockNumber pages;
+	double rows;
+	double all_visible;
+
+	estimate_rel_size(build->heap, NULL, &pages, &rows, &all_visible);
+	return (VamanaBuildPlan){.layout = build->index.meta.layout,
+							 .expected_rows = (uint64) Min(Max(rows, 0), PG_UINT32_MAX),
+							 .list_size = options.build_list_size,
+							 .alpha = (float) options.alpha,
+							 .passes = (float) options.passes};
+}
+
+static void
+stop_engine(int code, Datum engine)
+{
+	vamana_engine_stop((VamanaEngine *) DatumGetPointer(engine));
+}
+
+/* Build the index in its empty file.  Returns false if that is to be done again on the CPU. */
+static bool
+attempt(VamanaBuild *build, Relation rel, VamanaDeviceChoice choice, IndexBuildResult *result)
+{
+	VamanaMeta meta;
+	VamanaBuildPlan plan;
+	bool built;
+
+	vamana_meta_choose(rel, &meta);
+	vamana_meta_create(rel, MAIN_FORKNUM, &meta);
+	vamana_index_open(rel, &build->index);
+	plan = make_plan(build);
+	vamana_engine_init(&build->engine, pstrdup(RelationGetRelationName(rel)), &plan, choice);
+
+	PG_ENSURE_ERROR_CLEANUP(stop_engine, PointerGetDatum(&build->engine));
+	built = run_stages(build, result);
+	PG_END_ENSURE_ERROR_CLEANUP(stop_engine, PointerGetDatum(&build->engine));
+	vamana_engine_stop(&build->engine);
+	return built;
 }
 
 IndexBuildResult *
 vamana_build(Relation heap, Relation rel, IndexInfo *info)
 {
-	IndexBuildResult *result = palloc(sizeof(IndexBuildResult));
-	Build build = {heap, info, 0};
-	VamanaMeta meta;
+	IndexBuildResult *result = palloc0(sizeof(IndexBuildResult));
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "vamana_gpu build", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext outer = MemoryContextSwitchTo(context);
+	VamanaBuild *build = palloc0(sizeof(VamanaBuild));
+	VamanaDeviceChoice choice = (VamanaDeviceChoice) vamana_build_device;
 
-	vamana_meta_choose(rel, &meta);
-	vamana_meta_create(rel, MAIN_FORKNUM, &meta);
-	result->heap_tuples =
-		table_index_build_scan(heap, rel, info, true, true, insert_row, &build, NULL);
-	result->index_tuples = build.rows;
-	info->ii_AmCache = NULL;
+	if (RelationGetNumberOfBlocks(rel) != 0)
+		elog(ERROR, "index \"%s\" already contains data", RelationGetRelationName(rel));
+	build->heap = heap;
+	build->info = info;
+
+	/* On the CPU there is nothing to fall back to, so an attempt succeeds or raises an error. */
+	while (!attempt(build, rel, choice, result))
+	{
+		RelationTruncate(rel, 0);
+		choice = VAMANA_CHOICE_CPU;
+	}
+	MemoryContextSwitchTo(outer);
+	MemoryContextDelete(context);
 	return result;
 }
 
@@ -44,10 +204,4 @@ vamana_build_empty(Relation rel)
 
 	vamana_meta_choose(rel, &meta);
 	vamana_meta_create(rel, INIT_FORKNUM, &meta);
-}
-
-char *
-vamana_build_phase_name(int64 phase)
-{
-	return NULL;
 }

@@ -19,4 +19,24 @@
 #define vamana_vacuum_delay() vacuum_delay_point()
 #endif
 
+#if PG_VERSION_NUM >= 180000
+#define vamana_toast_snapshot(data) (*(data) = *get_toast_snapshot())
+#define vamana_index_beginscan(heap, index, snapshot, keys) \
+	index_beginscan(heap, index, snapshot, NULL, keys, 0)
+#else
+#define vamana_toast_snapshot(data) init_toast_snapshot(data)
+#define vamana_index_beginscan(heap, index, snapshot, keys) \
+	index_beginscan(heap, index, snapshot, keys, 0)
+#endif
+
+/* Make the file end after `count` blocks from `first`, which was its end.  Nothing is logged. */
+#if PG_VERSION_NUM >= 160000
+#define vamana_extend_with_zeros(rel, first, count) \
+	smgrzeroextend(RelationGetSmgr(rel), MAIN_FORKNUM, first, count, false)
+#else
+#define vamana_extend_with_zeros(rel, first, count) \
+	smgrextend(RelationGetSmgr(rel), MAIN_FORKNUM, (first) + (count) -1, \
+			   (PGAlignedBlock){.data = {0}}.data, false)
+#endif
+
 #endif

@@ -70,20 +70,16 @@ check_header(const VamanaBuildSummary *summary, uint32_t number, const VamanaNod
 	return NULL;
 }
 
-static bool
-is_magnitude(float value)
-{
-	return value >= 0 && value <= FLT_MAX;
-}
-
+/* Comes last, when the code is all that could still make the record unsound. */
 static const char *
-check_code(const VamanaLayout *layout, const VamanaBuildSummary *summary, const VamanaCode *code)
+check_code(const VamanaLayout *layout, const VamanaBuildSummary *summary, const VamanaNode *node)
 {
+	const VamanaCode *code = &node->code;
 	bool exact = vamana_layout_is_exact(layout);
 
 	if (exact ? code->centre != VAMANA_NONE : code->centre >= summary->centres)
 		return "an invalid centre";
-	if (!is_magnitude(code->radius) || !is_magnitude(code->scale) || !is_magnitude(code->length))
+	if (!vamana_node_is_sound(layout, node))
 		return "an invalid radius, scale or length";
 	if (exact && !all_finite((const float *) (code + 1), layout->dims))
 		return "a point that is not finite";
@@ -147,9 +143,9 @@ vamana_audit_node(const VamanaLayout *layout, const VamanaBuildSummary *summary,
 	const char *flaw = check_header(summary, number, node);
 
 	if (!flaw)
-		flaw = check_code(layout, summary, &node->code);
-	if (!flaw)
 		flaw = check_edges(layout, summary, number, node);
+	if (!flaw)
+		flaw = check_code(layout, summary, node);
 	if (flaw)
 		return vamana_fail(fault, VAMANA_BAD_MESSAGE, "Node %u from the engine has %s.", number,
 						   flaw);

@@ -1,0 +1,25 @@
+/*
+ * Reading a table's out-of-line values in bulk.
+ *
+ * The server's own detoasting opens the TOAST table and descends its index for every value.  Values
+ * that were stored together have ids close together, so here one index scan serves a whole run.
+ */
+#ifndef VAMANA_AM_COLLECT_TOAST_H
+#define VAMANA_AM_COLLECT_TOAST_H
+
+#include "utils/relcache.h"
+
+typedef struct VamanaToastReader VamanaToastReader;
+
+/* Lives in the current memory context. */
+extern VamanaToastReader *vamana_toast_open(Relation heap);
+
+/*
+ * A value from the table, brought in line and good until the next call.  A value that is stored in
+ * any other way than plainly in the table's TOAST table, or is damaged, is returned as it came.
+ */
+extern Datum vamana_toast_read(VamanaToastReader *reader, Datum value);
+
+extern void vamana_toast_close(VamanaToastReader *reader);
+
+#endif

@@ -1,0 +1,306 @@
+/*
+ * The file is extended first, so that each hand can claim batches of pages and write them in any
+ * order.  A page is formed in private memory, where the engine cannot change it after its check,
+ * and then copied to a shared buffer and logged whole.  No one else uses the index yet.
+ */
+#include "postgres.h"
+
+#include "access/generic_xlog.h"
+#include "access/xloginsert.h"
+#include "miscadmin.h"
+#include "storage/smgr.h"
+
+#include "am/build_progress.h"
+#include "am/compat.h"
+#include "am/load.h"
+
+#define FLOATS_PER_PAGE (VAMANA_PAGE_CAPACITY / sizeof(float))
+
+/* With the leader, as many as can insert WAL at once. */
+#define MAX_WORKERS 7
+
+/* The engine makes one batch while the other is written.  More would leave hands idle at the end.
+ */
+#define BATCHES_AHEAD 2
+
+/* Pages added to the file between checks for a cancel. */
+#define EXTENSION_STEP 4096
+
+/* What the hands share. */
+typedef struct Job
+{
+	VamanaBuildSummary summary;
+	BlockNumber first_centre_block;
+	uint32 centre_span; /* the pages of one centre */
+	BlockNumber first_node_block;
+
+	pg_atomic_uint64 nodes_claimed;
+	pg_atomic_uint64 nodes_written;
+	VamanaAuditSums sums;
+} Job;
+
+static uint64
+divide_up(uint64 count, uint64 unit)
+{
+	return (count + unit - 1) / unit;
+}
+
+/* The index's numbers for what the engine counts from 0. */
+static uint32
+centre_number(const VamanaIndex *index, const Job *job, uint32 centre)
+{
+	return job->first_centre_block * index->centres_per_page + centre * job->centre_span;
+}
+
+static uint32
+node_number(const VamanaIndex *index, const Job *job, uint32 node)
+{
+	return job->first_node_block * index->nodes_per_page + node;
+}
+
+/* Decide where everything goes, and add those pages to the file. */
+static void
+reserve_pages(VamanaIndex *index, Job *job)
+{
+	uint64 blocks = vamana_index_blocks(index);
+	uint64 centres_end;
+	uint64 end;
+
+	job->centre_span = divide_up(index->meta.layout.dims, FLOATS_PER_PAGE);
+	centres_end =
+		blocks + divide_up(job->summary.centres, index->centres_per_page) * job->centre_span;
+	end = centres_end + divide_up(job->summary.nodes, index->nodes_per_page);
+	vamana_index_check_size(index, end);
+	job->first_centre_block = blocks;
+	job->first_node_block = centres_end;
+
+	for (; blocks < end; blocks += EXTENSION_STEP)
+	{
+		CHECK_FOR_INTERRUPTS();
+		vamana_extend_with_zeros(index->rel, blocks, (int) Min(end - blocks, EXTENSION_STEP));
+	}
+}
+
+static void
+write_page(Relation rel, BlockNumber block, const PGAlignedBlock *page)
+{
+	Buffer buffer;
+
+	CHECK_FOR_INTERRUPTS();
+	buffer = ReadBufferExtended(rel, MAIN_FORKNUM, block, RBM_ZERO_AND_LOCK, NULL);
+	START_CRIT_SECTION();
+	memcpy(BufferGetPage(buffer), page->data, BLCKSZ);
+	MarkBufferDirty(buffer);
+	if (RelationNeedsWAL(rel))
+		log_newpage_buffer(buffer, true);
+	END_CRIT_SECTION();
+	UnlockReleaseBuffer(buffer);
+}
+
+/* Write a page's worth of centres, or one wide centre, from this block on. */
+static bool
+write_centres(VamanaHand *hand, BlockNumber block, const float *values, Size count)
+{
+	PGAlignedBlock page;
+
+	for (Size done = 0; done < count; done += FLOATS_PER_PAGE, block++)
+	{
+		Size part = Min(count - done, FLOATS_PER_PAGE);
+		float *contents = (float *) PageGetContents(page.data);
+
+		vamana_page_init(hand->index, page.data, VAMANA_CENTRE_PAGE);
+		memcpy(contents, values + done, part * sizeof(float));
+		if (!vamana_audit_centres(contents, part, &hand->link->fault))
+			return vamana_hand_fail(hand);
+		vamana_page_set_used(page.data, part * sizeof(float));
+		if (done + part < count)
+			vamana_page_special(page.data)->next = block + 1;
+		write_page(hand->index->rel, block, &page);
+	}
+	return true;
+}
+
+/* Centres are few, so the leader writes them all, a batch at a time. */
+static bool
+load_centres(VamanaHand *hand)
+{
+	const Job *job = hand->job;
+	Size dims = hand->index->meta.layout.dims;
+	uint32 per_page = hand->index->centres_per_page;
+	uint32 per_batch = VAMANA_SLOT_BYTES / (per_page * dims * sizeof(float)) * per_page;
+	VamanaBatch batch;
+
+	for (uint64 first = 0; first < job->summary.centres; first += per_batch)
+	{
+		const float *values = (const float *) vamana_link_next_slot(hand->link);
+
+		if (!vamana_hand_request(hand, VAMANA_BUILD_CENTRES, first,
+								 Min(job->summary.centres - first, per_batch)) ||
+			!vamana_hand_await(hand, &batch))
+			return false;
+		for (uint32 i = 0; i < batch.count; i += per_page)
+			if (!write_centres(hand, centre_number(hand->index, job, first + i) / per_page,
+							   values + i * dims, Min(batch.count - i, per_page) * dims))
+				return false;
+	}
+	return true;
+}
+
+static void
+renumber(const VamanaIndex *index, const Job *job, VamanaNode *node)
+{
+	const VamanaLayout *layout = &index->meta.layout;
+	uint32 *edges = vamana_node_edges(layout, node);
+	uint32 base = node_number(index, job, 0);
+	uint32 edge_count = node->edge_count;
+
+	for (uint32 i = 0; i < edge_count; i++)
+		edges[i] += base;
+	if (vamana_node_is_member(node))
+		vamana_node_membership(layout, node)->head += base;
+	if (node->link != VAMANA_NONE)
+		node->link += base;
+	if (node->code.centre != VAMANA_NONE)
+		node->code.centre = centre_number(index, job, node->code.centre);
+}
+
+/* Write one page, of the engine's records from number `first`. */
+static bool
+write_nodes(VamanaHand *hand, uint32 first, uint32 count, const char *records,
+			VamanaAuditSums *sums)
+{
+	const VamanaIndex *index = hand->index;
+	const Job *job = hand->job;
+	PGAlignedBlock page;
+
+	vamana_page_init(index, page.data, VAMANA_NODE_PAGE);
+	memcpy(PageGetContents(page.data), records, count * index->node_size);
+	for (uint32 i = 0; i < count; i++)
+	{
+		VamanaNode *node = vamana_page_node(index, page.data, i);
+
+		if (!vamana_audit_node(&index->meta.layout, &job->summary, first + i, node, sums,
+							   &hand->link->fault))
+			return vamana_hand_fail(hand);
+		renumber(index, job, node);
+	}
+	write_page(index->rel, vamana_node_block(index, node_number(index, job, first)), &page);
+	return true;
+}
+
+static uint32
+nodes_per_batch(const VamanaIndex *index)
+{
+	return VAMANA_SLOT_BYTES / (index->nodes_per_page * index->node_size) * index->nodes_per_page;
+}
+
+/* Keep the engine busy.  Returns whether this hand has a batch to wait for. */
+static bool
+claim_batches(VamanaHand *hand)
+{
+	Job *job = hand->job;
+	uint32 per_batch = nodes_per_batch(hand->index);
+
+	while (!vamana_hand_stopped(hand) && vamana_link_pending(hand->link) < BATCHES_AHEAD)
+	{
+		uint64 first = pg_atomic_fetch_add_u64(&job->nodes_claimed, per_batch);
+
+		if (first >= job->summary.nodes)
+			break;
+		vamana_hand_request(hand, VAMANA_BUILD_NODES, first,
+							Min(job->summary.nodes - first, per_batch));
+	}
+	return !vamana_hand_stopped(hand) && vamana_link_pending(hand->link) > 0;
+}
+
+static void
+load_nodes(VamanaHand *hand)
+{
+	Job *job = hand->job;
+	const VamanaIndex *index = hand->index;
+	VamanaAuditSums sums = {0};
+	VamanaBatch batch;
+
+	while (claim_batches(hand) && vamana_hand_await(hand, &batch))
+	{
+		const char *records = vamana_ring_slot(hand->link->ring.base, batch.slot);
+		uint64 written;
+
+		for (uint32 i = 0; i < batch.count; i += index->nodes_per_page)
+			if (!write_nodes(hand, batch.first + i, Min(batch.count - i, index->nodes_per_page),
+							 records + i * index->node_size, &sums))
+				return;
+		written = pg_atomic_add_fetch_u64(&job->nodes_written, batch.count);
+		if (hand->engine)
+			vamana_report_stage(VAMANA_STAGE_WRITE, written, job->summary.nodes);
+	}
+
+	vamana_hand_lock(hand);
+	vamana_row_sum_merge(&job->sums.rows, &sums.rows);
+	job->sums.chains += sums.chains;
+	vamana_hand_unlock(hand);
+}
+
+void
+vamana_load_worker(dsm_segment *segment, shm_toc *toc)
+{
+	vamana_crew_work(toc, load_nodes);
+}
+
+static void
+publish(VamanaIndex *index, const Job *job, bool on_gpu)
+{
+	const VamanaBuildSummary *summary = &job->summary;
+	Buffer buffer =
+		vamana_page_read(index, VAMANA_META_BLOCK, VAMANA_META_PAGE, BUFFER_LOCK_EXCLUSIVE);
+	GenericXLogState *record = GenericXLogStart(index->rel);
+	VamanaMeta *meta = vamana_page_meta(GenericXLogRegisterBuffer(record, buffer, 0));
+
+	meta->built_by = on_gpu ? VAMANA_BUILT_BY_GPU : VAMANA_BUILT_BY_CPU;
+	meta->entry = (VamanaEntry){node_number(index, job, summary->entry), summary->entry_level};
+	meta->centre_count = summary->centres;
+	if (summary->centres > 0)
+		meta->last_centre_block =
+			centre_number(index, job, summary->centres - 1) / index->centres_per_page;
+	GenericXLogFinish(record);
+	UnlockReleaseBuffer(buffer);
+}
+
+static int
+workers_wanted(const VamanaBuild *build, uint32 nodes)
+{
+	int wanted = vamana_crew_wanted(build->heap, nodes / build->index.nodes_per_page);
+	uint32 further_batches = (nodes - 1) / nodes_per_batch(&build->index);
+
+	return (int) Min((uint32) Min(wanted, MAX_WORKERS), further_batches);
+}
+
+bool
+vamana_load(VamanaBuild *build, const VamanaBuildSummary *summary, const VamanaRowSum *sent,
+			int *workers)
+{
+	VamanaCrew crew;
+	VamanaHand *leader = &crew.leader;
+	Job *job;
+	bool loaded;
+
+	vamana_report_stage(VAMANA_STAGE_WRITE, 0, summary->nodes);
+	vamana_crew_create(&crew, build, "vamana_load_worker", workers_wanted(build, summary->nodes),
+					   sizeof(Job));
+	job = leader->job;
+	job->summary = *summary;
+	pg_atomic_init_u64(&job->nodes_claimed, 0);
+	pg_atomic_init_u64(&job->nodes_written, 0);
+	reserve_pages(&build->index, job);
+
+	*workers = vamana_crew_launch(&crew);
+	if (load_centres(leader))
+		load_nodes(leader);
+	loaded =
+		vamana_crew_finish(&crew) &&
+		(vamana_audit_sums(&job->sums, sent, &leader->link->fault) || vamana_hand_fail(leader));
+	if (loaded)
+		publish(&build->index, job, build->engine.contact.on_gpu);
+	vamana_crew_destroy(&crew);
+	return loaded;
+}
