@@ -77,7 +77,8 @@ vamana_insert_point(VamanaInserter *inserter, const float *point, float length, 
 	VamanaLinker *linker = inserter->linker;
 	MemoryContext outer = MemoryContextSwitchTo(inserter->row_memory);
 
-	*inserter->record = (VamanaNode){.link = VAMANA_NONE, .code = {.length = length}};
+	*inserter->record = (VamanaNode){
+		.flags = vamana_live_flags(0), .link = VAMANA_NONE, .code = {.length = length}};
 	vamana_node_set_row(inserter->record, row);
 	vamana_probe_set_point(linker->search->probe, point, length);
 
