@@ -9,6 +9,7 @@
 
 #define TOP 10
 #define ROUTER_LIST 4
+#define QUERIES_AT_ONCE 32
 
 typedef struct Built
 {
@@ -171,17 +172,25 @@ walk_to(Walk *walk, const float *query, uint32_t list_size, Met *told)
 	return expanded;
 }
 
-/* The exact distance to the last of the top rows. */
-static inline double
-top_distance(const Rows *rows, const float *query)
+/* Each query's exact distance to the last of its top rows. */
+static inline void
+top_distances(const Rows *rows, const float *queries, size_t count, double *tops)
 {
-	Met list[TOP];
-	uint32_t count = 0;
+	for (size_t first = 0; first < count; first += QUERIES_AT_ONCE)
+	{
+		Met lists[QUERIES_AT_ONCE][TOP];
+		uint32_t counts[QUERIES_AT_ONCE] = {0};
 
-	for (uint32_t i = 0; i < rows->count; i++)
-		keep_nearest(list, &count, TOP,
-					 (Met){vamana_point_distance(query, row_point(rows, i), rows->dims), i, false});
-	return list[count - 1].distance;
+		for (uint32_t i = 0; i < rows->count; i++)
+			for (size_t j = 0; j < QUERIES_AT_ONCE && first + j < count; j++)
+			{
+				double distance = vamana_point_distance(queries + (first + j) * rows->dims,
+														row_point(rows, i), rows->dims);
+
+				keep_nearest(lists[j], &counts[j], TOP, (Met){distance, i, false});
+				tops[first + j] = lists[j][counts[j] - 1].distance;
+			}
+	}
 }
 
 /* How many of the top rows a search finds.  Counting by distance is fair to ties. */

@@ -22,6 +22,7 @@ recall_of(const Built *built, const Rows *rows)
 	Walk walk = {.built = built, .rows = rows};
 	float *query = zeroed(rows->dims, sizeof(float));
 	uint32_t hits = 0;
+	double top = 0;
 
 	walk.stamps = zeroed(built->summary.nodes, sizeof(uint32_t));
 	for (uint32_t i = 0; i < queries; i++)
@@ -30,7 +31,8 @@ recall_of(const Built *built, const Rows *rows)
 
 		for (uint32_t j = 0; j < rows->dims; j++)
 			query[j] = (float) (0.7 * point[j] + 0.3 * point[rows->dims + j]);
-		hits += walk_hits(&walk, query, 40, top_distance(rows, query));
+		top_distances(rows, query, 1, &top);
+		hits += walk_hits(&walk, query, 40, top);
 	}
 	free(walk.stamps);
 	free(query);

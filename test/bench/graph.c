@@ -1,0 +1,232 @@
+/*
+ * Time the builder alone, and count the distances that a search of its graph needs.
+ *
+ *     graph ROWSxDIMS | FILE.fbin [NAME=VALUE | +]...
+ *
+ * The names are those of `options` below.  Each + makes a build with the options so far, as does
+ * the end.  The last rows of the data are the queries.
+ */
+#include <time.h>
+#include <unistd.h>
+
+#include "build/sequential.h"
+#include "helper/pool.h"
+
+#define QUERIES 500
+
+typedef enum Option
+{
+	GPU,
+	THREADS,
+	ROWS, /* use only the first so many */
+	DEGREE,
+	LIST,
+	ALPHA,
+	PASSES,
+	TYPE,		/* a VamanaWorkingType */
+	SEQUENTIAL, /* 1 builds a plain sequential Vamana graph instead */
+	RECALL,		/* 0 leaves the searches out */
+	OPTION_COUNT
+} Option;
+
+static struct
+{
+	const char *name;
+	double value;
+} options[OPTION_COUNT] = {
+	{"gpu", 0},		{"threads", 0}, {"rows", 1e10}, {"degree", 32},	   {"list", 64},
+	{"alpha", 1.2}, {"passes", 1},	{"type", 0},	{"sequential", 0}, {"recall", 1},
+};
+
+typedef struct Bench
+{
+	Rows data;
+	Rows rows; /* the part of it that is indexed */
+	Built built;
+	VamanaPool *pool;
+	double tops[QUERIES];
+	uint32_t tops_rows; /* how many rows the tops are of */
+	uint32_t list_size;
+	_Atomic uint64_t hits;
+	_Atomic uint64_t distances;
+} Bench;
+
+static void
+quit(const char *why, const char *what)
+{
+	(void) fprintf(stderr, "%s: %s\n", why, what);
+	exit(EXIT_FAILURE);
+}
+
+static Rows
+load(const char *name)
+{
+	char *end;
+	uint32_t shape[2] = {strtoul(name, &end, 10)};
+	FILE *file;
+	Rows rows;
+
+	if (shape[0] > 0 && *end == 'x')
+		return plain_rows(shape[0] + QUERIES, strtoul(end + 1, NULL, 10), 1);
+	file = fopen(name, "rb");
+	if (!file || fread(shape, sizeof(shape), 1, file) != 1 || shape[0] < QUERIES + TOP)
+		quit("not a readable .fbin file of more than 510 rows", name);
+	rows = zero_rows(shape[0], shape[1]);
+	if (fread(rows.points, shape[1] * sizeof(float), shape[0], file) != shape[0])
+		quit("shorter than its header says", name);
+	(void) fclose(file);
+	return rows;
+}
+
+static void
+set_option(const char *text)
+{
+	for (int i = 0; i < OPTION_COUNT; i++)
+	{
+		size_t length = strlen(options[i].name);
+
+		if (strncmp(text, options[i].name, length) == 0 && text[length] == '=')
+		{
+			options[i].value = strtod(text + length + 1, NULL);
+			return;
+		}
+	}
+	quit("no such option", text);
+}
+
+static const float *
+query(const Bench *bench, size_t i)
+{
+	return row_point(&bench->data, bench->data.count - QUERIES + i);
+}
+
+static void
+find_tops(void *context, size_t begin, size_t end, uint32_t thread)
+{
+	Bench *bench = context;
+
+	(void) thread;
+	top_distances(&bench->rows, query(bench, begin), end - begin, bench->tops + begin);
+}
+
+static void
+search_some(void *context, size_t begin, size_t end, uint32_t thread)
+{
+	Bench *bench = context;
+	Walk walk = {.built = &bench->built, .rows = &bench->rows};
+
+	(void) thread;
+	walk.stamps = zeroed(bench->built.summary.nodes, sizeof(uint32_t));
+	for (size_t i = begin; i < end; i++)
+		bench->hits += walk_hits(&walk, query(bench, i), bench->list_size, bench->tops[i]);
+	bench->distances += walk.distances;
+	free(walk.stamps);
+}
+
+/* Widen the list until each recall is passed, and interpolate from the list before. */
+static void
+print_search_costs(Bench *bench)
+{
+	static const double targets[] = {0.95, 0.99};
+	size_t target = 0;
+	double recall = 0;
+	double cost = 0;
+
+	if (bench->tops_rows != bench->rows.count)
+		vamana_pool_run(bench->pool, find_tops, bench, QUERIES, QUERIES_AT_ONCE);
+	bench->tops_rows = bench->rows.count;
+	for (bench->list_size = TOP; target < 2 && bench->list_size <= VAMANA_MAX_BUILD_LIST;
+		 bench->list_size += bench->list_size / 4)
+	{
+		double last_recall = recall;
+		double last_cost = cost;
+
+		bench->hits = bench->distances = 0;
+		vamana_pool_run(bench->pool, search_some, bench, QUERIES, QUERIES_AT_ONCE);
+		recall = (double) bench->hits / (QUERIES * TOP);
+		cost = (double) bench->distances / QUERIES;
+		if (bench->list_size == TOP)
+			printf("  recall %.4f at a list of %d;", recall, TOP);
+		for (; target < 2 && recall >= targets[target]; target++)
+			printf(" %.0f distances for %.2f;",
+				   bench->list_size == TOP ? cost
+										   : cost - (cost - last_cost) * (recall - targets[target]) /
+														(recall - last_recall),
+				   targets[target]);
+	}
+	printf(" the last search had recall %.4f\n", recall);
+}
+
+static void
+print_times(const VamanaBuildSummary *summary)
+{
+	static const char *const phases[VAMANA_PHASE_COUNT] = {"prepare", "start",	"descent",
+														   "vamana",  "repair", "arrange"};
+	static const char *const types[] = {"", "bytes", "halves", "floats"};
+	double total = 0;
+
+	for (int i = 0; i < VAMANA_PHASE_COUNT; i++)
+	{
+		printf("%s %s %.3f", i == 0 ? " " : ",", phases[i], summary->seconds[i]);
+		total += summary->seconds[i];
+	}
+	printf(": %.3f s in %s, %u centres\n", total, types[summary->working_type], summary->centres);
+}
+
+static void
+measure(Bench *bench)
+{
+	VamanaBuildPlan plan = default_plan(
+		options[GPU].value > 0 ? VAMANA_DEVICE_GPU : VAMANA_DEVICE_CPU, bench->data.dims);
+	clock_t start = clock();
+
+	plan.threads = (uint32_t) options[THREADS].value;
+	plan.layout.degree = (uint32_t) options[DEGREE].value;
+	plan.list_size = (uint32_t) options[LIST].value;
+	plan.alpha = (float) options[ALPHA].value;
+	plan.passes = (float) options[PASSES].value;
+	plan.working_type = (uint32_t) options[TYPE].value;
+	bench->rows = bench->data;
+	bench->rows.count = (uint32_t) fmin(options[ROWS].value, bench->data.count - QUERIES);
+	options[ROWS].value = bench->rows.count;
+	printf("dims=%u", bench->rows.dims);
+	for (int i = 0; i < RECALL; i++)
+		printf(" %s=%.10g", options[i].name, options[i].value);
+	putchar('\n');
+
+	bench->built = options[SEQUENTIAL].value > 0 ? build_sequentially(&plan, &bench->rows)
+												 : build_rows(&plan, &bench->rows);
+	if (bench->built.fault.status != VAMANA_OK)
+		quit("the build failed", bench->built.fault.detail);
+	if (options[SEQUENTIAL].value <= 0)
+		print_times(&bench->built.summary);
+	printf("  %.2f s of CPU time, with the copies in and out\n",
+		   (double) (clock() - start) / CLOCKS_PER_SEC);
+	if (options[RECALL].value > 0)
+		print_search_costs(bench);
+	(void) fflush(stdout);
+	free_built(&bench->built);
+}
+
+int
+main(int argc, char **argv)
+{
+	static Bench bench;
+	VamanaFault fault;
+
+	if (argc < 2)
+		quit("usage", "graph ROWSxDIMS | FILE.fbin [NAME=VALUE | +]...");
+	options[THREADS].value = (double) sysconf(_SC_NPROCESSORS_ONLN);
+	bench.pool = vamana_pool_open((uint32_t) options[THREADS].value, &fault);
+	if (!bench.pool)
+		quit("no threads", fault.detail);
+	bench.data = load(argv[1]);
+	for (int i = 2; i <= argc; i++)
+		if (i == argc || strcmp(argv[i], "+") == 0)
+			measure(&bench);
+		else
+			set_option(argv[i]);
+	vamana_pool_close(bench.pool);
+	free_rows(&bench.data);
+	return EXIT_SUCCESS;
+}

@@ -1,0 +1,125 @@
+/*
+ * Plain sequential Vamana, to compare graphs with: exact distances, one row at a time in random
+ * order, every search from the medoid.  It shares no code with the builder.
+ */
+#ifndef VAMANA_TEST_BUILD_SEQUENTIAL_H
+#define VAMANA_TEST_BUILD_SEQUENTIAL_H
+
+#include "build/built.h"
+
+static inline double
+row_distance(const Rows *rows, uint32_t a, uint32_t b)
+{
+	return vamana_point_distance(row_point(rows, a), row_point(rows, b), rows->dims);
+}
+
+static inline int
+compare_met(const void *a, const void *b)
+{
+	const Met *x = a;
+	const Met *y = b;
+
+	return (x->distance > y->distance) - (x->distance < y->distance);
+}
+
+/* DiskANN's prune, in which `cover` is the largest factor by which an edge hides a candidate. */
+static inline void
+prune_plainly(const Walk *walk, float alpha, uint32_t number, Met *pool, uint32_t count)
+{
+	const VamanaLayout *layout = &walk->built->layout;
+	VamanaNode *node = built_node(walk->built, number);
+	double *cover = zeroed(count, sizeof(double));
+
+	qsort(pool, count, sizeof(Met), compare_met);
+	node->edge_count = 0;
+	for (int sweep = 0; sweep < 2; sweep++)
+		for (uint32_t i = 0; i < count && node->edge_count < layout->degree; i++)
+		{
+			if (pool[i].node == number || cover[i] > (sweep == 0 ? 1 : alpha))
+				continue;
+			cover[i] = INFINITY;
+			vamana_node_edges(layout, node)[node->edge_count++] = pool[i].node;
+			for (uint32_t j = i + 1; j < count; j++)
+				if (cover[j] <= alpha)
+					cover[j] = fmax(cover[j], pool[j].distance /
+												  row_distance(walk->rows, pool[i].node, pool[j].node));
+		}
+	free(cover);
+}
+
+static inline void
+add_edge_plainly(const Walk *walk, float alpha, uint32_t from, uint32_t to)
+{
+	VamanaNode *node = built_node(walk->built, from);
+	uint32_t *edges = vamana_node_edges(&walk->built->layout, node);
+	uint32_t count = node->edge_count;
+	Met pool[VAMANA_MAX_DEGREE + 1];
+
+	if (count < walk->built->layout.degree)
+	{
+		edges[node->edge_count++] = to;
+		return;
+	}
+	for (uint32_t i = 0; i <= count; i++)
+	{
+		pool[i].node = i < count ? edges[i] : to;
+		pool[i].distance = row_distance(walk->rows, from, pool[i].node);
+	}
+	prune_plainly(walk, alpha, from, pool, count + 1);
+}
+
+static inline uint32_t
+find_medoid(const Rows *rows)
+{
+	float *mean = zeroed(rows->dims, sizeof(float));
+	Met nearest = {INFINITY, 0, false};
+	uint32_t count = 1;
+
+	for (uint32_t i = 0; i < rows->count; i++)
+		for (uint32_t j = 0; j < rows->dims; j++)
+			mean[j] += (row_point(rows, i)[j] - mean[j]) / (float) (i + 1);
+	for (uint32_t i = 0; i < rows->count; i++)
+		keep_nearest(&nearest, &count, 1,
+					 (Met){vamana_point_distance(mean, row_point(rows, i), rows->dims), i, false});
+	free(mean);
+	return nearest.node;
+}
+
+/* The records have rows and edges, but no codes. */
+static inline Built
+build_sequentially(const VamanaBuildPlan *plan, const Rows *rows)
+{
+	Built built = {.layout = plan->layout, .summary.nodes = rows->count};
+	Walk walk = {.built = &built, .rows = rows, .stamps = zeroed(rows->count, sizeof(uint32_t))};
+	Met *pool = zeroed(rows->count, sizeof(Met));
+	uint32_t *order = zeroed(rows->count, sizeof(uint32_t));
+
+	built.summary.entry = find_medoid(rows);
+	built.records = zeroed(rows->count, vamana_node_size(&plan->layout));
+	for (uint32_t i = 0; i < rows->count; i++)
+	{
+		uint32_t other = vamana_hash(plan->layout.seed, i) % (i + 1);
+
+		order[i] = order[other];
+		order[other] = i;
+		vamana_node_set_row(built_node(&built, i), tag_of(i));
+		built_node(&built, i)->link = VAMANA_NONE;
+	}
+	for (uint32_t i = 0; i < rows->count; i++)
+	{
+		const VamanaNode *node = built_node(&built, order[i]);
+
+		if (order[i] == built.summary.entry)
+			continue;
+		prune_plainly(&walk, plan->alpha, order[i], pool,
+					  walk_to(&walk, row_point(rows, order[i]), plan->list_size, pool));
+		for (uint32_t j = 0; j < node->edge_count; j++)
+			add_edge_plainly(&walk, plan->alpha, vamana_node_edges(&plan->layout, node)[j], order[i]);
+	}
+	free(walk.stamps);
+	free(pool);
+	free(order);
+	return built;
+}
+
+#endif
