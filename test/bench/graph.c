@@ -149,9 +149,10 @@ print_search_costs(Bench *bench)
 			printf("  recall %.4f at a list of %d;", recall, TOP);
 		for (; target < 2 && recall >= targets[target]; target++)
 			printf(" %.0f distances for %.2f;",
-				   bench->list_size == TOP ? cost
-										   : cost - (cost - last_cost) * (recall - targets[target]) /
-														(recall - last_recall),
+				   bench->list_size == TOP
+					   ? cost
+					   : cost - (cost - last_cost) * (recall - targets[target]) /
+									(recall - last_recall),
 				   targets[target]);
 	}
 	printf(" the last search had recall %.4f\n", recall);

@@ -41,8 +41,9 @@ prune_plainly(const Walk *walk, float alpha, uint32_t number, Met *pool, uint32_
 			vamana_node_edges(layout, node)[node->edge_count++] = pool[i].node;
 			for (uint32_t j = i + 1; j < count; j++)
 				if (cover[j] <= alpha)
-					cover[j] = fmax(cover[j], pool[j].distance /
-												  row_distance(walk->rows, pool[i].node, pool[j].node));
+					cover[j] =
+						fmax(cover[j], pool[j].distance /
+										   row_distance(walk->rows, pool[i].node, pool[j].node));
 		}
 	free(cover);
 }
@@ -114,7 +115,8 @@ build_sequentially(const VamanaBuildPlan *plan, const Rows *rows)
 		prune_plainly(&walk, plan->alpha, order[i], pool,
 					  walk_to(&walk, row_point(rows, order[i]), plan->list_size, pool));
 		for (uint32_t j = 0; j < node->edge_count; j++)
-			add_edge_plainly(&walk, plan->alpha, vamana_node_edges(&plan->layout, node)[j], order[i]);
+			add_edge_plainly(&walk, plan->alpha, vamana_node_edges(&plan->layout, node)[j],
+							 order[i]);
 	}
 	free(walk.stamps);
 	free(pool);

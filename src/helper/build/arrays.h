@@ -134,13 +134,14 @@ vamana_offer(uint64_t *inboxes, uint32_t node, uint64_t key)
 	uint32_t place = 0;
 	bool known = false;
 
-	/* A place's key only ever falls, so one that is seen to be less can be passed for good. */
-	for (uint32_t i = 0; i < VAMANA_BUCKET_KEYS; i++)
+	/* Keys rise along a bucket and fall with time, so those seen to be less are passed for good. */
+	for (uint32_t i = 0; i < VAMANA_BUCKET_KEYS; i += 2)
 	{
-		uint64_t held = vamana_peek(&bucket[i]);
+		uint64_t held[2];
 
-		known |= held / 2 == key / 2;
-		place += place == i && held < key;
+		vamana_glimpse_two(&bucket[i], held);
+		known |= (held[0] / 2 == key / 2) | (held[1] / 2 == key / 2);
+		place += (held[0] < key) + (held[1] < key);
 	}
 	for (; !known && place < VAMANA_BUCKET_KEYS; place++)
 	{

@@ -4,6 +4,19 @@
 
 #define MEGABYTE (UINT64_C(1) << 20)
 
+VamanaBackEnd *
+vamana_back_end_open(const VamanaBuildPlan *plan, int scratch_fd, VamanaFault *fault)
+{
+	if (plan->device == VAMANA_DEVICE_CPU)
+		return vamana_cpu_back_end(plan, scratch_fd, fault);
+#ifdef VAMANA_WITH_CUDA
+	return vamana_cuda_back_end(plan, fault);
+#else
+	vamana_fail(fault, VAMANA_NO_CUDA, "The engine was compiled without CUDA.");
+	return NULL;
+#endif
+}
+
 void
 vamana_back_end_close(VamanaBackEnd *back_end)
 {

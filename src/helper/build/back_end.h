@@ -44,6 +44,9 @@ typedef struct VamanaOperations
 	void (*encode)(VamanaBackEnd *self, const VamanaEncode *job);
 } VamanaOperations;
 
+/* A GPU takes memory for exact points in chunks of up to this size. */
+#define VAMANA_CHUNK_BYTES (32U << 20)
+
 #define VAMANA_MAX_LOANS 96
 
 struct VamanaBackEnd
@@ -61,7 +64,9 @@ struct VamanaBackEnd
 	} loans[VAMANA_MAX_LOANS];
 };
 
-/* These return NULL on failure. */
+/* Open the plan's device, or a given one.  These return NULL on failure. */
+extern VamanaBackEnd *vamana_back_end_open(const VamanaBuildPlan *plan, int scratch_fd,
+										   VamanaFault *fault);
 extern VamanaBackEnd *vamana_cpu_back_end(const VamanaBuildPlan *plan, int scratch_fd,
 										  VamanaFault *fault);
 extern VamanaBackEnd *vamana_cuda_back_end(const VamanaBuildPlan *plan, VamanaFault *fault);

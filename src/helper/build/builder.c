@@ -6,19 +6,6 @@
 
 #include "helper/build/phases.h"
 
-static VamanaBackEnd *
-open_back_end(const VamanaBuildPlan *plan, int scratch_fd, VamanaFault *fault)
-{
-	if (plan->device == VAMANA_DEVICE_CPU)
-		return vamana_cpu_back_end(plan, scratch_fd, fault);
-#ifdef VAMANA_WITH_CUDA_BUILD
-	return vamana_cuda_back_end(plan, fault);
-#else
-	vamana_fail(fault, VAMANA_NO_CUDA, "The engine was compiled without CUDA.");
-	return NULL;
-#endif
-}
-
 static bool
 plan_is_valid(const VamanaBuildPlan *plan)
 {
@@ -45,7 +32,7 @@ vamana_builder_open(const VamanaBuildPlan *plan, int scratch_fd, VamanaFault *fa
 		return NULL;
 	}
 	builder->plan = *plan;
-	builder->back_end = open_back_end(plan, scratch_fd, fault);
+	builder->back_end = vamana_back_end_open(plan, scratch_fd, fault);
 	if (builder->back_end)
 		return builder;
 	free(builder);
@@ -92,7 +79,7 @@ memory_needed(const VamanaBuilder *builder, VamanaWorkingType type)
 						VAMANA_NEAR_GROUP * sizeof(uint32_t) + small_arrays;
 	uint64_t found = VAMANA_MAX(vamana_search_width(&builder->plan), VAMANA_INBOX_KEYS);
 
-	return builder->rows * each_row +
+	return VAMANA_CHUNK_BYTES + builder->rows * each_row +
 		   VAMANA_MIN(builder->rows, VAMANA_MAX_BATCH) * found * sizeof(uint32_t);
 }
 

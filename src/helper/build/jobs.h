@@ -112,7 +112,7 @@ vamana_hides(float factor, float between, float direct)
 	return factor * between < direct || between == 0;
 }
 
-/* Fill in the radius, scale and levels of records whose centre is set, as vamana_encode() does. */
+/* Do what vamana_encode() does for records whose code is all zeros but its centre and length. */
 typedef struct VamanaEncode
 {
 	VamanaLayout layout;

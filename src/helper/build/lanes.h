@@ -40,6 +40,16 @@ vamana_lane_sum(T value)
 }
 
 #define vamana_peek(place) __ldcg(place)
+
+static inline __device__ void
+vamana_glimpse_two(const uint64_t *place, uint64_t *values)
+{
+	ulonglong2 both = __ldca(reinterpret_cast<const ulonglong2 *>(place));
+
+	values[0] = both.x;
+	values[1] = both.y;
+}
+
 #define vamana_atomic_add(place, value) atomicAdd(place, value)
 #define vamana_atomic_min32(place, value) atomicMin(place, value)
 #define vamana_atomic_min64(place, value) atomicMin((unsigned long long *) (place), value)
@@ -55,6 +65,14 @@ vamana_lane_sum(T value)
 
 /* Reads what other threads may be changing. */
 #define vamana_peek(place) __atomic_load_n(place, __ATOMIC_RELAXED)
+
+/* Likewise for two aligned values, which may be out of date. */
+static inline void
+vamana_glimpse_two(const uint64_t *place, uint64_t *values)
+{
+	values[0] = vamana_peek(&place[0]);
+	values[1] = vamana_peek(&place[1]);
+}
 
 /* These three return what the place held before. */
 #define vamana_atomic_add(place, value) __atomic_fetch_add(place, value, __ATOMIC_RELAXED)

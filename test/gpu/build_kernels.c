@@ -1,0 +1,297 @@
+/*
+ * Each heavy kernel of a build against its CPU twin.
+ *
+ * The rows hold small whole numbers, so every type's sums are exact in any order and full of ties,
+ * and the two devices must agree in every byte.
+ */
+#include "build/gpu.h"
+#include "helper/build/back_end.h"
+
+#define NODES 601
+
+typedef struct Case
+{
+	VamanaWorkingType type;
+	uint32_t dims;
+	uint32_t degree;
+	uint32_t width;
+} Case;
+
+typedef struct Output
+{
+	void *memory;
+	size_t bytes;
+} Output;
+
+/* Runs a job on a back end, and says which two arrays it wrote. */
+typedef void Trial(VamanaBackEnd *back_end, const Case *test, Output *outputs);
+
+static VamanaWorking
+make_working(VamanaBackEnd *back_end, const Case *test)
+{
+	uint32_t bytes = test->dims << (test->type - VAMANA_WORKING_BYTE);
+	VamanaWorking working = {.stride = VAMANA_DIVIDE_UP(bytes, VAMANA_ROW_UNIT) * VAMANA_ROW_UNIT,
+							 .type = test->type};
+	uint8_t *rows = working.rows = zeroed(NODES, working.stride);
+	uint32_t norms[NODES] = {0};
+
+	for (uint32_t i = 0; i < NODES; i++)
+	{
+		uint8_t *row = vamana_working_row(&working, i);
+
+		for (uint32_t j = 0; j < test->dims; j++)
+		{
+			uint32_t value = vamana_pick(i, j, test->type == VAMANA_WORKING_BYTE ? 256 : 16);
+
+			norms[i] += value * value;
+			if (test->type == VAMANA_WORKING_BYTE)
+				row[j] = value;
+			else if (test->type == VAMANA_WORKING_HALF)
+				((uint16_t *) row)[j] = vamana_to_half((float) value);
+			else
+				((float *) row)[j] = (float) value;
+		}
+		if (test->type == VAMANA_WORKING_HALF)
+			norms[i] = vamana_float_bits((float) norms[i]);
+	}
+	working.rows = vamana_borrow_copy(back_end, rows, (size_t) NODES * working.stride);
+	working.norms = vamana_borrow_copy(back_end, norms, sizeof(norms));
+	free(rows);
+	return working;
+}
+
+/* Lists of distinct nodes below count, of every length, that leave out their own node. */
+static VamanaGraph
+make_graph(VamanaBackEnd *back_end, uint32_t count, uint32_t degree)
+{
+	uint32_t *edges = zeroed(count, degree * sizeof(uint32_t));
+	VamanaGraph graph = {edges, count, degree};
+
+	memset(edges, 0xFF, sizeof(uint32_t) * count * degree);
+	for (uint32_t i = 0; i < count; i++)
+		for (uint32_t j = 0, made = 0; j < (i % 3 ? i % degree : degree); j++)
+		{
+			uint32_t other = vamana_pick(i + count, j, count);
+
+			if (other != i && !has_edge(vamana_edges(&graph, i), made, other))
+				vamana_edges(&graph, i)[made++] = other;
+		}
+	graph.edges = vamana_borrow_copy(back_end, edges, sizeof(uint32_t) * count * degree);
+	free(edges);
+	return graph;
+}
+
+/* Mentions, which repeat and have gaps. */
+static uint32_t *
+make_mentions(VamanaBackEnd *back_end, uint32_t count)
+{
+	uint32_t *mentions = zeroed(count, sizeof(uint32_t));
+	uint32_t *copy;
+
+	for (uint32_t i = 0; i < count; i++)
+		mentions[i] =
+			vamana_pick(1, i, 8) < i / 500 % 9 ? VAMANA_NONE : vamana_pick(2, i, 2 * NODES);
+	copy = vamana_borrow_copy(back_end, mentions, count * sizeof(uint32_t));
+	free(mentions);
+	return copy;
+}
+
+static uint32_t *
+make_order(VamanaBackEnd *back_end)
+{
+	uint32_t order[NODES];
+
+	for (uint32_t i = 0; i < NODES; i++)
+		order[i] = i * 77 % NODES;
+	return vamana_borrow_copy(back_end, order, sizeof(order));
+}
+
+static void *
+make_output(VamanaBackEnd *back_end, Output *output, size_t bytes, int byte)
+{
+	*output = (Output){vamana_borrow_filled(back_end, bytes, 1, byte), bytes};
+	return output->memory;
+}
+
+static void
+compare_devices(Trial *trial, const Case *test)
+{
+	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, test->dims);
+	VamanaFault fault;
+	VamanaBackEnd *cpu = vamana_cpu_back_end(&plan, -1, &fault);
+	VamanaBackEnd *gpu;
+	Output expected[2] = {0};
+	Output got[2] = {0};
+
+	plan.device = VAMANA_DEVICE_GPU;
+	gpu = vamana_back_end_open(&plan, -1, &fault);
+	if (!CHECK(cpu && gpu))
+		return;
+	trial(cpu, test, expected);
+	trial(gpu, test, got);
+	for (int i = 0; i < 2 && expected[i].bytes > 0; i++)
+	{
+		void *copy = zeroed(got[i].bytes, 1);
+
+		VAMANA_DO(gpu, copy, copy, got[i].memory, got[i].bytes);
+		if (!CHECK(vamana_is_sound(gpu) && memcmp(copy, expected[i].memory, got[i].bytes) == 0))
+			printf("# output %d, type %d, %u dimensions, degree %u, width %u %s\n", i, test->type,
+				   test->dims, test->degree, test->width, gpu->fault.detail);
+		free(copy);
+	}
+	vamana_back_end_close(cpu);
+	vamana_back_end_close(gpu);
+}
+
+static void
+compare_all_cases(Trial *trial)
+{
+	static const Case cases[] = {
+		{0, 1, 4, 5}, {0, 3, 32, 96}, {0, 127, 33, 31}, {0, 65, 200, 312}, {0, 1025, 8, 65}};
+
+	for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++)
+	{
+		Case test = cases[i];
+
+		for (test.type = VAMANA_WORKING_BYTE; test.type <= VAMANA_WORKING_FLOAT; test.type++)
+			compare_devices(trial, &test);
+	}
+}
+
+/* Two rounds, so that the second has cells of many sizes; this tries the sort too. */
+static void
+try_split(VamanaBackEnd *back_end, const Case *test, Output *outputs)
+{
+	VamanaSplit job = {.working = make_working(back_end, test), .count = NODES, .cell_limit = 8};
+
+	job.keys = make_output(back_end, &outputs[0], NODES * sizeof(uint64_t), 0xAB);
+	job.order = make_output(back_end, &outputs[1], NODES * sizeof(uint32_t), 0xAB);
+	job.cells = vamana_borrow(back_end, NODES, sizeof(VamanaCell));
+	VAMANA_EACH(back_end, start_partition, &job, NODES);
+	for (job.seed = 0; job.seed < 2; job.seed++)
+	{
+		VAMANA_DO(back_end, split, &job);
+		VAMANA_DO(back_end, sort, job.keys, job.order, NODES, 15);
+		VAMANA_EACH(back_end, find_cell, &job, NODES);
+	}
+}
+
+/* Leaves, and then groups that are held to the limits which those set. */
+static void
+try_join(VamanaBackEnd *back_end, const Case *test, Output *outputs)
+{
+	VamanaNear near = {.limits = make_output(back_end, &outputs[1], NODES * sizeof(float), 0x7F)};
+	VamanaJoin job = {.working = make_working(back_end, test),
+					  .groups = make_mentions(back_end, 100 * VAMANA_NEAR_GROUP),
+					  .limits = near.limits,
+					  .count = 11,
+					  .width = VAMANA_MAX_GROUP};
+
+	near.inboxes = job.inboxes =
+		make_output(back_end, &outputs[0], sizeof(uint64_t) * NODES * VAMANA_INBOX_KEYS, 0xFF);
+	VAMANA_DO(back_end, join, &job);
+	VAMANA_EACH(back_end, set_limit, &near, NODES);
+	job.count = 100;
+	job.width = VAMANA_NEAR_GROUP;
+	VAMANA_DO(back_end, join, &job);
+}
+
+static void
+try_search(VamanaBackEnd *back_end, const Case *test, Output *outputs)
+{
+	VamanaSearch job = {.working = make_working(back_end, test),
+						.nodes = make_order(back_end),
+						.graph_count = test->degree % 2 ? 1 : 3,
+						.count = 101,
+						.width = test->width,
+						.list_size = VAMANA_MAX(test->width * 3 / 4, VAMANA_ROUTER_LIST)};
+
+	for (uint32_t i = 0; i < job.graph_count; i++)
+		job.graphs[i] = make_graph(back_end, NODES >> 3 * i, test->degree);
+	job.found = make_output(back_end, &outputs[0], sizeof(uint32_t) * job.count * job.width, 0xAB);
+	VAMANA_DO(back_end, search, &job);
+}
+
+static void
+try_prune(VamanaBackEnd *back_end, const Case *test, Output *outputs)
+{
+	VamanaPrune job = {.working = make_working(back_end, test),
+					   .graph = make_graph(back_end, NODES, test->degree),
+					   .nodes = make_order(back_end),
+					   .candidates = make_mentions(back_end, 101 * test->width),
+					   .count = 101,
+					   .width = test->width,
+					   .alpha = 1.2F};
+
+	job.inboxes =
+		make_output(back_end, &outputs[0], sizeof(uint64_t) * NODES * VAMANA_INBOX_KEYS, 0xFF);
+	outputs[1] = (Output){job.graph.edges, sizeof(uint32_t) * NODES * test->degree};
+	VAMANA_DO(back_end, prune, &job);
+}
+
+/* Points from denormal to the largest, the first of which is the centre itself. */
+static void
+try_encode(VamanaBackEnd *back_end, const Case *test, Output *outputs)
+{
+	static const double sizes[] = {1e-43, 1e-44, 1e-30, 1, 1, 1e30, 3e38};
+	static const uint32_t slots[] = {6, 5, 4, 3, 2, 1, 0};
+	static VamanaRotation rotation;
+	VamanaEncode job = {.layout = default_plan(VAMANA_DEVICE_CPU, test->dims).layout, .count = 7};
+	Rows rows = plain_rows(job.count, test->dims, 1);
+
+	job.layout.code_bits =
+		test->type == VAMANA_WORKING_BYTE && test->dims == 3 ? VAMANA_EXACT_BITS : 1U << test->type;
+	for (uint32_t i = 0; i < job.count; i++)
+		move_rows(&rows, i, 1, sizes[i], 0);
+	vamana_rotation_init(&rotation, &job.layout);
+	job.mean = vamana_borrow_copy(back_end, rows.points, sizeof(float) * job.count * rows.dims);
+	job.points = (VamanaPoints){.chunk_shift = 8, .dims = rows.dims};
+	job.points.chunks = vamana_borrow_copy(back_end, &job.mean, sizeof(job.mean));
+	job.rotation = vamana_borrow_copy(back_end, &rotation, sizeof(rotation));
+	job.slots = vamana_borrow_copy(back_end, slots, sizeof(slots));
+	job.records = make_output(back_end, &outputs[0], job.count * vamana_node_size(&job.layout), 0);
+	VAMANA_DO(back_end, encode, &job);
+	free_rows(&rows);
+}
+
+static void
+split_matches_cpu_twin(void)
+{
+	compare_all_cases(try_split);
+}
+
+static void
+join_matches_cpu_twin(void)
+{
+	compare_all_cases(try_join);
+}
+
+static void
+search_matches_cpu_twin(void)
+{
+	compare_all_cases(try_search);
+}
+
+static void
+prune_matches_cpu_twin(void)
+{
+	compare_all_cases(try_prune);
+}
+
+static void
+encode_matches_cpu_twin(void)
+{
+	compare_all_cases(try_encode);
+}
+
+int
+main(void)
+{
+	skip_without_gpu();
+	RUN(split_matches_cpu_twin);
+	RUN(join_matches_cpu_twin);
+	RUN(search_matches_cpu_twin);
+	RUN(prune_matches_cpu_twin);
+	RUN(encode_matches_cpu_twin);
+	return check_exit_status();
+}
