@@ -81,7 +81,7 @@ def run_suite(driver: str, inputs: str, files: str, device: str | None) -> Tally
         options |= {"host": cluster.directory, "user": "postgres"}
         command = [str(program), *(f"--{name}={value}" for name, value in options.items())]
         command += ["--load-extension=vector", "--load-extension=vamana_gpu", *names]
-        done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
         crashes = cluster.crashes()
     print(done.stdout, *crashes, sep="\n", end="")
     if (differences := output / "regression.diffs").exists():

@@ -102,5 +102,5 @@ def build_index(cluster: Cluster, method: str, metric: Metric, options: str = ""
             print(notice)
     debug = [each for each in db.notices if each.severity == "DEBUG"]
     phases = [text for each in debug for text in (each.message, each.detail) if text]
-    on_gpu = any(re.search(r"\bon the GPU\b", text) for text in phases)
-    return Build(seconds, size / 1e6, memory / 1e6, "GPU" if on_gpu else "CPU", phases)
+    devices = ["CPU", *re.findall(r"building the graph on the (\w+)", "\n".join(phases))]
+    return Build(seconds, size / 1e6, memory / 1e6, devices[-1], phases)
