@@ -6,7 +6,7 @@ PG_PREFIX names the PostgreSQL installation to use, which must have pgvector and
 from harness.cluster import Cluster, wait_until
 from harness.exact import COSINE, INNER_PRODUCT, L2, METRICS, Metric
 from harness.session import Message, Session, SqlError
-from harness.table import create_index, create_table, nearest, recall, uses_index
+from harness.table import check_index, create_index, create_table, nearest, recall, uses_index
 from harness.vectors import Vectors, binary, literal
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "SqlError",
     "Vectors",
     "binary",
+    "check_index",
     "create_index",
     "create_table",
     "literal",

@@ -1,5 +1,7 @@
 """Tables of the form (id int, v vector), and searches of them."""
 
+from collections import Counter
+
 import numpy as np
 
 from harness.exact import L2, Metric, Truth
@@ -69,3 +71,19 @@ def recall(
     place = {row: at for at, row in enumerate(ids.tolist())}
     answers = [nearest(db, query, metric, k, table=table, where=where) for query in queries]
     return Truth(base, queries, k, metric).recall([[place[row] for row in own] for own in answers])
+
+
+def check_index(db: Session, metric: Metric = L2, table: str = "items") -> None:
+    """The index TABLE_v is sound, and gives each row of a sequential scan exactly once.
+
+    Where others are writing, call this in a transaction that keeps one snapshot.
+    """
+    db.sql(f"SELECT vamana_gpu_verify('{table}_v', true)")
+    dims = db.one(f"SELECT atttypmod FROM pg_attribute WHERE attrelid = '{table}_v'::regclass")
+    db.set("vamana_gpu.strict_order", "off")
+    found = Counter(nearest(db, np.ones(dims, np.float32), metric, None, table=table))
+    db.sql("RESET vamana_gpu.strict_order")
+    present = Counter(db.column(f"SELECT id FROM {table}"))
+    lost, extra = sorted(present - found), sorted(found - present)
+    assert not lost, f"the index lacks {len(lost)} rows: {lost[:20]}"
+    assert not extra, f"the index repeats or invents {len(extra)} rows: {extra[:20]}"

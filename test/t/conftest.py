@@ -2,6 +2,8 @@
 
 db           a session of a server that has the extension
 cluster      that server; `@pytest.mark.settings({...})` configures it
+engine_db    the same session, with even the smallest builds sent to the engine
+make_index   makes the table `items` and its index; the test runs once for each way of doing so
 new_cluster  makes further servers, and standbys: `new_cluster(primary=cluster)`
 
 `@pytest.mark.gpu` skips a test where there is no real GPU. A server started with
@@ -12,7 +14,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from harness import Cluster, host
+from harness import L2, Cluster, create_index, create_table, host
 
 DEFAULTS = {"fsync": "off", "autovacuum": "off", "statement_timeout": "5min"}
 
@@ -72,3 +74,23 @@ def cluster(request, new_cluster):
 @pytest.fixture
 def db(cluster):
     return cluster.connect()
+
+
+@pytest.fixture
+def engine_db(db):
+    """A session whose builds all go to the engine: on the GPU, if there is one."""
+    db.set("vamana_gpu.build_device", "gpu")
+    db.set("vamana_gpu.emulate_gpu", bool(host.why_no_gpu()))
+    return db
+
+
+@pytest.fixture(params=["built", "loaded"])
+def make_index(request, engine_db):
+    def make(vectors, metric=L2, **options):
+        built = request.param == "built"
+        create_table(engine_db, vectors if built else vectors[:0])
+        create_index(engine_db, metric, **options)
+        if not built:
+            engine_db.copy("items", vectors)
+
+    return make
