@@ -1,0 +1,183 @@
+/*
+ * Reducing a segment to a few items that include its first k.
+ *
+ * A sample suggests a pivot, and one pass keeps the items up to it.  Usually they are at least k
+ * and fit the buffer.  If not, the pivot becomes one end of a window from which the next sample is
+ * drawn.  Chance decides only how long this takes, and the input's order and ties do not matter.
+ */
+#pragma once
+
+#include "group.cuh"
+#include "order.cuh"
+
+namespace topk
+{
+
+__host__ __device__ inline uint32_t
+scramble(uint32_t value)
+{
+	value = (value + 1) * 0x9E3779B1U;
+	value = (value ^ value >> 15) * 0x85EBCA6BU;
+	return value ^ value >> 13;
+}
+
+/* One index from each of `samples` equal parts of a segment that is at least that long. */
+__host__ __device__ inline uint32_t
+sample_index(uint32_t sample, uint32_t samples, uint32_t length)
+{
+	uint32_t begin = uint32_t(uint64_t(sample) * length / samples);
+	uint32_t end = uint32_t(uint64_t(sample + 1) * length / samples);
+
+	return begin + uint32_t(uint64_t(scramble(sample)) * (end - begin) >> 32);
+}
+
+/* Every thread of the group makes each call, with the same arguments. */
+template <typename Group, typename Order>
+class Sieve
+{
+public:
+	using Item = typename Order::Item;
+
+	/* In shared memory. */
+	struct Storage
+	{
+		Item samples[Group::THREADS];
+		Item pivot;
+		uint32_t count;
+	};
+
+	__device__ Sieve(Storage &storage, Order order) : storage(storage), order(order)
+	{
+	}
+
+	/*
+	 * Put the first n items in `out`, unordered, and return n: at least min(k, length), and at most
+	 * the capacity, which is below neither k nor the group's size.  All threads can read them.
+	 */
+	template <typename Source>
+	__device__ uint32_t run(Source source, uint32_t length, uint32_t k, Item *out,
+							uint32_t capacity)
+	{
+		if (length <= capacity)
+		{
+			for (uint32_t i = Group::rank(); i < length; i += Group::THREADS)
+				out[i] = source(i);
+			Group::sync();
+			return length;
+		}
+
+		Window window = {Order::last(), Order::last(), 0, length};
+		Item sample = source(sample_index(Group::rank(), Group::THREADS, length));
+
+		for (;;)
+		{
+			Item pivot = choose(sample, window.share_between(k, capacity));
+			uint32_t count = keep(source, length, pivot, out, capacity);
+
+			if (count >= k && count <= capacity)
+				return count;
+			if (count < k)
+				window = {pivot, window.high, count, window.through_high};
+			else
+				window = {window.low, pivot, window.through_low, count};
+			sample = draw(source, length, window);
+		}
+	}
+
+private:
+	static constexpr int LOADS = sizeof(Item) <= sizeof(uint64_t) ? 8 : 4;
+
+	/* The kth item lies strictly between low and high, so each round narrows them. */
+	struct Window
+	{
+		Item low; /* none while through_low is 0 */
+		Item high;
+		uint32_t through_low; /* how many items come no later than low */
+		uint32_t through_high;
+
+		/* Halfway in square roots, where a sampled count is as likely to miss either end. */
+		__device__ float share_between(uint32_t least, uint32_t most) const
+		{
+			float root = (sqrtf(float(least - through_low)) + sqrtf(float(most - through_low))) / 2;
+
+			return root * root / float(through_high - through_low);
+		}
+	};
+
+	Storage &storage;
+	Order order;
+
+	/* The sample that this share of the real samples precede.  Also clears the count. */
+	__device__ Item choose(Item sample, float share)
+	{
+		uint32_t before = 0;
+		uint32_t real = 0;
+
+		storage.samples[Group::rank()] = sample;
+		Group::sync();
+#pragma unroll 8
+		for (int i = 0; i < Group::THREADS; i++)
+		{
+			before += order(storage.samples[i], sample);
+			real += order(storage.samples[i], Order::last());
+		}
+		if (before == min(uint32_t(share * float(real)), real - 1))
+		{
+			storage.pivot = sample;
+			storage.count = 0;
+		}
+		Group::sync();
+		return storage.pivot;
+	}
+
+	/* Count the items up to the pivot, and store those that fit. */
+	template <typename Source>
+	__device__ uint32_t keep(Source source, uint32_t length, Item pivot, Item *out,
+							 uint32_t capacity)
+	{
+		for (uint32_t first = Group::rank(); first < length; first += LOADS * Group::THREADS)
+		{
+			Item items[LOADS];
+
+#pragma unroll
+			for (int i = 0; i < LOADS; i++)
+				items[i] = source(min(first + i * Group::THREADS, length - 1));
+#pragma unroll
+			for (int i = 0; i < LOADS; i++)
+				if (first + i * Group::THREADS < length && !order(pivot, items[i]))
+				{
+					uint32_t place = atomicAdd(&storage.count, 1);
+
+					if (place < capacity)
+						out[place] = items[i];
+				}
+		}
+		Group::sync();
+		return storage.count;
+	}
+
+	/* One of this thread's items in the window, by lot, or last() if it has none. */
+	template <typename Source>
+	__device__ Item draw(Source source, uint32_t length, const Window &window)
+	{
+		Item drawn = Order::last();
+		uint32_t lowest_lot = ~0U;
+
+#pragma unroll 4
+		for (uint32_t i = Group::rank(); i < length; i += Group::THREADS)
+		{
+			Item item = source(i);
+			uint32_t lot = scramble(i ^ window.through_high);
+
+			if (lot <= lowest_lot && order(item, window.high) &&
+				(window.through_low == 0 || order(window.low, item)))
+			{
+				drawn = item;
+				lowest_lot = lot;
+			}
+		}
+		return drawn;
+	}
+};
+
+} /* namespace topk */

@@ -1,0 +1,73 @@
+/*
+ * The sizes of groups and buffers, and which length of segment goes to which.
+ */
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "select.cuh"
+
+namespace topk
+{
+
+template <typename Order>
+using TinySelector = Selector<Warp, 2, Order>;
+
+template <typename Order>
+using SmallSelector = Selector<Block<128>, 2, Order>;
+
+template <typename Order>
+using MediumSelector = Selector<Block<256>, 4, Order>;
+
+/* 32 kB of items where they are narrow; a kernel may declare 48. */
+template <typename Order>
+using LargeSelector = Selector<Block<512>,
+							   sizeof(typename Order::Item) <= 8	? 8
+							   : sizeof(typename Order::Item) <= 16 ? 4
+																	: 1,
+							   Order>;
+
+/* Warps that select alone are launched this many threads at a time. */
+constexpr int MIN_BLOCK_THREADS = 128;
+
+/* Enough to fill any device; kernels loop over whatever is left. */
+constexpr uint32_t MAX_BLOCKS = 1 << 14;
+
+inline uint32_t
+blocks_for(uint64_t pieces)
+{
+	return uint32_t(std::clamp<uint64_t>(pieces, 1, MAX_BLOCKS));
+}
+
+/*
+ * The longest segment whose first sample is very likely to succeed.  With s samples the pivot's
+ * rank must fall between k s / n and CAPACITY s / n, and its square root has a deviation of a half.
+ */
+template <typename Top>
+uint32_t
+reach(uint32_t k)
+{
+	double room = std::sqrt(double(Top::CAPACITY)) - std::sqrt(double(k));
+
+	if (k > Top::CAPACITY / 2)
+		return Top::CAPACITY;
+	return std::max(Top::CAPACITY, uint32_t(Top::Group::THREADS * room * room / 3));
+}
+
+/* Narrowing leaves at most this fraction of a segment: the first 256 of its samples, or so. */
+constexpr uint32_t SHRINKAGE = 16;
+constexpr uint32_t SAMPLES = 4096;
+
+constexpr int SIFT_THREADS = 256;
+constexpr int SIFT_ITEMS = 32; /* a bit of a mask for each */
+constexpr uint32_t STRETCH_ITEMS = SIFT_THREADS * SIFT_ITEMS;
+
+/* Below this a sample costs as much as the segment, or the survivors have no room to spare. */
+inline uint32_t
+longest_unnarrowed(uint32_t k)
+{
+	return uint32_t(std::clamp<uint64_t>(uint64_t(2) * SHRINKAGE * k, 8 * SAMPLES, MAX_LENGTH));
+}
+
+} /* namespace topk */

@@ -1,0 +1,227 @@
+/*
+ * Top-k of each type of key, and by a warp, a block and a cluster.
+ */
+#include "topk.cuh"
+#include "topk/cluster.cuh"
+
+template <typename Top, typename Ranking, typename Key>
+__global__ void
+selector_kernel(const Key *keys, Ranking ranking, uint32_t length, uint32_t k, uint32_t *out)
+{
+	__shared__ typename Top::Storage storage;
+	Top top(storage, ranking.order);
+	uint32_t count = top.run(topk::KeySource<Key, Ranking>{keys, ranking}, length, k);
+
+	for (uint32_t rank = threadIdx.x; rank < count; rank += blockDim.x)
+		out[rank] = ranking.order.index(top[rank]);
+}
+
+struct Shape
+{
+	uint32_t threads;
+	uint32_t blocks; /* a cluster, if there are several */
+};
+
+template <typename Top, typename Ranking, typename Key, typename Less = NumberLess>
+static void
+check_selector(const std::vector<Key> &keys, uint32_t k, Shape shape, Less less = Less())
+{
+	OnDevice<Key> input(keys);
+	cudaLaunchAttribute cluster = {};
+	cudaLaunchConfig_t config = {dim3(shape.blocks), dim3(shape.threads), 0, nullptr,
+								 &cluster,			 shape.blocks > 1};
+
+	cluster.id = cudaLaunchAttributeClusterDimension;
+	cluster.val.clusterDim = {shape.blocks, 1, 1};
+	for (Rule rule : RULES)
+	{
+		OnDevice<uint32_t> out(k);
+		Indices expected;
+
+		CHECK_CUDA(cudaLaunchKernelEx(&config, selector_kernel<Top, Ranking, Key>, input.data,
+									  Ranking(rule.select, rule.ties), keys.size(), k, out.data));
+		append_expected(expected, keys.data(), keys.size(), k, rule, less);
+		if (!CHECK(out.read() == expected))
+			printf("# %zu keys of %zu bytes, k = %u\n", keys.size(), sizeof(Key), k);
+	}
+}
+
+constexpr Shape ONE_WARP = {topk::Warp::THREADS, 1};
+
+/* Any bits at all, so floats include NaNs with payloads and subnormals. */
+template <typename Key>
+static std::vector<Key>
+draw_bits(size_t count, uint64_t seed)
+{
+	Random random = {seed, 0};
+	std::vector<Key> keys(count);
+
+	for (Key &key : keys)
+	{
+		uint64_t bits = random_bits(&random);
+
+		memcpy((void *) &key, &bits, sizeof(key));
+	}
+	return keys;
+}
+
+template <typename Key>
+static void
+check_type()
+{
+	using Ranking = topk::ByRadix<Key>;
+	using Top = topk::TinySelector<typename Ranking::Order>;
+
+	check_selector<Top, Ranking>(draw_bits<Key>(64, 1), 64, ONE_WARP);
+	check_selector<Top, Ranking>(draw_bits<Key>(3000, 2), 20, ONE_WARP);
+	if constexpr (!std::is_integral_v<Key>)
+		check_selector<Top, Ranking>(draw_keys<Key>(SPECIALS, 63, 3), 64, ONE_WARP);
+}
+
+static void
+floats_of_each_width_order_as_in_postgresql(void)
+{
+	check_type<__half>();
+	check_type<__nv_bfloat16>();
+	check_type<float>();
+	check_type<double>();
+}
+
+static void
+integers_order_by_value_with_and_without_a_sign(void)
+{
+	check_type<int8_t>();
+	check_type<uint16_t>();
+	check_type<int32_t>();
+	check_type<uint32_t>();
+	check_type<int64_t>();
+	check_type<uint64_t>();
+}
+
+struct Pair
+{
+	int32_t major;
+	double minor;
+};
+
+struct EncodePair
+{
+	__host__ __device__ __uint128_t operator()(Pair key) const
+	{
+		return __uint128_t(topk::Encode()(key.major)) << 64 | topk::Encode()(key.minor);
+	}
+};
+
+struct PairLess
+{
+	__host__ __device__ bool operator()(const Pair &a, const Pair &b) const
+	{
+		return a.major != b.major ? a.major < b.major : a.minor < b.minor;
+	}
+};
+
+static std::vector<Pair>
+draw_pairs(size_t count)
+{
+	Random random = {4, 0};
+	std::vector<Pair> keys(count);
+
+	for (Pair &key : keys)
+		key = {int32_t(random_bits(&random) % 5) - 2, round(20 * random_normal(&random)) / 3};
+	return keys;
+}
+
+static void
+composite_keys_order_by_their_fields(void)
+{
+	using Ranking = topk::ByRadix<Pair, EncodePair>;
+
+	check_selector<topk::TinySelector<Ranking::Order>, Ranking>(draw_pairs(999), 30, ONE_WARP,
+																PairLess());
+}
+
+/* With these lengths and ks, every kernel runs on items that are not integers. */
+static void
+any_type_orders_by_a_comparison_at_every_size(void)
+{
+	using Ranking = topk::ByComparison<Pair, PairLess>;
+
+	std::vector<Pair> keys = draw_pairs(40000);
+	OnDevice<Pair> input(keys);
+	int turn = 0;
+
+	for (uint32_t length : {50, 200, 1000, 30000, 40000})
+		for (uint32_t k : {9, 200, 600})
+		{
+			Rule rule = RULES[turn++ % 4];
+			Indices expected;
+
+			append_expected(expected, keys.data(), length, k, rule, PairLess());
+			CHECK(run_batched(input.data, topk::FixedSegments(1, length),
+							  Ranking(rule.select, rule.ties), k) == expected);
+		}
+}
+
+using FloatRanking = topk::ByRadix<float>;
+using BlockTop = topk::SmallSelector<FloatRanking::Order>;
+
+/* At k = CAPACITY only one pivot will do, so the window must close on it. */
+static void
+a_warp_or_a_block_takes_any_length_and_k_up_to_its_capacity(void)
+{
+	using WarpTop = topk::TinySelector<FloatRanking::Order>;
+
+	for (int pattern = 0; pattern < PATTERNS; pattern++)
+		for (uint32_t length : {0, 65, 257, 5000})
+		{
+			std::vector<float> keys = draw_keys<float>(pattern, length, pattern);
+			bool is_full = (pattern + length) % 2 == 0;
+
+			check_selector<WarpTop, FloatRanking>(keys, is_full ? WarpTop::CAPACITY : 1, ONE_WARP);
+			check_selector<BlockTop, FloatRanking>(keys, is_full ? 1 : BlockTop::CAPACITY,
+												   {BlockTop::Group::THREADS, 1});
+		}
+}
+
+static void
+check_cluster(uint32_t blocks)
+{
+	for (uint32_t length : {0, 7, 399, 404, 20011})
+		for (uint32_t k : {0, 100})
+			check_selector<topk::ClusterSelector<BlockTop>, FloatRanking>(
+				draw_keys<float>(length % PATTERNS, length, 5), k,
+				{BlockTop::Group::THREADS, blocks});
+}
+
+static void
+a_cluster_of_one_block_matches_a_stable_sort(void)
+{
+	check_cluster(1);
+}
+
+static void
+a_cluster_of_several_blocks_matches_a_stable_sort(void)
+{
+	check_cluster(4);
+	check_cluster(8);
+}
+
+int
+main(int argc, char **argv)
+{
+	cudaFuncAttributes code = {};
+
+	start_topk_tests(argc, argv);
+	RUN(floats_of_each_width_order_as_in_postgresql);
+	RUN(integers_order_by_value_with_and_without_a_sign);
+	RUN(composite_keys_order_by_their_fields);
+	RUN(any_type_orders_by_a_comparison_at_every_size);
+	RUN(a_warp_or_a_block_takes_any_length_and_k_up_to_its_capacity);
+	RUN(a_cluster_of_one_block_matches_a_stable_sort);
+
+	cudaFuncGetAttributes(&code, selector_kernel<BlockTop, FloatRanking, float>);
+	if (!check_skip_reason && code.ptxVersion < 90)
+		check_skip_reason = "clusters need sm_90";
+	RUN(a_cluster_of_several_blocks_matches_a_stable_sort);
+	return check_exit_status();
+}
