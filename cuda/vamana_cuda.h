@@ -9,6 +9,7 @@
 #include <stddef.h>
 
 #include "core/fault.h"
+#include "vamana_rerank.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "helper/build_loop.h"
+#include "helper/serve/serve.h"
 
 /* Each mode's loop returns true if it ended because its parent had no more work. */
 static const struct
@@ -19,6 +20,7 @@ static const struct
 	bool (*loop)(void);
 } modes[] = {
 	{"build", vamana_build_loop},
+	{"serve", vamana_serve},
 	{NULL, NULL},
 };
 

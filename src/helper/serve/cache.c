@@ -1,0 +1,363 @@
+#include "helper/serve/cache.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+/* The smallest holds the widest vector.  In between, a limit is cut into MIN_SLABS. */
+#define MIN_SLAB_BYTES (64 << 10)
+#define MAX_SLAB_BYTES (2 << 20)
+#define MIN_SLABS 64
+
+/* The most slabs that are taken from the device at once; each call to it is slow. */
+#define MAX_GROWTH 32
+
+#define MIN_ENTRIES 4096
+#define PREFETCH_DISTANCE 16
+
+/* What a shelf knows of a node.  Time is counted in launches, from 1. */
+typedef struct Entry
+{
+	uint64_t used_at; /* 0 if no version is resident */
+	uint32_t version;
+	uint32_t slab;
+	uint32_t cell;
+} Entry;
+
+typedef struct Shelf
+{
+	struct Shelf *next;
+	VamanaIndexKey key;
+	Entry *entries; /* by node; mapped, so that only the pages in use take memory */
+	uint64_t entry_count;
+	uint64_t resident;
+	uint32_t slabs;
+	uint32_t filling; /* a slab that may have room, if the shelf still has it */
+} Shelf;
+
+typedef struct Slab
+{
+	VamanaLocation base;
+	Shelf *shelf;	 /* NULL if it is free */
+	uint32_t *nodes; /* by cell; a node's entry may since have moved to a new version */
+	uint32_t filled;
+	uint64_t used_at;	  /* the last time that it gave out a location */
+	uint64_t sum_of_uses; /* of used_at, over the entries that point here */
+} Slab;
+
+struct VamanaCache
+{
+	VamanaLocation (*reserve)(size_t bytes);
+	size_t slab_bytes;
+	Slab *slabs;
+	uint32_t slab_count;
+	uint32_t slab_limit;
+	Shelf *shelves;
+	uint64_t now;
+	uint64_t resident;
+	uint64_t evicted;
+};
+
+VamanaCache *
+vamana_cache_open(uint64_t limit, VamanaLocation (*reserve)(size_t bytes))
+{
+	VamanaCache *cache = calloc(1, sizeof(*cache));
+	size_t slab_bytes = MIN_SLAB_BYTES;
+
+	if (!cache)
+		return NULL;
+	while (slab_bytes < MAX_SLAB_BYTES && 2 * slab_bytes * MIN_SLABS <= limit)
+		slab_bytes *= 2;
+	cache->reserve = reserve;
+	cache->slab_bytes = slab_bytes;
+	cache->slab_limit = (uint32_t) (limit / slab_bytes);
+	cache->now = 1;
+	return cache;
+}
+
+static uint32_t
+cells_per_slab(const VamanaCache *cache, const VamanaIndexKey *key)
+{
+	return (uint32_t) (cache->slab_bytes / vamana_vector_bytes(key->dims));
+}
+
+static void
+forget(VamanaCache *cache, Shelf *shelf, Entry *entry)
+{
+	cache->slabs[entry->slab].sum_of_uses -= entry->used_at;
+	entry->used_at = 0;
+	shelf->resident--;
+	cache->resident--;
+}
+
+/* Keeps used_at, since the launch that is being gathered may still read the slab. */
+static void
+empty_slab(VamanaCache *cache, uint32_t number)
+{
+	Slab *slab = &cache->slabs[number];
+
+	for (uint32_t cell = 0; cell < slab->filled; cell++)
+	{
+		Entry *entry = &slab->shelf->entries[slab->nodes[cell]];
+
+		if (entry->used_at && entry->slab == number)
+		{
+			forget(cache, slab->shelf, entry);
+			cache->evicted++;
+		}
+	}
+	slab->shelf->slabs--;
+	free(slab->nodes);
+	*slab = (Slab){.base = slab->base, .used_at = slab->used_at};
+}
+
+static void
+drop_shelf(VamanaCache *cache, Shelf **link)
+{
+	Shelf *shelf = *link;
+
+	for (uint32_t slab = 0; shelf->slabs > 0; slab++)
+		if (cache->slabs[slab].shelf == shelf)
+			empty_slab(cache, slab);
+	if (shelf->entries)
+		munmap(shelf->entries, shelf->entry_count * sizeof(Entry));
+	*link = shelf->next;
+	free(shelf);
+}
+
+void
+vamana_cache_close(VamanaCache *cache)
+{
+	while (cache->shelves)
+		drop_shelf(cache, &cache->shelves);
+	free(cache->slabs);
+	free(cache);
+}
+
+static Shelf *
+find_shelf(const VamanaCache *cache, const VamanaIndexKey *key)
+{
+	Shelf *shelf = cache->shelves;
+
+	while (shelf && memcmp(&shelf->key, key, sizeof(*key)) != 0)
+		shelf = shelf->next;
+	return shelf;
+}
+
+/* Drops the shelves that are empty or are for another build of this index. */
+static Shelf *
+add_shelf(VamanaCache *cache, const VamanaIndexKey *key)
+{
+	Shelf *shelf;
+
+	for (Shelf **link = &cache->shelves; *link;)
+	{
+		shelf = *link;
+		if (shelf->slabs == 0 ||
+			(shelf->key.database == key->database && shelf->key.index == key->index))
+			drop_shelf(cache, link);
+		else
+			link = &shelf->next;
+	}
+
+	shelf = malloc(sizeof(*shelf));
+	if (shelf)
+	{
+		*shelf = (Shelf){.next = cache->shelves, .key = *key};
+		cache->shelves = shelf;
+	}
+	return shelf;
+}
+
+/* Mark a resident vector as used, and return where it is. */
+static VamanaLocation
+use(VamanaCache *cache, const Shelf *shelf, Entry *entry)
+{
+	Slab *slab = &cache->slabs[entry->slab];
+
+	slab->sum_of_uses += cache->now - entry->used_at;
+	slab->used_at = entry->used_at = cache->now;
+	return slab->base + entry->cell * vamana_vector_bytes(shelf->key.dims);
+}
+
+static Entry *
+find_entry(const Shelf *shelf, VamanaVectorName name)
+{
+	Entry *entry = shelf && name.node < shelf->entry_count ? &shelf->entries[name.node] : NULL;
+
+	return entry && entry->used_at && entry->version == name.version ? entry : NULL;
+}
+
+/* Nodes come in no order, so each entry would otherwise be a wait for memory. */
+static void
+prefetch_ahead(const Shelf *shelf, const VamanaVectorName *names, uint32_t left)
+{
+	if (shelf && left > PREFETCH_DISTANCE && names[PREFETCH_DISTANCE].node < shelf->entry_count)
+		__builtin_prefetch(&shelf->entries[names[PREFETCH_DISTANCE].node], 1);
+}
+
+void
+vamana_cache_find(VamanaCache *cache, const VamanaIndexKey *key, const VamanaVectorName *names,
+				  uint32_t count, VamanaLocation *found)
+{
+	const Shelf *shelf = find_shelf(cache, key);
+
+	for (uint32_t i = 0; i < count; i++)
+	{
+		Entry *entry = find_entry(shelf, names[i]);
+
+		prefetch_ahead(shelf, names + i, count - i);
+		found[i] = entry ? use(cache, shelf, entry) : 0;
+	}
+}
+
+static bool
+make_entry(Shelf *shelf, uint32_t node)
+{
+	uint64_t count = MIN_ENTRIES;
+	void *entries;
+
+	if (node < shelf->entry_count)
+		return true;
+	while (count <= node)
+		count *= 2;
+	if (shelf->entries)
+		entries = mremap(shelf->entries, shelf->entry_count * sizeof(Entry), count * sizeof(Entry),
+						 MREMAP_MAYMOVE);
+	else
+		entries = mmap(NULL, count * sizeof(Entry), PROT_READ | PROT_WRITE,
+					   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	if (entries == MAP_FAILED)
+		return false;
+	shelf->entries = entries;
+	shelf->entry_count = count;
+	return true;
+}
+
+/* Take more slabs, if the limit and the device allow. */
+static bool
+grow(VamanaCache *cache)
+{
+	uint32_t room = cache->slab_limit - cache->slab_count;
+	uint32_t growth = cache->slab_count < MAX_GROWTH ? cache->slab_count + 1 : MAX_GROWTH;
+	Slab *slabs;
+	VamanaLocation base;
+
+	growth = growth < room ? growth : room;
+	slabs = growth ? realloc(cache->slabs, (cache->slab_count + growth) * sizeof(Slab)) : NULL;
+	if (!slabs)
+		return false;
+	cache->slabs = slabs;
+
+	base = cache->reserve(growth * cache->slab_bytes);
+	for (uint32_t i = 0; base && i < growth; i++)
+		slabs[cache->slab_count++] = (Slab){.base = base + i * cache->slab_bytes};
+	return base != 0;
+}
+
+/* A free slab, or else the least used, of those that this launch does not need; or slab_count. */
+static uint32_t
+least_used_slab(const VamanaCache *cache)
+{
+	uint32_t least = cache->slab_count;
+	double least_use = INFINITY;
+
+	for (uint32_t number = 0; number < cache->slab_count && least_use >= 0; number++)
+	{
+		const Slab *slab = &cache->slabs[number];
+		double mean_use = slab->shelf ? (double) slab->sum_of_uses / slab->filled : -1;
+
+		if (slab->used_at < cache->now && mean_use < least_use)
+		{
+			least = number;
+			least_use = mean_use;
+		}
+	}
+	return least;
+}
+
+/* See that shelf->filling has room for a vector. */
+static bool
+make_room(VamanaCache *cache, Shelf *shelf)
+{
+	uint32_t cells = cells_per_slab(cache, &shelf->key);
+	uint32_t first_new = cache->slab_count;
+	uint32_t number;
+	uint32_t *nodes;
+
+	if (shelf->slabs > 0 && cache->slabs[shelf->filling].shelf == shelf &&
+		cache->slabs[shelf->filling].filled < cells)
+		return true;
+
+	number = least_used_slab(cache);
+	if ((number == first_new || cache->slabs[number].shelf) && grow(cache))
+		number = first_new;
+	nodes = number < cache->slab_count ? malloc(cells * sizeof(*nodes)) : NULL;
+	if (!nodes)
+		return false;
+
+	if (cache->slabs[number].shelf)
+		empty_slab(cache, number);
+	cache->slabs[number].shelf = shelf;
+	cache->slabs[number].nodes = nodes;
+	shelf->slabs++;
+	shelf->filling = number;
+	return true;
+}
+
+/* A new version takes a new cell, since this launch may be measuring the old one. */
+static VamanaLocation
+place(VamanaCache *cache, Shelf *shelf, VamanaVectorName name)
+{
+	Slab *slab = &cache->slabs[shelf->filling];
+	Entry *entry = &shelf->entries[name.node];
+
+	if (entry->used_at)
+		forget(cache, shelf, entry);
+	*entry = (Entry){.version = name.version, .slab = shelf->filling, .cell = slab->filled};
+	slab->nodes[slab->filled++] = name.node;
+	shelf->resident++;
+	cache->resident++;
+	return use(cache, shelf, entry);
+}
+
+void
+vamana_cache_admit(VamanaCache *cache, const VamanaIndexKey *key, const VamanaVectorName *names,
+				   uint32_t count, VamanaLocation *homes)
+{
+	Shelf *shelf = find_shelf(cache, key);
+
+	memset(homes, 0, count * sizeof(*homes));
+	if (!shelf)
+		shelf = add_shelf(cache, key);
+	for (uint32_t i = 0; shelf && i < count; i++)
+	{
+		Entry *entry = find_entry(shelf, names[i]);
+
+		prefetch_ahead(shelf, names + i, count - i);
+		if (entry)
+			use(cache, shelf, entry);
+		else if (make_entry(shelf, names[i].node) && make_room(cache, shelf))
+			homes[i] = place(cache, shelf, names[i]);
+		else
+			break;
+	}
+}
+
+void
+vamana_cache_end_launch(VamanaCache *cache)
+{
+	cache->now++;
+}
+
+void
+vamana_cache_report(const VamanaCache *cache, const VamanaIndexKey *key, VamanaReply *reply)
+{
+	const Shelf *shelf = find_shelf(cache, key);
+
+	reply->totals = (VamanaServiceTotals){.launches = cache->now - 1,
+										  .resident_vectors = cache->resident,
+										  .resident_bytes = cache->slab_count * cache->slab_bytes,
+										  .evicted_vectors = cache->evicted};
+	reply->resident = shelf ? shelf->resident : 0;
+	reply->capacity = (uint64_t) cache->slab_limit * cells_per_slab(cache, key);
+}

@@ -1,0 +1,272 @@
+/*
+ * The rerank service's loop.  It has one thread.  Each round takes the requests that are waiting,
+ * launches them together and replies, so the busier the device is, the more they share.
+ */
+#include "helper/serve/serve.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "helper/serve/batch.h"
+#include "wire/plan.h"
+#include "wire/region.h"
+#include "wire/socket.h"
+
+/* How long to poll before sleeping.  Waking a process takes about as long as a launch. */
+#define POLL_SECONDS 200e-6
+
+/* Something that is waited on: the parent, the listener, or a backend. */
+typedef struct Peer
+{
+	int socket;
+	VamanaRegion desk; /* none before HELLO */
+} Peer;
+
+typedef struct Service
+{
+	VamanaSecret secret;
+	int events;
+	Peer parent;
+	Peer listener;
+	VamanaBatch batch;
+	Peer *askers[VAMANA_LAUNCH_JOBS]; /* by ticket */
+} Service;
+
+static bool
+watch(const Service *service, Peer *peer, uint32_t flags, VamanaFault *fault)
+{
+	struct epoll_event event = {.events = EPOLLIN | flags, .data.ptr = peer};
+
+	return epoll_ctl(service->events, EPOLL_CTL_ADD, peer->socket, &event) == 0 ||
+		   vamana_fail_errno(fault, "wait on a socket");
+}
+
+/* Every backend may hold a connection. */
+static void
+allow_all_descriptors(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+	{
+		limit.rlim_cur = limit.rlim_max;
+		(void) setrlimit(RLIMIT_NOFILE, &limit);
+	}
+}
+
+static bool
+start(Service *service, VamanaFault *fault)
+{
+	VamanaMessage message;
+	VamanaServiceStart plan;
+	VamanaServiceReady ready = {0};
+	VamanaGpuInfo info;
+	const VamanaRerankDevice *device;
+
+	if (vamana_message_receive(VAMANA_PARENT_SOCKET, &message, false, fault) !=
+			VAMANA_TRANSFER_DONE ||
+		!vamana_message_unpack(&message, VAMANA_SERVICE_START, &plan, sizeof(plan), fault))
+		return false;
+
+	device = plan.device == VAMANA_DEVICE_GPU ? &vamana_rerank_gpu : &vamana_rerank_cpu;
+	if (!device->start(plan.gpu_id, &info, fault))
+		return false;
+
+	/* The cache gives nothing back, so by default it leaves room for builds. */
+	ready.memory_limit = plan.memory_limit ? plan.memory_limit : info.free_bytes / 2;
+	ready.memory_limit =
+		ready.memory_limit < info.total_bytes ? ready.memory_limit : info.total_bytes;
+	(void) snprintf(ready.device, sizeof(ready.device), "%s", info.name);
+
+	allow_all_descriptors();
+	service->secret = plan.secret;
+	service->parent.socket = VAMANA_PARENT_SOCKET;
+	service->listener.socket = VAMANA_SERVICE_LISTENER;
+	service->events = epoll_create1(EPOLL_CLOEXEC);
+	if (service->events < 0)
+		return vamana_fail_errno(fault, "wait on sockets");
+
+	/* Edge-triggered, so that a connection that cannot be accepted does not keep us awake. */
+	return watch(service, &service->listener, EPOLLET, fault) &&
+		   watch(service, &service->parent, 0, fault) &&
+		   vamana_batch_open(&service->batch, device, ready.memory_limit, fault) &&
+		   vamana_message_send(VAMANA_PARENT_SOCKET, VAMANA_SERVICE_READY, &ready, sizeof(ready),
+							   VAMANA_NO_FD, fault) == VAMANA_TRANSFER_DONE;
+}
+
+static void
+tell_fault(int socket, const VamanaFault *fault)
+{
+	VamanaFault ignored;
+
+	(void) vamana_message_send(socket, VAMANA_MESSAGE_FAULT, fault, sizeof(*fault), VAMANA_NO_FD,
+							   &ignored);
+}
+
+static void
+dismiss(Peer *backend, const VamanaFault *fault)
+{
+	tell_fault(backend->socket, fault);
+	close(backend->socket);
+	vamana_region_release(&backend->desk);
+	free(backend);
+}
+
+static void
+accept_backends(const Service *service)
+{
+	for (;;)
+	{
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the set of events holds the last one */
+		int socket = vamana_socket_accept(service->listener.socket);
+		Peer *backend;
+		VamanaFault fault;
+
+		if (socket == VAMANA_NO_FD && (errno == EACCES || errno == ECONNABORTED))
+			continue;
+		if (socket == VAMANA_NO_FD)
+			return;
+
+		backend = malloc(sizeof(*backend));
+		if (!backend)
+		{
+			close(socket);
+			continue;
+		}
+		*backend = (Peer){.socket = socket};
+		if (!watch(service, backend, 0, &fault))
+			dismiss(backend, &fault);
+	}
+}
+
+static bool
+greet(Service *service, Peer *backend, const VamanaMessage *message, VamanaFault *fault)
+{
+	VamanaSecret secret;
+
+	if (!vamana_message_unpack(message, VAMANA_SERVICE_HELLO, &secret, sizeof(secret), fault))
+		return false;
+	if ((secret.words[0] ^ service->secret.words[0]) | (secret.words[1] ^ service->secret.words[1]))
+		return vamana_fail(fault, VAMANA_BAD_MESSAGE, "This service belongs to another cluster.");
+	return vamana_region_attach(&backend->desk, sizeof(VamanaDesk), message->fd, fault);
+}
+
+static bool
+take_request(Service *service, Peer *backend, const VamanaMessage *message, VamanaFault *fault)
+{
+	VamanaRequest request;
+	uint32_t ticket;
+
+	if (!vamana_message_unpack(message, VAMANA_SERVICE_REQUEST, &request, sizeof(request), fault) ||
+		!vamana_request_check(&request, fault))
+		return false;
+	ticket = vamana_batch_add(&service->batch, &request, (VamanaDesk *) backend->desk.base);
+	service->askers[ticket] = backend;
+	return true;
+}
+
+/* A backend is heard once in a round, so none is dismissed while the batch has its desk. */
+static void
+hear(Service *service, Peer *backend)
+{
+	bool is_new = !backend->desk.base;
+	VamanaMessage message;
+	VamanaFault fault;
+	VamanaTransfer transfer = vamana_message_receive(backend->socket, &message, is_new, &fault);
+
+	if (transfer == VAMANA_TRANSFER_AGAIN)
+		return;
+	if (transfer != VAMANA_TRANSFER_DONE ||
+		!(is_new ? greet : take_request)(service, backend, &message, &fault))
+		dismiss(backend, &fault);
+	if (message.fd != VAMANA_NO_FD)
+		close(message.fd);
+}
+
+static bool
+launch(Service *service, VamanaFault *fault)
+{
+	uint32_t count = service->batch.launch.job_count;
+	bool ran = count == 0 || vamana_batch_run(&service->batch, fault);
+
+	for (uint32_t ticket = 0; ticket < count; ticket++)
+	{
+		Peer *backend = service->askers[ticket];
+		VamanaFault unsent;
+
+		if (!ran)
+			tell_fault(backend->socket, fault);
+		else if (vamana_message_send(backend->socket, VAMANA_SERVICE_REPLY,
+									 &service->batch.tickets[ticket].reply, sizeof(VamanaReply),
+									 VAMANA_NO_FD, &unsent) != VAMANA_TRANSFER_DONE)
+			dismiss(backend, &unsent);
+	}
+	return ran;
+}
+
+static double
+seconds_now(void)
+{
+	struct timespec now;
+
+	(void) clock_gettime(CLOCK_MONOTONIC, &now);
+	return (double) now.tv_sec + 1e-9 * (double) now.tv_nsec;
+}
+
+static int
+await_events(const Service *service, struct epoll_event *events)
+{
+	double sleep_at = seconds_now() + POLL_SECONDS;
+	int count;
+
+	do
+		count = epoll_wait(service->events, events, VAMANA_LAUNCH_JOBS,
+						   seconds_now() < sleep_at ? 0 : -1);
+	while (count == 0 || (count < 0 && errno == EINTR));
+	return count;
+}
+
+static bool
+serve(Service *service, VamanaFault *fault)
+{
+	for (;;)
+	{
+		struct epoll_event events[VAMANA_LAUNCH_JOBS];
+		int count = await_events(service, events);
+
+		if (count < 0)
+			return vamana_fail_errno(fault, "wait on sockets");
+		for (int i = 0; i < count; i++)
+		{
+			Peer *peer = events[i].data.ptr;
+
+			if (peer == &service->parent)
+				return true;
+			if (peer == &service->listener)
+				accept_backends(service);
+			else if (vamana_batch_has_room(&service->batch) || launch(service, fault))
+				hear(service, peer);
+			else
+				return false;
+		}
+		if (!launch(service, fault))
+			return false;
+	}
+}
+
+bool
+vamana_serve(void)
+{
+	static Service service;
+	VamanaFault fault;
+
+	if (start(&service, &fault) && serve(&service, &fault))
+		return true;
+	tell_fault(VAMANA_PARENT_SOCKET, &fault);
+	return false;
+}

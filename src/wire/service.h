@@ -1,0 +1,142 @@
+/*
+ * The rerank service's protocol.  docs/rerank.md describes it.
+ *
+ *     worker  -> engine   START, with the listening socket at VAMANA_SERVICE_LISTENER
+ *     engine  -> worker   READY, or a fault; later a fault if it cannot go on
+ *     backend -> engine   HELLO, with its desk; then any number of REQUESTs, one at a time
+ *     engine  -> backend  a REPLY to each request, or a fault
+ */
+#ifndef VAMANA_WIRE_SERVICE_H
+#define VAMANA_WIRE_SERVICE_H
+
+#include "core/bounds.h"
+#include "wire/message.h"
+
+#define VAMANA_SERVICE_LISTENER (VAMANA_PARENT_SOCKET + 1)
+
+#define VAMANA_REQUEST_ROWS 1024
+#define VAMANA_DESK_FLOATS (1 << 18)
+
+typedef enum VamanaServiceMessage
+{
+	VAMANA_SERVICE_START = 1,
+	VAMANA_SERVICE_READY,
+	VAMANA_SERVICE_HELLO,
+	VAMANA_SERVICE_REQUEST,
+	VAMANA_SERVICE_REPLY
+} VamanaServiceMessage;
+
+/* The body of HELLO.  It is kept in the cluster's shared memory, so no other process knows it. */
+typedef struct VamanaSecret
+{
+	uint64_t words[2];
+} VamanaSecret;
+
+typedef struct VamanaServiceStart
+{
+	VamanaSecret secret;
+	uint64_t memory_limit; /* bytes of resident vectors; 0 is half of what is free */
+	uint32_t device;	   /* a VamanaDevice */
+	uint32_t gpu_id;
+} VamanaServiceStart;
+
+typedef struct VamanaServiceReady
+{
+	char device[64];
+	uint64_t memory_limit;
+} VamanaServiceReady;
+
+/* Names one build of one index.  It has no padding, so keys compare as bytes. */
+typedef struct VamanaIndexKey
+{
+	uint64_t build_id;
+	uint64_t database_birth; /* tells apart two copies of a database that had one OID in turn */
+	uint32_t database;
+	uint32_t index;
+	uint32_t file;
+	uint32_t dims;
+} VamanaIndexKey;
+
+/* Within one build of an index, this always names the same vector. */
+typedef struct VamanaVectorName
+{
+	uint32_t node;
+	uint32_t version;
+} VamanaVectorName;
+
+/* The bits of VamanaRequest.flags. */
+#define VAMANA_REQUEST_MEASURE 0x01 /* the desk has a query */
+#define VAMANA_REQUEST_CARRIES 0x02 /* it has every row's vector; if not, they are looked up */
+#define VAMANA_REQUEST_KEEP 0x04	/* the vectors that it has may become resident */
+
+typedef struct VamanaRequest
+{
+	VamanaIndexKey key;
+	uint32_t flags;
+	uint32_t metric;
+	uint32_t count;
+	uint32_t unused;
+} VamanaRequest;
+
+/* Since the engine started. */
+typedef struct VamanaServiceTotals
+{
+	uint64_t launches;
+	uint64_t resident_vectors;
+	uint64_t resident_bytes; /* taken from the device */
+	uint64_t evicted_vectors;
+} VamanaServiceTotals;
+
+typedef struct VamanaReply
+{
+	VamanaServiceTotals totals;
+	uint64_t resident; /* vectors of this index */
+	uint64_t capacity; /* how many of them the limit allows */
+	uint32_t bounded;
+	uint32_t missing;
+} VamanaReply;
+
+/*
+ * The memory that one backend shares with the engine.  The backend leaves it alone from a request
+ * until its reply, and never uses it again if it gives up waiting.
+ */
+typedef struct VamanaDesk
+{
+	VamanaVectorName names[VAMANA_REQUEST_ROWS];
+	float query[VAMANA_MAX_DIMS];
+	float vectors[VAMANA_DESK_FLOATS]; /* [count][dims] */
+
+	/* Rows are given by their place in the request.  One with no finite bounds is in neither. */
+	uint32_t bounded[VAMANA_REQUEST_ROWS];	  /* in stable order of their lower bounds */
+	VamanaBounds bounds[VAMANA_REQUEST_ROWS]; /* in the same order */
+	uint32_t missing[VAMANA_REQUEST_ROWS];	  /* not resident */
+} VamanaDesk;
+
+/* The most rows of a request that carries their vectors. */
+static inline uint32_t
+vamana_desk_capacity(uint32_t dims)
+{
+	uint32_t rows = VAMANA_DESK_FLOATS / dims;
+
+	return rows < VAMANA_REQUEST_ROWS ? rows : VAMANA_REQUEST_ROWS;
+}
+
+/* A reply's part of the desk, copied to where the engine cannot change it. */
+typedef struct VamanaAnswer
+{
+	VamanaReply reply;
+	uint32_t bounded[VAMANA_REQUEST_ROWS];
+	VamanaBounds bounds[VAMANA_REQUEST_ROWS];
+	uint32_t missing[VAMANA_REQUEST_ROWS];
+} VamanaAnswer;
+
+extern bool vamana_request_check(const VamanaRequest *request, VamanaFault *fault);
+
+/*
+ * Complete an answer whose reply has come.  Fails unless it names only the request's rows, none
+ * twice, with finite intervals in order.
+ */
+extern bool vamana_answer_read(VamanaAnswer *answer, const VamanaRequest *request,
+							   const VamanaDesk *desk, VamanaFault *fault);
+
+#endif

@@ -1,0 +1,204 @@
+/*
+ * What a batch of requests must do on either device.  A GPU is also compared with the CPU.
+ */
+#ifndef VAMANA_TEST_SERVE_SUITE_H
+#define VAMANA_TEST_SERVE_SUITE_H
+
+#include "helper/serve/batch.h"
+#include "serve/operator.h"
+
+#define MEASURE VAMANA_REQUEST_MEASURE
+#define SEND (VAMANA_REQUEST_CARRIES | VAMANA_REQUEST_KEEP)
+
+static VamanaBatch tested;
+static VamanaBatch twin;
+static VamanaDesk desks[VAMANA_LAUNCH_JOBS];
+static Random draws = {1, 0};
+
+/* Fill a desk with the rows of a new index, of which every fifth repeats the one before. */
+static VamanaRequest
+draw_request(VamanaDesk *desk, uint32_t metric, uint32_t dims, uint32_t count, Hardness hardness)
+{
+	static uint32_t indexes;
+
+	count = count < vamana_desk_capacity(dims) ? count : vamana_desk_capacity(dims);
+	draw_vector(&draws, hardness, desk->query, dims);
+	for (size_t row = 0; row < count; row++)
+	{
+		float *vector = desk->vectors + row * dims;
+
+		desk->names[row] = (VamanaVectorName){3 * row, 1};
+		if (row % 5 == 4)
+			memcpy(vector, vector - dims, dims * sizeof(float));
+		else
+			draw_vector(&draws, hardness, vector, dims);
+	}
+	return (VamanaRequest){{.index = ++indexes, .dims = dims}, MEASURE | SEND, metric, count, 0};
+}
+
+static void
+read_answer(const VamanaTicket *ticket, const VamanaRequest *request, VamanaAnswer *answer)
+{
+	VamanaFault fault;
+
+	answer->reply = ticket->reply;
+	if (!CHECK(vamana_answer_read(answer, request, ticket->desk, &fault)))
+		answer->reply = (VamanaReply){0};
+}
+
+static void
+ask(VamanaBatch *batch, const VamanaRequest *request, VamanaDesk *desk, VamanaAnswer *answer)
+{
+	uint32_t ticket = vamana_batch_add(batch, request, desk);
+	VamanaFault fault;
+
+	CHECK(vamana_batch_run(batch, &fault));
+	read_answer(&batch->tickets[ticket], request, answer);
+}
+
+static void
+check_answer(const VamanaAnswer *answer, const VamanaRequest *request, const VamanaDesk *desk)
+{
+	size_t dims = request->key.dims;
+
+	for (uint32_t i = 0; i < answer->reply.bounded; i++)
+	{
+		CHECK(bounds_hold(answer->bounds[i], request->metric, desk->query,
+						  desk->vectors + answer->bounded[i] * dims, dims));
+		if (i > 0 && answer->bounds[i - 1].low == answer->bounds[i].low)
+			CHECK(answer->bounded[i - 1] < answer->bounded[i]);
+	}
+}
+
+/* The same rows have bounds, and they agree to a small part of their width. */
+static void
+check_twin(const VamanaAnswer *answer, const VamanaRequest *request, VamanaDesk *desk)
+{
+	static VamanaAnswer expected;
+	VamanaBounds by_row[VAMANA_REQUEST_ROWS] = {0};
+
+	ask(&twin, request, desk, &expected);
+	CHECK(answer->reply.bounded == expected.reply.bounded);
+	for (uint32_t i = 0; i < expected.reply.bounded; i++)
+		by_row[expected.bounded[i]] = expected.bounds[i];
+	for (uint32_t i = 0; i < answer->reply.bounded; i++)
+	{
+		VamanaBounds other = by_row[answer->bounded[i]];
+
+		CHECK(fabs(answer->bounds[i].low - other.low) + fabs(answer->bounds[i].high - other.high) <=
+			  (other.high - other.low) / 1000);
+	}
+}
+
+static void
+bounds_hold_and_ties_keep_their_order_at_every_size(void)
+{
+	static const uint32_t shapes[][2] = {{1, 1024}, {2, 1023},			 {3, 257},	{4, 256},
+										 {127, 65}, {128, 64},			 {129, 33}, {768, 5},
+										 {1025, 1}, {VAMANA_MAX_DIMS, 3}};
+	static VamanaAnswer answer;
+
+	for (size_t i = 0; i < sizeof(shapes) / sizeof(shapes[0]); i++)
+		for (uint32_t metric = VAMANA_L2; metric <= VAMANA_INNER_PRODUCT; metric++)
+			for (Hardness hardness = 0; hardness < HARDNESSES; hardness++)
+			{
+				VamanaRequest request =
+					draw_request(desks, metric, shapes[i][0], shapes[i][1], hardness);
+
+				request.flags &= ~VAMANA_REQUEST_KEEP;
+				ask(&tested, &request, desks, &answer);
+				CHECK(hardness != ORDINARY || answer.reply.bounded == request.count);
+				CHECK(answer.reply.resident == 0);
+				check_answer(&answer, &request, desks);
+				if (twin.device)
+					check_twin(&answer, &request, desks);
+			}
+}
+
+static void
+resident_rows_are_measured_and_the_others_named(void)
+{
+	static VamanaAnswer answer;
+	VamanaRequest request = draw_request(desks, VAMANA_COSINE, 131, 900, ORDINARY);
+
+	request.flags = SEND;
+	ask(&tested, &request, desks, &answer);
+	CHECK(answer.reply.resident == 900 && answer.reply.bounded == 0);
+
+	for (uint32_t row = 0; row < 900; row += 3)
+		desks->names[row].version++;
+	request.flags = MEASURE;
+	ask(&tested, &request, desks, &answer);
+	CHECK(answer.reply.bounded == 600 && answer.reply.missing == 300);
+	for (uint32_t i = 0; i < answer.reply.missing; i++)
+		CHECK(answer.missing[i] == 3 * i);
+	check_answer(&answer, &request, desks);
+}
+
+/* Every other request asks by name for what the one before it is sending in the same launch. */
+static void
+one_launch_serves_requests_of_every_shape(void)
+{
+	static VamanaAnswer answer;
+	VamanaRequest requests[VAMANA_LAUNCH_JOBS];
+	VamanaFault fault;
+	uint32_t count = 0;
+
+	for (; vamana_batch_has_room(&tested); count++)
+	{
+		if (count % 2)
+		{
+			desks[count] = desks[count - 1];
+			requests[count] = requests[count - 1];
+			requests[count].flags = MEASURE;
+		}
+		else
+			requests[count] = draw_request(&desks[count], VAMANA_L2 + count % 3, 1 + 3 * count,
+										   count * count % 400, ORDINARY);
+		CHECK(vamana_batch_add(&tested, &requests[count], &desks[count]) == count);
+	}
+	CHECK(count == VAMANA_LAUNCH_JOBS && vamana_batch_run(&tested, &fault));
+	for (uint32_t i = 0; i < count; i++)
+	{
+		read_answer(&tested.tickets[i], &requests[i], &answer);
+		CHECK(answer.reply.bounded == requests[i].count);
+		CHECK(answer.reply.totals.launches == tested.tickets[0].reply.totals.launches);
+		check_answer(&answer, &requests[i], &desks[i]);
+	}
+}
+
+static void
+the_largest_requests_fill_a_launch_without_overrunning_it(void)
+{
+	VamanaRequest request = draw_request(desks, VAMANA_L2, 257, VAMANA_REQUEST_ROWS, ORDINARY);
+	VamanaFault fault;
+
+	while (vamana_batch_has_room(&tested))
+		vamana_batch_add(&tested, &request, desks);
+	CHECK(tested.launch.job_count > 1 && tested.launch.input_bytes <= VAMANA_LAUNCH_BYTES);
+	CHECK(vamana_batch_run(&tested, &fault) && tested.tickets[1].reply.bounded == request.count);
+}
+
+static int
+run_suite(const VamanaRerankDevice *device)
+{
+	static VamanaFault fault;
+	VamanaGpuInfo info;
+
+	if (!device->start(0, &info, &fault))
+		check_skip_reason = fault.detail;
+	else if (!vamana_batch_open(&tested, device, 64 << 20, &fault) ||
+			 (device != &vamana_rerank_cpu &&
+			  !vamana_batch_open(&twin, &vamana_rerank_cpu, 0, &fault)))
+	{
+		printf("FAILED to open a batch: %s\n", fault.detail);
+		return EXIT_FAILURE;
+	}
+	RUN(bounds_hold_and_ties_keep_their_order_at_every_size);
+	RUN(resident_rows_are_measured_and_the_others_named);
+	RUN(one_launch_serves_requests_of_every_shape);
+	RUN(the_largest_requests_fill_a_launch_without_overrunning_it);
+	return check_exit_status();
+}
+
+#endif
