@@ -55,3 +55,22 @@ CREATE FUNCTION vamana_gpu_info(
 ) AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
 
 REVOKE ALL ON FUNCTION vamana_gpu_verify, vamana_gpu_info FROM PUBLIC;
+
+-- The rerank service
+
+CREATE FUNCTION vamana_gpu_service_status(
+	OUT state text, OUT device text, OUT reason text, OUT worker_pid integer, OUT engine_pid integer,
+	OUT memory_limit bigint, OUT memory_used bigint, OUT resident_vectors bigint,
+	OUT evicted_vectors bigint, OUT launches bigint, OUT starts bigint, OUT requests bigint,
+	OUT gpu_rows bigint, OUT cpu_rows bigint, OUT sent_vectors bigint, OUT failures bigint)
+	AS 'MODULE_PATHNAME' LANGUAGE C PARALLEL SAFE;
+
+CREATE VIEW vamana_gpu_status AS SELECT * FROM vamana_gpu_service_status();
+GRANT SELECT ON vamana_gpu_status TO PUBLIC;
+
+CREATE FUNCTION vamana_gpu_prewarm(index regclass) RETURNS bigint
+	AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
+REVOKE ALL ON FUNCTION vamana_gpu_prewarm(regclass) FROM PUBLIC;
+
+CREATE FUNCTION vamana_gpu_stop_service() RETURNS boolean AS 'MODULE_PATHNAME' LANGUAGE C;
+REVOKE ALL ON FUNCTION vamana_gpu_stop_service() FROM PUBLIC;

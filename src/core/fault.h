@@ -27,6 +27,7 @@ typedef enum VamanaStatus
 	VAMANA_NO_ENGINE,	   /* the program could not be started */
 	VAMANA_ENGINE_LOST,	   /* it ended, or stopped answering */
 	VAMANA_ENGINE_STALLED, /* it lives, but does no work */
+	VAMANA_NO_WORKER,	   /* the server has no background worker to spare */
 	VAMANA_STATUS_COUNT
 } VamanaStatus;
 

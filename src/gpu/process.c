@@ -155,6 +155,8 @@ vamana_fault_errcode(const VamanaFault *fault)
 			return errcode(ERRCODE_OUT_OF_MEMORY);
 		case VAMANA_DISK_FULL:
 			return errcode(ERRCODE_DISK_FULL);
+		case VAMANA_NO_WORKER:
+			return errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED);
 		default:
 			return errcode(ERRCODE_SYSTEM_ERROR);
 	}
@@ -178,6 +180,8 @@ gpu_remedy(VamanaStatus status)
 			return "Free memory on the GPU, raise vamana_gpu.gpu_memory_limit if it is set";
 		case VAMANA_DEVICE_FAILED:
 			return "Check the GPU with nvidia-smi and try again";
+		case VAMANA_NO_WORKER:
+			return "Raise max_worker_processes";
 		default:
 			return NULL;
 	}

@@ -16,6 +16,7 @@ int vamana_build_working_type = VAMANA_WORKING_AUTO;
 int vamana_build_stall_timeout = 60000;
 char *vamana_engine_path;
 bool vamana_emulate_gpu;
+int vamana_service_timeout = 5000;
 
 static const struct config_enum_entry device_choices[] = {{"auto", VAMANA_CHOICE_AUTO, false},
 														  {"gpu", VAMANA_CHOICE_GPU, false},
@@ -47,8 +48,13 @@ vamana_define_device_settings(void)
 		VAMANA_CHOICE_AUTO, device_choices, PGC_USERSET, 0, NULL, NULL, NULL);
 	DefineCustomIntVariable("vamana_gpu.gpu_memory_limit",
 							"Sets the most GPU memory that a build, or the rerank service, takes.",
-							"Zero allows whatever is free.", &vamana_gpu_memory_limit, 0, 0,
-							INT_MAX, PGC_SUSET, GUC_UNIT_KB, NULL, NULL, NULL);
+							"Zero allows a build whatever is free, and the service half of that.",
+							&vamana_gpu_memory_limit, 0, 0, INT_MAX, PGC_SUSET, GUC_UNIT_KB, NULL,
+							NULL, NULL);
+	DefineCustomIntVariable("vamana_gpu.service_timeout",
+							"Sets how long the rerank service may take to answer.",
+							"A service that takes longer is stopped.", &vamana_service_timeout,
+							5000, 1, INT_MAX, PGC_SUSET, GUC_UNIT_MS, NULL, NULL, NULL);
 	DefineCustomIntVariable("vamana_gpu.gpu_id", "Sets which of the host's GPUs is used.", NULL,
 							&vamana_gpu_id, 0, 0, 255, PGC_SUSET, 0, NULL, NULL, NULL);
 	DefineCustomIntVariable("vamana_gpu.build_threads", "Sets the threads of a build's engine.",

@@ -1,0 +1,143 @@
+#include "postgres.h"
+
+#include "storage/lwlock.h"
+#include "storage/shmem.h"
+#if PG_VERSION_NUM >= 170000
+#include "storage/dsm_registry.h"
+#endif
+
+#include "gpu/service_state.h"
+
+#define STATE_NAME "vamana_gpu service"
+
+/* An index may have any of this many places among the residences. */
+#define RESIDENCE_WAYS 8
+
+static VamanaServiceState *state;
+
+static void
+initialise(void *memory)
+{
+	VamanaServiceState *fresh = memory;
+
+	memset(fresh, 0, sizeof(*fresh));
+	SpinLockInit(&fresh->mutex);
+	for (int i = 0; i < VAMANA_COUNTERS; i++)
+		pg_atomic_init_u64(&fresh->counters[i], 0);
+}
+
+VamanaServiceState *
+vamana_service_state(void)
+{
+	bool found;
+
+	if (state)
+		return state;
+#if PG_VERSION_NUM >= 170000
+	state = GetNamedDSMSegment(STATE_NAME, sizeof(*state), initialise, &found);
+#else
+	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
+	state = ShmemInitStruct(STATE_NAME, sizeof(*state), &found);
+	if (!found)
+		initialise(state);
+	LWLockRelease(AddinShmemInitLock);
+#endif
+	return state;
+}
+
+VamanaServiceRun
+vamana_service_run(void)
+{
+	VamanaServiceState *shared = vamana_service_state();
+	VamanaServiceRun run;
+
+	SpinLockAcquire(&shared->mutex);
+	run = shared->run;
+	SpinLockRelease(&shared->mutex);
+	return run;
+}
+
+uint32
+vamana_service_running(void)
+{
+	VamanaServiceState *shared = vamana_service_state();
+	uint32 number;
+
+	SpinLockAcquire(&shared->mutex);
+	number = shared->run.phase == VAMANA_SERVICE_RUNNING ? shared->run.number : 0;
+	SpinLockRelease(&shared->mutex);
+	return number;
+}
+
+void
+vamana_service_count(VamanaCounter counter, uint64 amount)
+{
+	if (amount > 0)
+		pg_atomic_fetch_add_u64(&vamana_service_state()->counters[counter], (int64) amount);
+}
+
+void
+vamana_service_note_totals(uint32 run, const VamanaServiceTotals *totals)
+{
+	VamanaServiceState *shared = vamana_service_state();
+
+	SpinLockAcquire(&shared->mutex);
+	if (shared->run.number == run && shared->run.totals.launches < totals->launches)
+		shared->run.totals = *totals;
+	SpinLockRelease(&shared->mutex);
+}
+
+static uint64
+hash_of(const VamanaIndexKey *key)
+{
+	return vamana_hash(key->build_id, (uint64) key->database << 32 | key->file);
+}
+
+/* The index's place, or else the one of its places that was used longest ago. */
+static VamanaResidence *
+find_residence(VamanaServiceState *shared, uint64 index)
+{
+	VamanaResidence *oldest = NULL;
+
+	for (uint64 way = 0; way < RESIDENCE_WAYS; way++)
+	{
+		VamanaResidence *place = &shared->residences[(index + way) % VAMANA_RESIDENCES];
+
+		if (place->index == index)
+			return place;
+		if (!oldest || place->seen_at < oldest->seen_at)
+			oldest = place;
+	}
+	return oldest;
+}
+
+double
+vamana_service_residence(const VamanaIndexKey *key)
+{
+	VamanaServiceState *shared = vamana_service_state();
+	uint64 index = hash_of(key);
+	const VamanaResidence *place;
+	double share;
+
+	SpinLockAcquire(&shared->mutex);
+	place = find_residence(shared, index);
+	share = shared->run.phase == VAMANA_SERVICE_RUNNING && place->index == index ? place->share : 0;
+	SpinLockRelease(&shared->mutex);
+	return share;
+}
+
+void
+vamana_service_note_residence(const VamanaIndexKey *key, double share, double weight)
+{
+	VamanaServiceState *shared = vamana_service_state();
+	uint64 index = hash_of(key);
+	VamanaResidence *place;
+
+	SpinLockAcquire(&shared->mutex);
+	place = find_residence(shared, index);
+	if (place->index != index)
+		*place = (VamanaResidence){.index = index};
+	place->share += weight * (share - place->share);
+	place->seen_at = shared->run.totals.launches;
+	SpinLockRelease(&shared->mutex);
+}

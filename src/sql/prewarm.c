@@ -1,0 +1,278 @@
+/*
+ * vamana_gpu_prewarm(): making an index's vectors resident.
+ *
+ * The index says which node each row is.  The leader lists a round of nodes and sorts them by TID,
+ * so that the table is read in order.  It and its workers then take stretches of the list in turn,
+ * and each sends what it reads over a connection of its own.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/parallel.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "utils/snapmgr.h"
+
+#include "am/parcel.h"
+#include "gpu/process.h"
+#include "sql/open.h"
+
+PG_FUNCTION_INFO_V1(vamana_gpu_prewarm);
+PGDLLEXPORT void vamana_prewarm_worker(dsm_segment *segment, shm_toc *toc);
+
+#define ROUND_KEY 1
+
+/* A round is copied to dynamic shared memory, of which a container may have only 64 MB. */
+#define MAX_ROUND_BYTES ((Size) 32 << 20)
+
+#define STRETCH_ROWS 1024
+
+/* A worker is worth starting for this much of vectors. */
+#define BYTES_PER_WORKER ((Size) 8 << 20)
+
+typedef struct Listed
+{
+	uint64 row;
+	VamanaVectorName name;
+} Listed;
+
+typedef struct Round
+{
+	Oid heap;
+	Oid index;
+	uint32 count;
+	pg_atomic_uint32 taken;
+	pg_atomic_uint32 sent;
+	Listed nodes[FLEXIBLE_ARRAY_MEMBER];
+} Round;
+
+#define ST_SORT sort_by_row
+#define ST_ELEMENT_TYPE Listed
+#define ST_COMPARE(a, b) (((a)->row > (b)->row) - ((a)->row < (b)->row))
+#define ST_CHECK_FOR_INTERRUPTS
+#define ST_SCOPE static
+#define ST_DEFINE
+#include "lib/sort_template.h"
+
+static void
+report_failure(const VamanaIndex *index, const VamanaFault *fault)
+{
+	vamana_service_count(VAMANA_COUNT_FAILURES, 1);
+	ereport(
+		ERROR,
+		(vamana_fault_errcode(fault),
+		 errmsg("could not load index \"%s\" into GPU memory", RelationGetRelationName(index->rel)),
+		 errdetail("%s", fault->detail), vamana_fault_errhint(fault, "vamana_gpu.rerank_device")));
+}
+
+static void
+send_parcel(Round *round, VamanaParcel *parcel, VamanaRows *rows)
+{
+	VamanaAnswer answer;
+	VamanaFault fault;
+
+	pg_atomic_fetch_add_u32(&round->sent, (int32) parcel->question.request.count);
+	if (!vamana_parcel_send(parcel, rows, &answer, &fault))
+		report_failure(parcel->index, &fault);
+}
+
+static void
+send_stretches(Round *round, const VamanaIndex *index, Relation heap)
+{
+	VamanaRows *rows = vamana_rows_open(index->rel, heap, GetActiveSnapshot());
+	VamanaParcel *parcel = vamana_parcel_create(index, NULL, VAMANA_REQUEST_ROWS);
+	uint32 first;
+
+	while ((first = pg_atomic_fetch_add_u32(&round->taken, STRETCH_ROWS)) < round->count)
+		for (uint32 i = first; i < Min(first + STRETCH_ROWS, round->count); i++)
+			if (vamana_parcel_add(parcel, rows, round->nodes[i].row, round->nodes[i].name) &&
+				vamana_parcel_is_full(parcel))
+				send_parcel(round, parcel, rows);
+	send_parcel(round, parcel, rows);
+	pfree(parcel);
+	vamana_rows_close(rows);
+}
+
+void
+vamana_prewarm_worker(dsm_segment *segment, shm_toc *toc)
+{
+	Round *round = shm_toc_lookup(toc, ROUND_KEY, false);
+	Relation heap = table_open(round->heap, AccessShareLock);
+	VamanaIndex index;
+
+	vamana_index_open(index_open(round->index, AccessShareLock), &index);
+	send_stretches(round, &index, heap);
+	index_close(index.rel, AccessShareLock);
+	table_close(heap, AccessShareLock);
+}
+
+/* An indexed expression may not be safe to evaluate in a worker. */
+static int
+workers_for(const VamanaIndex *index, uint32 count)
+{
+	Size worth = (Size) count * index->meta.layout.dims * sizeof(float) / BYTES_PER_WORKER;
+
+	if (RelationGetIndexExpressions(index->rel) != NIL)
+		return 0;
+	return (int) Min(worth, (Size) max_parallel_maintenance_workers);
+}
+
+static Size
+round_size(uint32 count)
+{
+	return offsetof(Round, nodes) + count * sizeof(Listed);
+}
+
+/* Returns how many of the round's rows were visible, and so were sent. */
+static uint32
+send_round(Round *round, const VamanaIndex *index, Relation heap)
+{
+	int workers = workers_for(index, round->count);
+	ParallelContext *context;
+	Round *shared;
+	uint32 sent;
+
+	sort_by_row(round->nodes, round->count);
+	pg_atomic_init_u32(&round->taken, 0);
+	pg_atomic_init_u32(&round->sent, 0);
+	if (workers == 0)
+	{
+		send_stretches(round, index, heap);
+		return pg_atomic_read_u32(&round->sent);
+	}
+
+	EnterParallelMode();
+	context = CreateParallelContext("$libdir/vamana_gpu", "vamana_prewarm_worker", workers);
+	shm_toc_estimate_chunk(&context->estimator, round_size(round->count));
+	shm_toc_estimate_keys(&context->estimator, 1);
+	InitializeParallelDSM(context);
+	shared = shm_toc_allocate(context->toc, round_size(round->count));
+	memcpy(shared, round, round_size(round->count));
+	shm_toc_insert(context->toc, ROUND_KEY, shared);
+
+	LaunchParallelWorkers(context);
+	ereport(DEBUG1, (errmsg_internal("loading %u rows with %d parallel workers", round->count,
+									 context->nworkers_launched)));
+	send_stretches(shared, index, heap);
+	WaitForParallelWorkersToFinish(context);
+	sent = pg_atomic_read_u32(&shared->sent);
+	DestroyParallelContext(context);
+	ExitParallelMode();
+	return sent;
+}
+
+/* A walk over the nodes that hold rows. */
+typedef struct Walk
+{
+	VamanaIndex *index;
+	BufferAccessStrategy strategy;
+	uint64 node;
+	uint64 end;
+	bool page_has_nodes;
+	PGAlignedBlock page;
+} Walk;
+
+static bool
+walk_next(Walk *walk, Listed *listed)
+{
+	for (; walk->node < walk->end; walk->node++)
+	{
+		const VamanaNode *record;
+
+		if (walk->node % walk->index->nodes_per_page == 0)
+		{
+			CHECK_FOR_INTERRUPTS();
+			walk->page_has_nodes =
+				vamana_page_copy(walk->index, vamana_node_block(walk->index, walk->node),
+								 walk->strategy, walk->page.data) == VAMANA_NODE_PAGE;
+		}
+		record = vamana_page_node(walk->index, walk->page.data, walk->node);
+		if (walk->page_has_nodes && vamana_node_row(record) != VAMANA_NO_ROW)
+		{
+			*listed = (Listed){vamana_node_row(record), {walk->node++, record->version}};
+			return true;
+		}
+	}
+	return false;
+}
+
+/* Send up to `capacity` vectors, and return how many rows the index has, less any found dead. */
+static uint64
+load(VamanaIndex *index, Relation heap, uint64 capacity)
+{
+	Walk walk = {.index = index,
+				 .strategy = GetAccessStrategy(BAS_BULKREAD),
+				 .node = index->nodes_per_page, /* after the metapage */
+				 .end = (uint64) vamana_index_blocks(index) * index->nodes_per_page};
+	Size memory = Min((Size) maintenance_work_mem * 1024 / 2, MAX_ROUND_BYTES);
+	uint32 round_rows = (uint32) Min(memory / sizeof(Listed), walk.end);
+	Round *round = palloc(round_size(round_rows));
+	uint64 rows = 0;
+
+	round->heap = RelationGetRelid(heap);
+	round->index = RelationGetRelid(index->rel);
+	while (rows < capacity && walk.node < walk.end)
+	{
+		round->count = 0;
+		while (round->count < Min(round_rows, capacity - rows) &&
+			   walk_next(&walk, &round->nodes[round->count]))
+			round->count++;
+		rows += send_round(round, index, heap);
+	}
+	while (walk_next(&walk, &round->nodes[0]))
+		rows++;
+	pfree(round);
+	FreeAccessStrategy(walk.strategy);
+	return rows;
+}
+
+/* What the service holds of this index, and could hold. */
+static VamanaReply
+enquire(const VamanaIndex *index)
+{
+	VamanaVectorName none = {0};
+	VamanaQuestion question = {.request = vamana_request_for(index), .names = &none};
+	VamanaAnswer answer = {0};
+	VamanaFault fault;
+
+	if (!vamana_service_start(&fault) || !vamana_service_ask(&question, &answer, &fault))
+		report_failure(index, &fault);
+	return answer.reply;
+}
+
+/* Returns how many of the index's rows are resident. */
+Datum
+vamana_gpu_prewarm(PG_FUNCTION_ARGS)
+{
+	Relation heap;
+	Relation rel = vamana_sql_open(PG_GETARG_OID(0), AccessShareLock, &heap);
+	VamanaIndex index;
+	VamanaRequest request;
+	uint64 rows;
+	uint64 resident;
+
+	vamana_index_open(rel, &index);
+	if (!vamana_may_be_resident(&index))
+		ereport(ERROR,
+				(errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				 errmsg("cannot load index \"%s\" into GPU memory", RelationGetRelationName(rel)),
+				 errdetail("Unlogged and temporary indexes are never resident."),
+				 errhint("Use a logged table.")));
+
+	rows = load(&index, heap, enquire(&index).capacity);
+	resident = enquire(&index).resident;
+	resident = Min(resident, rows);
+	request = vamana_request_for(&index);
+	vamana_service_note_residence(&request.key, rows ? (double) resident / (double) rows : 1, 1);
+	if (resident < rows)
+		ereport(WARNING,
+				(errcode(ERRCODE_OUT_OF_MEMORY),
+				 errmsg("index \"%s\" does not fit in GPU memory", RelationGetRelationName(rel)),
+				 errdetail("Of its %llu rows, %llu are resident.", (unsigned long long) rows,
+						   (unsigned long long) resident),
+				 errhint("Free memory on the GPU, or raise vamana_gpu.gpu_memory_limit and call "
+						 "vamana_gpu_stop_service().")));
+	vamana_sql_close(rel, heap);
+	PG_RETURN_INT64((int64) resident);
+}

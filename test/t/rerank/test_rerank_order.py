@@ -1,0 +1,117 @@
+"""The rerank service gives the rows that the CPU gives, in the same order."""
+
+import numpy as np
+import pytest
+from service import check_devices_agree, indexed, normal, search, status
+
+from harness import COSINE, L2, METRICS, create_index, create_table, literal
+
+ROWS = 400
+
+
+def hard_data(kind, dims):
+    rows = normal(ROWS, dims)
+    scales = np.random.default_rng(1).uniform(0, 1, (ROWS, 1))
+    return {
+        "ties": np.trunc(rows),
+        "copies": rows[np.arange(ROWS) % 7],
+        "near copies": rows[0] + 1e-6 * rows,
+        "far from the origin": rows + 1e5,
+        "lengths apart": rows * 1000**scales,
+        "cancelling": rows + 1e4 * (-1.0) ** (np.arange(dims) * np.arange(ROWS)[:, None]),
+        "underflowing": rows * 1e-25 * 1e6**scales,
+        "overflowing": rows * 1e17 * 1e3**scales,
+    }[kind].astype(np.float32)
+
+
+@pytest.mark.parametrize("metric", METRICS, ids=str)
+def test_devices_agree_at_every_width(server, metric):
+    db = server.connect()
+    for dims, rows in ((1, 300), (3, 2500), (127, 300), (1025, 300), (4000, 150)):
+        table = f"wide{dims}"
+        indexed(db, normal(rows, dims), metric, table=table)
+        for query, k in zip(normal(3, dims, 1), (1, 100, None), strict=True):
+            measured, _ = check_devices_agree(db, query, metric, k, table=table)
+            assert measured > 0
+
+
+@pytest.mark.parametrize("metric", METRICS, ids=str)
+def test_devices_agree_on_hard_data(server, metric):
+    db = server.connect()
+    kinds = ("ties", "copies", "near copies", "far from the origin", "lengths apart")
+    for kind in (*kinds, "cancelling", "underflowing", "overflowing"):
+        for dims in (5, 67):
+            vectors = hard_data(kind, dims)
+            indexed(db, vectors, metric)
+            queries = vectors[vectors.any(axis=1)][:2]
+            for query, strict in zip(queries, ("on", "off"), strict=True):
+                db.set("vamana_gpu.strict_order", strict)
+                check_devices_agree(db, query, metric, None)
+            db.sql("DROP TABLE items")
+
+
+def test_rows_come_in_the_order_of_the_operator(server):
+    db = indexed(server.connect(), hard_data("near copies", 67), COSINE)
+    query = normal(1, 67, 1)[0]
+    distance = dict(db.sql(f"SELECT id, v <=> {literal(query)} FROM items"))
+    found = [distance[row] for row in search(db, "gpu", query, COSINE, None)]
+    assert len(found) == ROWS
+    assert found == sorted(found)
+
+
+def test_resident_rows_that_the_snapshot_cannot_see_stay_hidden(server):
+    db, query = indexed(server.connect(), normal(ROWS, 20)), normal(1, 20, 1)[0]
+    db.sql("INSERT INTO items VALUES (-1, NULL)")
+    before = search(db, "gpu", query, k=None)
+
+    writer = server.connect()
+    writer.sql("BEGIN; DELETE FROM items WHERE id % 2 = 0")
+    writer.sql(f"INSERT INTO items VALUES (-3, {literal(query)})")
+    after = search(writer, "gpu", query, k=None)
+    assert after == [-3, *(row for row in before if row % 2)]
+    assert search(db, "gpu", query, k=None) == before
+    writer.sql("COMMIT")
+    assert search(db, "gpu", query, k=None) == after
+
+
+def test_an_indexed_expression_may_itself_use_the_service(server):
+    db = indexed(server.connect(), normal(100, 3), table="other")
+    db.sql(
+        "CREATE FUNCTION shifted(given vector) RETURNS vector IMMUTABLE LANGUAGE sql"
+        " SET enable_seqscan = off"
+        " RETURN given + (SELECT v FROM public.other ORDER BY v <-> given LIMIT 1)"
+    )
+    create_table(db, normal(100, 3, 1))
+    db.sql("CREATE INDEX items_v ON items USING vamana_gpu ((shifted(v)::vector(3)) vector_l2_ops)")
+    query = "SELECT id FROM items ORDER BY shifted(v)::vector(3) <-> '[0,0,0]' LIMIT 50"
+    db.sql("SET enable_seqscan = off; SET vamana_gpu.rerank_device = cpu")
+    expected = db.column(query)
+    db.set("vamana_gpu.rerank_device", "gpu")
+    assert db.column(query) == expected
+    assert db.one("SELECT vamana_gpu_prewarm('items_v')") == 100
+
+
+def test_many_sessions_and_parallel_workers_share_one_service(server):
+    db = server.connect()
+    create_table(db, normal(1000, 24))
+    create_index(db, L2)
+    join = (
+        "SELECT q.id, array(SELECT id FROM items ORDER BY v <-> q.v LIMIT 70)::text"
+        " FROM items q WHERE q.id % 50 = {}"
+    )
+    db.set("vamana_gpu.rerank_device", "cpu")
+    expected = [db.sql(join.format(number)) for number in range(6)]
+
+    sessions = [server.connect() for _ in expected]
+    for session in sessions:
+        session.sql("SET vamana_gpu.rerank_device = gpu; SET enable_sort = off")
+    for number, session in enumerate(sessions):
+        session.start(join.format(number))
+    assert [session.finish() for session in sessions] == expected
+    assert status(db).starts == 1
+
+    in_worker = "debug_parallel_query"
+    db.set(
+        in_worker if int(db.one("SHOW server_version_num")) >= 160000 else "force_parallel_mode", 1
+    )
+    assert check_devices_agree(db, normal(1, 24, 1)[0])[0] > 0
