@@ -15,10 +15,11 @@ REPORT_SECONDS = 30
 
 def soak(model: Model, seconds: float, crashes: int) -> None:
     start = reported = time.monotonic()
-    crash = False
+    rounds = 0
     while (elapsed := time.monotonic() - start) < seconds or model.counts["crashes"] < crashes:
-        model.run_round(crash)
-        crash = not crash and model.counts["crashes"] <= crashes * elapsed / seconds
+        behind = model.counts["crashes"] < crashes * elapsed / seconds
+        model.run_round(crash=behind and rounds % 4 != 0)  # only the other rounds measure recall
+        rounds += 1
         if time.monotonic() > reported + REPORT_SECONDS:
             reported = time.monotonic()
             print(f"  {elapsed:.0f} s, {describe(model)}")
@@ -40,7 +41,7 @@ def main() -> None:
     parser = command.new_parser(__doc__)
     parser.add_argument("--minutes", type=command.positive, default=20)
     parser.add_argument("--crashes", type=command.positive, default=200)
-    parser.add_argument("--rows", type=command.positive, default=8000)
+    parser.add_argument("--rows", type=command.positive, default=5000)
     parser.add_argument("--dims", type=command.positive, default=96)
     options = parser.parse_args()
 

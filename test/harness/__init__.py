@@ -6,7 +6,15 @@ PG_PREFIX names the PostgreSQL installation to use, which must have pgvector and
 from harness.cluster import Cluster, wait_until
 from harness.exact import COSINE, INNER_PRODUCT, L2, METRICS, Metric
 from harness.session import Message, Session, SqlError
-from harness.table import check_index, create_index, create_table, nearest, recall, uses_index
+from harness.table import (
+    check_index,
+    create_index,
+    create_table,
+    index_info,
+    nearest,
+    recall,
+    uses_index,
+)
 from harness.vectors import Vectors, binary, literal
 
 __all__ = [
@@ -24,6 +32,7 @@ __all__ = [
     "check_index",
     "create_index",
     "create_table",
+    "index_info",
     "literal",
     "nearest",
     "recall",

@@ -87,3 +87,8 @@ def check_index(db: Session, metric: Metric = L2, table: str = "items") -> None:
     lost, extra = sorted(present - found), sorted(found - present)
     assert not lost, f"the index lacks {len(lost)} rows: {lost[:20]}"
     assert not extra, f"the index repeats or invents {len(extra)} rows: {extra[:20]}"
+
+
+def index_info(db: Session, column: str, table: str = "items") -> int:
+    """One of the counts of vamana_gpu_info()."""
+    return int(db.one(f"SELECT {column} FROM vamana_gpu_info('{table}_v')"))

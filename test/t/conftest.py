@@ -1,7 +1,7 @@
 """Fixtures of the server tests. Each test has servers of its own, and fails if one crashes.
 
 db           a session of a server that has the extension
-cluster      that server; `@pytest.mark.settings({...})` configures it
+cluster      that server; `@pytest.mark.settings({...})` configures it, where None is the default
 engine_db    the same session, with even the smallest builds sent to the engine
 make_index   makes the table `items` and its index; the test runs once for each way of doing so
 new_cluster  makes further servers, and standbys: `new_cluster(primary=cluster)`
@@ -68,7 +68,7 @@ def cluster(request, new_cluster):
     settings = {}
     for marker in reversed(list(request.node.iter_markers("settings"))):
         settings |= marker.args[0]
-    return new_cluster(settings)
+    return new_cluster({name: value for name, value in settings.items() if value is not None})
 
 
 @pytest.fixture

@@ -2,20 +2,20 @@
 
 import pytest
 
-from harness import check_index, create_index, create_table, nearest, recall
+from harness import check_index, create_index, create_table, index_info, recall
 from harness.datasets import embed
 
 pytestmark = pytest.mark.settings({"vamana_gpu.search_list_size": 24})
 
 
 def test_racing_first_inserts_leave_every_row_reachable(cluster, db):
-    writers, rows = [cluster.connect() for _ in range(6)], 240
+    """There are fewer rows than a node has edges, so only a race could leave one without any."""
+    writers, rows = [cluster.connect() for _ in range(6)], 30
     data = embed(rows, 16, queries=1)
     create_table(db, data.base, "pool")
     create_table(db, data.base[:0])
-    create_index(db, degree=12)
-    db.set("vamana_gpu.search_list_size", 6)
-    for _ in range(10):
+    create_index(db)
+    for _ in range(50):
         db.sql("BEGIN; TRUNCATE items")  # the writers queue behind this, and so start together
         for number, writer in enumerate(writers):
             writer.start(f"INSERT INTO items SELECT * FROM pool WHERE id % 6 = {number}")
@@ -23,7 +23,7 @@ def test_racing_first_inserts_leave_every_row_reachable(cluster, db):
         for writer in writers:
             writer.finish()
         check_index(db)
-        assert [nearest(db, data.base[row], k=1) for row in range(6)] == [[row] for row in range(6)]
+        assert index_info(db, "unreachable_nodes") == 0
 
 
 def test_concurrent_inserts_have_the_recall_of_a_build(cluster, engine_db):

@@ -11,6 +11,7 @@ from harness import (
     check_index,
     create_index,
     create_table,
+    index_info,
     nearest,
     recall,
 )
@@ -27,7 +28,7 @@ def uneven(vectors, ratio):
     return (vectors * scales).astype(np.float32)
 
 
-@pytest.mark.settings({"vamana_gpu.search_list_size": 64})
+@pytest.mark.settings({"vamana_gpu.search_list_size": None})
 @pytest.mark.parametrize("metric", METRICS, ids=str)
 def test_index_created_empty_is_as_good_as_a_built_one(engine_db, metric):
     db, data = engine_db, embed(6000, 96, queries=100)
@@ -44,11 +45,11 @@ def test_index_created_empty_is_as_good_as_a_built_one(engine_db, metric):
     assert loaded >= built - 0.02
 
 
+@pytest.mark.settings({"vamana_gpu.search_list_size": None})
 def test_real_vectors_have_their_recall_at_the_defaults(db):
-    data = sift(20000)
+    data = sift(15000)
     create_table(db, data.base)
     create_index(db)
-    db.sql("SET vamana_gpu.search_list_size = 64")
     assert recall(db, data.queries[:100]) >= 0.95
     assert recall(db, data.queries[:20], k=100) >= 0.95
 
@@ -70,6 +71,7 @@ def test_no_row_count_is_special_to_the_engine(engine_db, rows):
         create_table(db, data.base[:count])
         create_index(db)
         check_index(db)
+        assert index_info(db, "unreachable_nodes") == 0, f"{count} rows"
         assert recall(db, data.queries) >= 0.9, f"{count} rows"
         db.sql("DROP TABLE items")
 

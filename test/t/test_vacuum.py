@@ -2,7 +2,16 @@
 
 import pytest
 
-from harness import METRICS, SqlError, check_index, create_index, create_table, recall, wait_until
+from harness import (
+    METRICS,
+    SqlError,
+    check_index,
+    create_index,
+    create_table,
+    index_info,
+    recall,
+    wait_until,
+)
 from harness.datasets import embed
 
 pytestmark = pytest.mark.settings({"vamana_gpu.search_list_size": 24})
@@ -31,6 +40,7 @@ def test_graph_of_the_survivors_is_as_good_as_a_new_one(db):
     db.sql("DELETE FROM items WHERE id % 5 <> 0")
     db.sql("VACUUM items")
     check_index(db)
+    assert index_info(db, "unreachable_nodes") == index_info(db, "dead_slots") == 0
     repaired = recall(db, data.queries)
     db.sql("REINDEX INDEX items_v")
     assert repaired >= recall(db, data.queries) - 0.02
@@ -54,18 +64,19 @@ def test_replacing_the_table_again_and_again_keeps_recall_and_size(engine_db):
     assert worn >= recall(db, data.queries) - 0.02
 
 
-def test_updates_of_another_column_keep_recall_and_size(engine_db):
+def test_updates_of_another_column_add_no_edge(engine_db):
     db, data = engine_db, embed(3000, 48, queries=100)
     create_table(db, data.base)
     db.sql("ALTER TABLE items ADD tag int DEFAULT 0; CREATE INDEX ON items (tag)")
     create_index(db)
-    before, sizes = recall(db, data.queries), []
+    before, edges, sizes = recall(db, data.queries), index_info(db, "edges"), []
     for _ in range(4):
         db.sql("UPDATE items SET tag = tag + 1")
         db.sql("VACUUM items")
         sizes.append(index_size(db))
     check_index(db)
     assert sizes[-1] <= 1.03 * sizes[1], sizes
+    assert index_info(db, "edges") <= 1.01 * edges  # a search may miss the odd row's twin
     assert recall(db, data.queries) >= before - 0.02
 
 
