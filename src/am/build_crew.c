@@ -248,7 +248,9 @@ vamana_hand_fail(VamanaHand *hand)
 		pg_atomic_write_u32(&board->stopped, 1);
 	}
 	vamana_hand_unlock(hand);
-	return !vamana_hand_stopped(hand);
+
+	/* The engine tells only the leader why it failed, so a worker's earlier fault says less. */
+	return hand->engine && vamana_engine_fail(hand->engine, &hand->link->fault);
 }
 
 bool
