@@ -36,15 +36,17 @@ arrange_descriptors(posix_spawn_file_actions_t *actions, int socket, const int *
 	return error ? error : posix_spawn_file_actions_addclosefrom_np(actions, end);
 }
 
-/* A backend ignores some signals and blocks others, and both would outlast exec. */
+/*
+ * The signals that a backend ignores would stay ignored after exec.  All are blocked until the
+ * engine has set its handlers, so that none can end it in a way that looks like a crash.
+ */
 static void
 reset_signals(posix_spawnattr_t *attributes)
 {
 	sigset_t signals;
 
-	sigemptyset(&signals);
-	posix_spawnattr_setsigmask(attributes, &signals);
 	sigfillset(&signals);
+	posix_spawnattr_setsigmask(attributes, &signals);
 	posix_spawnattr_setsigdefault(attributes, &signals);
 	posix_spawnattr_setflags(attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 }

@@ -40,6 +40,7 @@ static bool
 follow_parent(const char *parent_pid)
 {
 	static const int endings[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+	sigset_t none;
 
 	for (size_t i = 0; i < sizeof(endings) / sizeof(endings[0]); i++)
 		(void) signal(endings[i], leave);
@@ -47,6 +48,10 @@ follow_parent(const char *parent_pid)
 	/* Let the calls fail instead. */
 	(void) signal(SIGPIPE, SIG_IGN);
 	(void) signal(SIGXFSZ, SIG_IGN);
+
+	/* The parent started us with every signal blocked. */
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
 
 	return prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 && getppid() == strtol(parent_pid, NULL, 10);
 }
