@@ -8,6 +8,8 @@
 #include "access/tableam.h"
 #include "access/toast_internals.h"
 #include "catalog/pg_am_d.h"
+#include "miscadmin.h"
+#include "storage/bufmgr.h"
 #include "utils/fmgroids.h"
 #include "utils/rel.h"
 
@@ -41,6 +43,8 @@ struct VamanaToastReader
 	SnapshotData snapshot;
 	IndexScanDesc scan;
 	TupleTableSlot *slot;
+	BufferAccessStrategy ring; /* only for a table that shared buffers cannot hold */
+	BlockNumber block;		   /* of the last chunk */
 
 	Oid previous; /* the last id that was read, or InvalidOid */
 	Oid scan_end;
@@ -74,6 +78,9 @@ begin_scan(VamanaToastReader *reader)
 		vamana_index_beginscan(reader->table, reader->indexes[valid], &reader->snapshot, 2);
 	reader->scan->xs_want_itup = true;
 	reader->slot = table_slot_create(reader->table, NULL);
+	reader->block = InvalidBlockNumber;
+	if (RelationGetNumberOfBlocks(reader->table) > (BlockNumber) NBuffers)
+		reader->ring = GetAccessStrategy(BAS_BULKREAD);
 }
 
 /* Make sure that the scan has the chunks of this id ahead of it. */
@@ -94,6 +101,22 @@ seek(VamanaToastReader *reader, Oid id)
 	index_rescan(reader->scan, keys, lengthof(keys), NULL, 0);
 }
 
+/*
+ * Fetch the row that the scan is at.  An index fetch takes no strategy, so the page is brought into
+ * the ring for it, or the build would evict everything else from shared buffers.
+ */
+static bool
+fetch(VamanaToastReader *reader)
+{
+	BlockNumber block = ItemPointerGetBlockNumber(&reader->scan->xs_heaptid);
+
+	if (reader->ring && block != reader->block)
+		ReleaseBuffer(
+			ReadBufferExtended(reader->table, MAIN_FORKNUM, block, RBM_NORMAL, reader->ring));
+	reader->block = block;
+	return index_fetch_heap(reader->scan, reader->slot);
+}
+
 /* The next chunk of this id, if it is the one numbered seq; otherwise NULL. */
 static const struct varlena *
 next_chunk(VamanaToastReader *reader, Oid id, int32 seq)
@@ -109,7 +132,7 @@ next_chunk(VamanaToastReader *reader, Oid id, int32 seq)
 
 		if (found > id)
 			break;
-		if (found < id || !index_fetch_heap(scan, slot))
+		if (found < id || !fetch(reader))
 			continue;
 
 		slot_getallattrs(slot);
