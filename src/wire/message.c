@@ -18,17 +18,21 @@ typedef union Control
 	char bytes[CMSG_SPACE(sizeof(int))];
 } Control;
 
+VamanaStatus
+vamana_status_of_errno(int error)
+{
+	if (error == ENOSPC || error == EDQUOT || error == EFBIG)
+		return VAMANA_DISK_FULL;
+	return error == ENOMEM ? VAMANA_HOST_MEMORY : VAMANA_SYSTEM_FAILED;
+}
+
 bool
 vamana_fail_errno(VamanaFault *fault, const char *what)
 {
 	int error = errno;
-	VamanaStatus status = VAMANA_SYSTEM_FAILED;
 
-	if (error == ENOMEM)
-		status = VAMANA_HOST_MEMORY;
-	else if (error == ENOSPC || error == EDQUOT || error == EFBIG)
-		status = VAMANA_DISK_FULL;
-	return vamana_fail(fault, status, "Could not %s: %s.", what, strerror(error));
+	return vamana_fail(fault, vamana_status_of_errno(error), "Could not %s: %s.", what,
+					   strerror(error));
 }
 
 void

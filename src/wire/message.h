@@ -56,6 +56,8 @@ extern bool vamana_message_unpack(const VamanaMessage *message, uint32_t type, v
 /* Bring a fault that another process wrote into range, and its text into printable ASCII. */
 extern void vamana_fault_sanitise(VamanaFault *fault);
 
+extern VamanaStatus vamana_status_of_errno(int error);
+
 /* vamana_fail() for a system call that set errno; `what` completes "Could not ...". */
 extern bool vamana_fail_errno(VamanaFault *fault, const char *what);
 

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "core/simd.h"
+#include "wire/message.h"
 
 #define HUGE_PAGE (2U << 20)
 #define DIGIT_BITS 11
@@ -94,9 +95,7 @@ cpu_fill(VamanaBackEnd *self, void *memory, int byte, size_t bytes)
 static void
 fail_on_file(VamanaBackEnd *self, const char *verb)
 {
-	vamana_fail(&self->fault,
-				errno == ENOSPC || errno == EDQUOT || errno == EFBIG ? VAMANA_DISK_FULL
-																	 : VAMANA_SYSTEM_FAILED,
+	vamana_fail(&self->fault, vamana_status_of_errno(errno),
 				"The build could not %s its temporary file, at %zu MB: %s.", verb,
 				((CpuBackEnd *) self)->file_bytes >> 20, strerror(errno));
 }
