@@ -21,6 +21,9 @@
 /* Of the neighbours, this many must still be in the table to vouch for a new centre. */
 #define LEAST_WITNESSES (VAMANA_BLIND_NEIGHBOURS / 4)
 
+/* Subtracting a centre this many times farther than the origin would round the point away. */
+#define FARTHEST_CENTRE 1024.0
+
 struct VamanaCoder
 {
 	VamanaLinker *linker;
@@ -105,7 +108,7 @@ vamana_find_twin(VamanaCoder *coder, const float *point, VamanaCode *code)
 	return VAMANA_NONE;
 }
 
-/* The nearest of the neighbours' centres, and the squared distance to it. */
+/* The nearest of the neighbours' centres, and the squared distance to it; infinite if none. */
 static VamanaKeyed
 nearest_centre(VamanaCoder *coder, const float *point, uint32 count)
 {
@@ -184,40 +187,44 @@ recode(VamanaCoder *coder, const Witness *witness, uint32 centre, VamanaCode *co
 	vamana_change_end(&change, nearer);
 }
 
-/* Returns the centre to use: the given one, or the point itself. */
+/* Returns the point's number as a centre if codes are blind around it, and else VAMANA_NONE. */
 static uint32
-centre_unless_blind(VamanaCoder *coder, const float *point, VamanaKeyed centre)
+add_centre_if_blind(VamanaCoder *coder, const float *point, double squared_radius)
 {
 	double ratio = vamana_blind_ratio(coder->layout);
-	double near = centre.key / (ratio * ratio);
+	double near = squared_radius / (ratio * ratio);
 	Witness witnesses[VAMANA_BLIND_NEIGHBOURS];
 	uint32 count;
+	uint32 centre;
+
+	if (squared_radius >
+		FARTHEST_CENTRE * FARTHEST_CENTRE * vamana_squared_length(point, coder->layout->dims))
+		return vamana_centre_add(&coder->graph->index, point);
 
 	if (coder->linker->nearest_count < VAMANA_BLIND_NEIGHBOURS ||
 		coder->linker->nearest[VAMANA_BLIND_NEIGHBOURS - 1].key >= near || !ActiveSnapshotSet())
-		return centre.id;
+		return VAMANA_NONE;
 	count = fetch_witnesses(coder, point, near, witnesses);
 	if (count < LEAST_WITNESSES)
-		return centre.id;
+		return VAMANA_NONE;
 
-	centre.id = vamana_centre_add(&coder->graph->index, point);
+	centre = vamana_centre_add(&coder->graph->index, point);
 	for (uint32 i = 0; i < count; i++)
-		recode(coder, &witnesses[i], centre.id, &coder->linker->other->code);
-	return centre.id;
+		recode(coder, &witnesses[i], centre, &coder->linker->other->code);
+	return centre;
 }
 
-void
+bool
 vamana_code_point(VamanaCoder *coder, const float *point, VamanaCode *code)
 {
-	uint32 centre = VAMANA_NONE;
+	VamanaKeyed nearest = {.id = VAMANA_NONE};
+	uint32 added = VAMANA_NONE;
 
 	if (!vamana_layout_is_exact(coder->layout))
 	{
-		uint32 count = read_neighbours(coder, VAMANA_BLIND_NEIGHBOURS);
-
-		centre = count == 0
-					 ? vamana_centre_add(&coder->graph->index, point)
-					 : centre_unless_blind(coder, point, nearest_centre(coder, point, count));
+		nearest = nearest_centre(coder, point, read_neighbours(coder, VAMANA_BLIND_NEIGHBOURS));
+		added = add_centre_if_blind(coder, point, nearest.key);
 	}
-	encode(coder, point, centre, code);
+	encode(coder, point, added == VAMANA_NONE ? nearest.id : added, code);
+	return added != VAMANA_NONE;
 }

@@ -19,7 +19,7 @@ extern VamanaCoder *vamana_coder_create(VamanaLinker *linker, Relation heap);
 /* A head that has the very code that the point would get from its centre, or VAMANA_NONE. */
 extern uint32 vamana_find_twin(VamanaCoder *coder, const float *point, VamanaCode *code);
 
-/* Code the point from a near centre, making it one itself if codes are blind there. */
-extern void vamana_code_point(VamanaCoder *coder, const float *point, VamanaCode *code);
+/* Code the point from a near centre.  Returns true if it had to become one itself. */
+extern bool vamana_code_point(VamanaCoder *coder, const float *point, VamanaCode *code);
 
 #endif

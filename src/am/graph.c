@@ -24,84 +24,94 @@
 /* How many records are being fetched into the cache while one is copied. */
 #define PREFETCH_AHEAD 4
 
-/* Only guesses, shared by all indexes: ReadRecentBuffer() checks each. */
-static Buffer remembered[REMEMBERED_BUFFERS];
+/*
+ * A page's frame is checked once for each guess, since it lies in two more cache lines and a node
+ * page never becomes anything else.  A record is safe to read whatever the frame says.
+ */
+typedef struct Guess
+{
+	uint32 buffer : 31;
+	uint32 checked : 1;
+} Guess;
+
+/* Shared by all indexes: ReadRecentBuffer() checks each guess. */
+static Guess remembered[REMEMBERED_BUFFERS];
 static uint32 reads;
 
-static inline Buffer *
-remembered_buffer(Relation rel, BlockNumber block)
+static inline Guess *
+remembered_guess(Relation rel, BlockNumber block)
 {
 	return &remembered[(vamana_file_number(rel) * 0x9E3779B1U + block) % REMEMBERED_BUFFERS];
 }
 
 /* Make the guess for a block right, or else start reading it from disk. */
 static inline void
-locate(VamanaIndex *index, BlockNumber block, Buffer *guess)
+locate(VamanaIndex *index, BlockNumber block, Guess *guess)
 {
 	/* The tag is read unlocked: a wrong answer costs only time. */
-	if (BufferIsValid(*guess) && GetBufferDescriptor(*guess - 1)->tag.blockNum == block)
+	if (guess->buffer != InvalidBuffer &&
+		GetBufferDescriptor(guess->buffer - 1)->tag.blockNum == block)
 		return;
-	*guess = vamana_block_exists(index, block)
-				 ? PrefetchBuffer(index->rel, MAIN_FORKNUM, block).recent_buffer
-				 : InvalidBuffer;
+	*guess = (Guess){.buffer = vamana_block_exists(index, block)
+								   ? PrefetchBuffer(index->rel, MAIN_FORKNUM, block).recent_buffer
+								   : InvalidBuffer};
 }
 
 static inline void
-prefetch_record(const VamanaIndex *index, Buffer guess, uint32 node, size_t bytes)
+prefetch_record(const VamanaIndex *index, Guess guess, uint32 node, size_t bytes)
 {
-	Page page;
 	const char *record;
 
-	if (!BufferIsValid(guess))
+	if (guess.buffer == InvalidBuffer)
 		return;
-	page = BufferGetPage(guess);
-	record = (const char *) vamana_page_node(index, page, node);
-	__builtin_prefetch(page);
-	__builtin_prefetch(vamana_page_special(page));
-	for (size_t offset = 0; offset < bytes + CACHE_LINE - 1; offset += CACHE_LINE)
+	record = (const char *) vamana_page_node(index, BufferGetPage(guess.buffer), node);
+	for (size_t offset = 0; offset < bytes; offset += CACHE_LINE)
 		__builtin_prefetch(record + offset);
+	__builtin_prefetch(record + bytes - 1);
 }
 
 static inline Buffer
-lock_node_page(VamanaIndex *index, BlockNumber block, Buffer guess)
+lock_node_page(VamanaIndex *index, BlockNumber block, Guess guess)
 {
 	Relation rel = index->rel;
-	Buffer buffer;
+	Buffer buffer = guess.buffer;
 
-	if (BufferIsValid(guess) && ++reads % READS_PER_LOOKUP != 0 &&
-		ReadRecentBuffer(vamana_locator(rel), MAIN_FORKNUM, block, guess))
+	if (buffer != InvalidBuffer && ++reads % READS_PER_LOOKUP != 0 &&
+		ReadRecentBuffer(vamana_locator(rel), MAIN_FORKNUM, block, buffer))
 	{
 		pgstat_count_buffer_read(rel);
 		pgstat_count_buffer_hit(rel);
-		LockBuffer(guess, BUFFER_LOCK_SHARE);
-		vamana_page_expect(index, guess, VAMANA_NODE_PAGE);
-		return guess;
+		LockBuffer(buffer, BUFFER_LOCK_SHARE);
+		if (guess.checked)
+			return buffer;
+		vamana_page_expect(index, buffer, VAMANA_NODE_PAGE);
 	}
-	buffer = vamana_page_read(index, block, VAMANA_NODE_PAGE, BUFFER_LOCK_SHARE);
+	else
+		buffer = vamana_page_read(index, block, VAMANA_NODE_PAGE, BUFFER_LOCK_SHARE);
 	if (!BufferIsLocal(buffer))
-		*remembered_buffer(rel, block) = buffer;
+		*remembered_guess(rel, block) = (Guess){.buffer = buffer, .checked = true};
 	return buffer;
 }
 
 /* Give each block a guess at its buffer.  Each loop's misses overlap, and feed the next loop. */
 static inline void
-guess_buffers(VamanaIndex *index, const BlockNumber *blocks, uint32 count, Buffer *guesses)
+guess_buffers(VamanaIndex *index, const BlockNumber *blocks, uint32 count, Guess *guesses)
 {
 	if (RelationUsesLocalBuffers(index->rel))
 	{
-		memset(guesses, 0, count * sizeof(Buffer));
+		memset(guesses, 0, count * sizeof(Guess));
 		return;
 	}
 	for (uint32 i = 0; i < count; i++)
 	{
-		Buffer guess = *remembered_buffer(index->rel, blocks[i]);
+		Buffer buffer = remembered_guess(index->rel, blocks[i])->buffer;
 
-		if (BufferIsValid(guess))
-			__builtin_prefetch(GetBufferDescriptor(guess - 1), 1);
+		if (buffer != InvalidBuffer)
+			__builtin_prefetch(GetBufferDescriptor(buffer - 1), 1);
 	}
 	for (uint32 i = 0; i < count; i++)
 	{
-		Buffer *guess = remembered_buffer(index->rel, blocks[i]);
+		Guess *guess = remembered_guess(index->rel, blocks[i]);
 
 		locate(index, blocks[i], guess);
 		guesses[i] = *guess;
@@ -113,7 +123,7 @@ read_nodes(VamanaStore *store, const uint32_t *nodes, uint32_t count, size_t byt
 {
 	VamanaIndex *index = &((VamanaGraph *) store)->index;
 	BlockNumber blocks[VAMANA_MAX_DEGREE];
-	Buffer guesses[VAMANA_MAX_DEGREE];
+	Guess guesses[VAMANA_MAX_DEGREE];
 	Buffer buffer = InvalidBuffer;
 
 	CHECK_FOR_INTERRUPTS();

@@ -62,7 +62,9 @@ add_to_graph(VamanaInserter *inserter, const float *point, uint64 row)
 	VamanaNode *record = inserter->record;
 	uint32 top_level = vamana_row_level(&linker->graph->index.meta.layout, row);
 
-	vamana_code_point(inserter->coder, point, &record->code);
+	/* A new centre marks a cluster that is far from the others, and so needs a router. */
+	if (vamana_code_point(inserter->coder, point, &record->code))
+		top_level = Max(top_level, 1);
 	for (uint32 level = 0; level <= top_level; level++)
 	{
 		record->flags = vamana_live_flags(level);

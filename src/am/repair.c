@@ -86,7 +86,7 @@ gather_candidates(Repair *repair, uint32 node, const VamanaNode *record)
 	own_dead = repair->crossing_count;
 	for (uint32 i = 0; i < repair->crossing_count; i++)
 	{
-		if (i >= own_dead && repair->candidate_count >= linker->list_size)
+		if (i >= own_dead && repair->candidate_count >= 2 * repair->layout->degree)
 			break;
 		vamana_read_node(repair->store, repair->crossing[i], linker->other);
 		take_neighbours(repair, linker->other);
@@ -129,7 +129,7 @@ vamana_repair_edges(VamanaLinker *linker, BufferAccessStrategy strategy, const V
 			gather_candidates(&repair, node, record);
 			vamana_edit_begin(repair.layout, node, record, edit);
 			vamana_prune(linker->pruner, record, repair.candidates, repair.candidate_count,
-						 linker->list_size, &edit->after);
+						 2 * repair.layout->degree, &edit->after);
 			if (repair.candidate_count < repair.layout->degree / 2)
 				note_starved(repair.store, starved, node);
 			count++;

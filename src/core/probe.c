@@ -257,14 +257,19 @@ exact_squared(const VamanaProbe *probe, const VamanaCode *code)
 }
 
 double
+vamana_probe_point_distance(VamanaProbe *probe, const VamanaCode *code)
+{
+	return at_least_zero(vamana_layout_is_exact(probe->layout)
+							 ? exact_squared(probe, code)
+							 : estimate_squared(probe, table_for(probe, code->centre), code));
+}
+
+double
 vamana_probe_graph_distance(VamanaProbe *probe, const VamanaCode *code)
 {
 	double rise = vamana_height(probe->layout, code->length) - probe->height;
-	double squared = vamana_layout_is_exact(probe->layout)
-						 ? exact_squared(probe, code)
-						 : estimate_squared(probe, table_for(probe, code->centre), code);
 
-	return at_least_zero(squared) + rise * rise;
+	return vamana_probe_point_distance(probe, code) + rise * rise;
 }
 
 /*

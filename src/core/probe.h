@@ -17,7 +17,10 @@ extern VamanaProbe *vamana_probe_create(VamanaStore *store);
 extern void vamana_probe_set_point(VamanaProbe *probe, const float *point, float length);
 extern void vamana_probe_set_code(VamanaProbe *probe, const VamanaCode *code);
 
-/* The estimated squared distance to a code's point, plus that between their heights. */
+/* The estimated squared distance to a code's point. */
+extern double vamana_probe_point_distance(VamanaProbe *probe, const VamanaCode *code);
+
+/* The same, plus that between their heights. */
 extern double vamana_probe_graph_distance(VamanaProbe *probe, const VamanaCode *code);
 
 typedef struct VamanaEstimate

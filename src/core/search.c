@@ -7,6 +7,17 @@
 #define ROUTING_SHARE 8
 #define LEAST_ROUTING_LIST 4
 
+/*
+ * A search may be in the wrong cluster if the nearest node found is many times farther, in squares,
+ * from the probe than from the node of rank HUDDLE.  At ASTRAY times it routes with longer lists.
+ * If it is then still at LOST times, the right cluster may have no router, and it lengthens its
+ * own.
+ */
+#define HUDDLE 8
+#define ASTRAY 2
+#define LOST 16
+#define LOST_LIST 256
+
 VamanaSearch *
 vamana_search_create(VamanaStore *store, double sigmas)
 {
@@ -15,6 +26,7 @@ vamana_search_create(VamanaStore *store, double sigmas)
 
 	*search = (VamanaSearch){.store = store, .sigmas = sigmas};
 	search->probe = vamana_probe_create(store);
+	search->found = vamana_probe_create(store);
 	search->expanded = vamana_allocate(store, vamana_node_size(layout));
 	search->records = vamana_allocate(store, layout->degree * vamana_edges_offset(layout));
 	return search;
@@ -136,17 +148,65 @@ converge(VamanaSearch *search, uint32_t level, uint32_t list_size, uint32_t max_
 	return true;
 }
 
+/* Converge each level above this one, from the top, with a list of this size on the lowest. */
+static void
+route(VamanaSearch *search, uint32_t level, uint32_t list_size, uint32_t max_sightings)
+{
+	for (uint32_t above = search->top_level; above > level; above--)
+	{
+		uint32_t size = list_size;
+
+		for (uint32_t i = level + 1; i < above; i++)
+			size /= ROUTING_SHARE;
+		(void) converge(search, above, size > LEAST_ROUTING_LIST ? size : LEAST_ROUTING_LIST,
+						max_sightings);
+	}
+}
+
+static bool
+is_far_outside(VamanaSearch *search, const VamanaHeap *list, double times)
+{
+	size_t bytes = vamana_edges_offset(vamana_store_layout(search->store));
+	const VamanaCode *nearest = &((VamanaNode *) search->records)->code;
+	const VamanaCode *other = &((VamanaNode *) (search->records + bytes))->code;
+	VamanaKeyed best[HUDDLE + 1];
+	uint32_t count = 0;
+
+	if (list->count < HUDDLE)
+		return false;
+	for (uint32_t i = 0; i < list->count; i++)
+	{
+		uint32_t at = count;
+
+		for (; at > 0 && best[at - 1].key < list->items[i].key; at--)
+			best[at] = best[at - 1];
+		best[at] = list->items[i];
+		count += count < HUDDLE;
+	}
+
+	search->store->read(search->store,
+						(uint32_t[]){search->sightings[best[0].id].node,
+									 search->sightings[best[HUDDLE - 1].id].node},
+						2, bytes, search->records);
+	vamana_probe_set_code(search->found, nearest);
+	return vamana_probe_point_distance(search->probe, nearest) >
+		   times * vamana_probe_point_distance(search->found, other);
+}
+
 bool
 vamana_search_run(VamanaSearch *search, uint32_t level, uint32_t list_size, uint32_t max_sightings)
 {
-	if (level < search->top_level)
-	{
-		uint32_t share = list_size / ROUTING_SHARE;
+	const VamanaHeap *list = &search->levels[level].list;
 
-		(void) vamana_search_run(search, level + 1,
-								 share > LEAST_ROUTING_LIST ? share : LEAST_ROUTING_LIST,
-								 max_sightings);
-	}
+	route(search, level, list_size / ROUTING_SHARE, max_sightings);
+	if (!converge(search, level, list_size, max_sightings))
+		return false;
+	if (level >= search->top_level || !is_far_outside(search, list, ASTRAY))
+		return true;
+
+	route(search, level, list_size, max_sightings);
+	if (converge(search, level, list_size, max_sightings) && is_far_outside(search, list, LOST))
+		(void) converge(search, level, list_size + LOST_LIST, max_sightings);
 	return converge(search, level, list_size, max_sightings);
 }
 

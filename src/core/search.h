@@ -5,6 +5,8 @@
  * node on its frontier is nearer than the list's last.  Expanding a router also puts the node below
  * it on that level's frontier.  Dead nodes are expanded, but take no place in a list.
  *
+ * The levels above the one wanted get short lists, and longer ones only if the search looks lost.
+ *
  * The graph may change under a search.  An edge that leads to a free slot, or to one now used on
  * another level or for a member, is passed over.
  */
@@ -39,6 +41,7 @@ typedef struct VamanaSearch
 {
 	VamanaStore *store;
 	VamanaProbe *probe;
+	VamanaProbe *found; /* for judging what was found */
 	double sigmas;
 	uint32_t top_level;
 	VamanaIdSet seen;

@@ -5,8 +5,8 @@
 
 #include "core/simd.h"
 
-VAMANA_VECTORISED static double
-squared_length(const float *value, uint32_t dims)
+VAMANA_VECTORISED double
+vamana_squared_length(const float *value, uint32_t dims)
 {
 	double sum = 0;
 
@@ -29,7 +29,7 @@ vamana_place(const VamanaLayout *layout, const float *value, float *point, float
 		return true;
 	}
 
-	norm = sqrt(squared_length(value, layout->dims));
+	norm = sqrt(vamana_squared_length(value, layout->dims));
 	if (norm == 0)
 		return false;
 	inverse = 1 / norm;

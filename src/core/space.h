@@ -25,7 +25,8 @@ extern "C" {
 extern bool vamana_place(const VamanaLayout *layout, const float *value, float *point,
 						 float *length);
 
-/* The squared distance between two points, in a type that no finite floats can overflow. */
+/* Both are in a type that no finite floats can overflow; the distance is squared too. */
+extern double vamana_squared_length(const float *value, uint32_t dims);
 extern double vamana_point_distance(const float *a, const float *b, uint32_t dims);
 
 /*

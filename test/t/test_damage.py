@@ -264,7 +264,7 @@ def test_random_damage_gives_only_errors_about_damage(cluster, code_bits):
         SCAN,
         VERIFY,
     ]
-    noticed = 0
+    errors = []
     for seed in range(40):
         index = sample.fresh()
         scramble(index, random.Random(seed))
@@ -273,8 +273,9 @@ def test_random_damage_gives_only_errors_about_damage(cluster, code_bits):
             try:
                 db.sql(statement)
             except SqlError as error:
-                # XX001 is the buffer manager's word for a damaged page header.
-                expected = error.sqlstate in (CORRUPTED, "XX001") or "format version" in str(error)
-                assert expected, (seed, statement[:40], error)
-                noticed += 1
-    assert noticed > 40
+                errors.append((seed, error))
+
+    # XX001 is the buffer manager's word for a damaged page header.
+    others = [(seed, e) for seed, e in errors if e.sqlstate not in (CORRUPTED, "XX001")]
+    assert [(seed, e) for seed, e in others if "format version" not in e.message] == []
+    assert len(errors) > 40
