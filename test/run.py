@@ -24,6 +24,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from harness import Cluster, host
+from harness.cluster import TEST_SETTINGS
 
 Tally = Counter[str]
 PROGRAM_SECONDS = 900
@@ -75,8 +76,8 @@ def run_suite(driver: str, inputs: str, files: str, device: str | None) -> Tally
         return Counter()
     program = host.pg_config("pgxs").parents[1] / "test" / driver
     output = Path("build", program.parent.name)
-    settings = {"fsync": "off", "autovacuum": "off", "statement_timeout": "5min"}
-    with Cluster(settings | ({"vamana_gpu.build_device": device} if device else {})) as cluster:
+    settings = TEST_SETTINGS | ({"vamana_gpu.build_device": device} if device else {})
+    with Cluster(settings) as cluster:
         options = {"bindir": host.pg_config("bindir"), "inputdir": inputs, "outputdir": output}
         options |= {"host": cluster.directory, "user": "postgres"}
         command = [str(program), *(f"--{name}={value}" for name, value in options.items())]
@@ -96,7 +97,8 @@ def run_pytest(device: str | None) -> Tally:
         command = [sys.executable, "-m", "pytest", "-q", "test/t", f"--junit-xml={report}"]
         command += [f"--build-device={device}"] if device else []
         command += [f"--numprocesses={min(host.CORES, 8)}"] if find_spec("xdist") else []
-        status = subprocess.run(command).returncode
+        # The tests keep every core busy, so numpy's own threads would only spin.
+        status = subprocess.run(command, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}).returncode
         cases = list(ElementTree.parse(report).iter("testcase")) if report.exists() else []
     tally: Tally = Counter()
     for case in cases:

@@ -23,6 +23,11 @@ from harness.session import Session, SqlError
 T = TypeVar("T")
 Settings = Mapping[str, object]
 
+TEST_SETTINGS: dict[str, object] = {
+    "fsync": "off",
+    "autovacuum": "off",
+    "statement_timeout": "5min",
+}
 PR_SET_PDEATHSIG = 1
 CRASH_LINE = re.compile(
     r"^.*(?:PANIC:|TRAP:|\(PID \d+\) was terminated by|terminating any other active server"

@@ -7,17 +7,14 @@ import random
 import time
 from collections import Counter
 
-from harness.cluster import Cluster
+from harness.cluster import TEST_SETTINGS, Cluster
 from harness.datasets import embed
 from harness.exact import Metric
 from harness.session import Session, SqlError
 from harness.table import check_index, create_index, create_table, recall
 
 # Small WAL buffers are written out often, so a crash can cut the log after any record.
-PRIMARY_SETTINGS = {
-    "fsync": "off",
-    "autovacuum": "off",
-    "statement_timeout": "5min",
+PRIMARY_SETTINGS = TEST_SETTINGS | {
     "wal_buffers": "64kB",
     "wal_keep_size": "1GB",
     "vamana_gpu.search_list_size": 24,

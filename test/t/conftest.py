@@ -15,8 +15,7 @@ from contextlib import ExitStack
 import pytest
 
 from harness import L2, Cluster, create_index, create_table, host
-
-DEFAULTS = {"fsync": "off", "autovacuum": "off", "statement_timeout": "5min"}
+from harness.cluster import TEST_SETTINGS
 
 
 def pytest_addoption(parser):
@@ -47,7 +46,7 @@ def pytest_runtest_call(item):
 @pytest.fixture
 def new_cluster(request):
     device = request.config.getoption("--build-device")
-    defaults = DEFAULTS | ({"vamana_gpu.build_device": device} if device else {})
+    defaults = TEST_SETTINGS | ({"vamana_gpu.build_device": device} if device else {})
     request.node.servers = []
 
     def start(settings=None, *, environment=None, primary=None):

@@ -28,7 +28,7 @@ test-programs pack-programs:
 
 # A file is checked again when its object is remade, and so when one of its headers changes.
 BACKEND_LINT = $(patsubst %,build/lint/%.ok,$(filter-out $(CPU_SOURCES),$(OBJS:.o=.c)))
-ENGINE_LINT = $(patsubst %,build/lint/%.ok,$(CPU_SOURCES) $(wildcard src/helper/main.c))
+ENGINE_LINT = $(patsubst %,build/lint/%.ok,$(CPU_SOURCES) src/helper/main.c)
 CUDA_LINT = $(CUDA_SOURCES:%=build/lint/%.ok)
 TEST_LINT = $(patsubst %,build/lint/%.ok, \
 	$(wildcard test/unit/*.c $(if $(NVCC),test/gpu/*.c test/bench/*.c)))

@@ -40,10 +40,8 @@ ifeq ($(NVCC),)
 endif
 
 ifneq ($(PGXS),)
-ifneq ($(wildcard src/helper/main.c),)
 all: engine
 install: install-engine
-endif
 uninstall: uninstall-engine
 endif
 
