@@ -64,7 +64,8 @@ def run_sanitizer(tools: Sequence[str]) -> Tally:
     tally: Tally = Counter()
     for tool in tools:
         print(f"compute-sanitizer --tool {tool}")
-        wrapper = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
+        wrapper = ["env", "VAMANA_TEST_QUICK=1"]
+        wrapper += ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
         tally += run_programs("test/gpu", wrapper=[*wrapper, "--report-api-errors", "no"])
     return tally
 

@@ -11,6 +11,7 @@ namespace topk
 
 struct Warp
 {
+	/* CUB has no public name for this. */
 	static constexpr int THREADS = 32;
 
 	template <typename Item, int ITEMS>

@@ -69,9 +69,9 @@ public:
 		Window window = {Order::last(), Order::last(), 0, length};
 		Item sample = source(sample_index(Group::rank(), Group::THREADS, length));
 
-		for (;;)
+		for (bool is_first = true;; is_first = false)
 		{
-			Item pivot = choose(sample, window.share_between(k, capacity));
+			Item pivot = choose(sample, window.share_between(k, capacity), is_first);
 			uint32_t count = keep(source, length, pivot, out, capacity);
 
 			if (count >= k && count <= capacity)
@@ -107,21 +107,25 @@ private:
 	Storage &storage;
 	Order order;
 
-	/* The sample that this share of the real samples precede.  Also clears the count. */
-	__device__ Item choose(Item sample, float share)
+	__device__ uint32_t samples_before(Item item) const
 	{
-		uint32_t before = 0;
-		uint32_t real = 0;
+		uint32_t count = 0;
 
+#pragma unroll 16
+		for (int i = 0; i < Group::THREADS; i++)
+			count += order(storage.samples[i], item);
+		return count;
+	}
+
+	/* The sample that this share of the real samples precede.  Also clears the count. */
+	__device__ Item choose(Item sample, float share, bool all_are_real)
+	{
 		storage.samples[Group::rank()] = sample;
 		Group::sync();
-#pragma unroll 8
-		for (int i = 0; i < Group::THREADS; i++)
-		{
-			before += order(storage.samples[i], sample);
-			real += order(storage.samples[i], Order::last());
-		}
-		if (before == min(uint32_t(share * float(real)), real - 1))
+
+		uint32_t real = all_are_real ? Group::THREADS : samples_before(Order::last());
+
+		if (samples_before(sample) == min(uint32_t(share * float(real)), real - 1))
 		{
 			storage.pivot = sample;
 			storage.count = 0;

@@ -18,16 +18,16 @@ using Indices = std::vector<uint32_t>;
 
 constexpr uint32_t UNWRITTEN = ~0U;
 
-/* With the argument "quick", for a sanitizer, the largest cases are left out. */
+/* With VAMANA_TEST_QUICK set, as it is under a sanitizer, the largest cases are left out. */
 static bool is_quick;
 
 inline void
-start_topk_tests(int argc, char **argv)
+start_topk_tests(void)
 {
 	static VamanaFault fault;
 	VamanaGpuInfo info;
 
-	is_quick = argc > 1 && strcmp(argv[1], "quick") == 0;
+	is_quick = getenv("VAMANA_TEST_QUICK") != nullptr;
 	if (!vamana_cuda_start(0, &info, &fault))
 		check_skip_reason = fault.detail;
 }

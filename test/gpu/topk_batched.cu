@@ -214,12 +214,12 @@ more_than_two_billion_keys(void)
 }
 
 int
-main(int argc, char **argv)
+main(void)
 {
 	size_t free_bytes = 0;
 	size_t total_bytes;
 
-	start_topk_tests(argc, argv);
+	start_topk_tests();
 	RUN(short_segments_match_a_stable_sort_at_every_width);
 	RUN(long_segments_match_a_stable_sort_on_every_pattern);
 	RUN(more_segments_than_blocks_are_all_done);

@@ -207,11 +207,11 @@ a_cluster_of_several_blocks_matches_a_stable_sort(void)
 }
 
 int
-main(int argc, char **argv)
+main(void)
 {
 	cudaFuncAttributes code = {};
 
-	start_topk_tests(argc, argv);
+	start_topk_tests();
 	RUN(floats_of_each_width_order_as_in_postgresql);
 	RUN(integers_order_by_value_with_and_without_a_sign);
 	RUN(composite_keys_order_by_their_fields);
