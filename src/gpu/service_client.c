@@ -16,8 +16,11 @@
 #include "gpu/settings.h"
 #include "wire/region.h"
 
-/* How long to poll for a reply before sleeping.  Most take less, and less than a wakening. */
-#define POLL_MICROSECONDS 100
+/* How long to poll for a reply before sleeping.  Enough for an engine that was itself asleep. */
+#define POLL_MICROSECONDS 300
+
+/* A sleep is cut into these, each of which is put down to the engine. */
+#define NAP_MS 20
 
 static struct
 {
@@ -99,7 +102,7 @@ lay_out(const VamanaQuestion *question, VamanaDesk *desk)
 }
 
 static VamanaTransfer
-await_reply(VamanaMessage *message, VamanaFault *fault)
+poll_for_reply(VamanaMessage *message, VamanaFault *fault)
 {
 	instr_time start;
 	instr_time waited;
@@ -115,7 +118,25 @@ await_reply(VamanaMessage *message, VamanaFault *fault)
 		INSTR_TIME_SET_CURRENT(waited);
 		INSTR_TIME_SUBTRACT(waited, start);
 	} while (INSTR_TIME_GET_MICROSEC(waited) < POLL_MICROSECONDS);
-	return vamana_channel_receive(&connection.channel, message, vamana_service_timeout, fault);
+	return VAMANA_TRANSFER_AGAIN;
+}
+
+static VamanaTransfer
+await_reply(VamanaMessage *message, VamanaFault *fault)
+{
+	VamanaTransfer transfer = poll_for_reply(message, fault);
+
+	for (int64 waited = 0; transfer == VAMANA_TRANSFER_AGAIN && waited < vamana_service_timeout;)
+	{
+		transfer = vamana_channel_receive(&connection.channel, message, NAP_MS, fault);
+		if (transfer == VAMANA_TRANSFER_AGAIN)
+		{
+			int64 silent_ms = vamana_service_note_silence(connection.run, NAP_MS);
+
+			waited = Max(waited + NAP_MS, silent_ms);
+		}
+	}
+	return transfer;
 }
 
 static bool
@@ -153,7 +174,7 @@ vamana_service_ask(const VamanaQuestion *question, VamanaAnswer *answer, VamanaF
 	}
 	connection.is_unanswered = false;
 
-	vamana_service_note_totals(connection.run, &answer->reply.totals);
+	vamana_service_note_reply(connection.run, &answer->reply.totals);
 	vamana_service_count(VAMANA_COUNT_REQUESTS, 1);
 	if (question->request.flags & VAMANA_REQUEST_CARRIES)
 		vamana_service_count(VAMANA_COUNT_SENT_VECTORS, question->request.count);

@@ -2,6 +2,7 @@
 
 #include "storage/lwlock.h"
 #include "storage/shmem.h"
+#include "utils/timestamp.h"
 #if PG_VERSION_NUM >= 170000
 #include "storage/dsm_registry.h"
 #endif
@@ -77,14 +78,38 @@ vamana_service_count(VamanaCounter counter, uint64 amount)
 }
 
 void
-vamana_service_note_totals(uint32 run, const VamanaServiceTotals *totals)
+vamana_service_note_reply(uint32 run, const VamanaServiceTotals *totals)
 {
 	VamanaServiceState *shared = vamana_service_state();
 
 	SpinLockAcquire(&shared->mutex);
 	if (shared->run.number == run && shared->run.totals.launches < totals->launches)
 		shared->run.totals = *totals;
+	if (shared->run.number == run)
+		shared->run.silent_ms = 0;
 	SpinLockRelease(&shared->mutex);
+}
+
+int64
+vamana_service_note_silence(uint32 run, int waited_ms)
+{
+	VamanaServiceState *shared = vamana_service_state();
+	TimestampTz now = GetCurrentTimestamp();
+	int64 silent_ms = 0;
+
+	SpinLockAcquire(&shared->mutex);
+	if (shared->run.number == run)
+	{
+		/* Waits that overlap count once. */
+		if (TimestampTzPlusMilliseconds(shared->run.silence_noted_at, waited_ms) <= now)
+		{
+			shared->run.silent_ms += waited_ms;
+			shared->run.silence_noted_at = now;
+		}
+		silent_ms = shared->run.silent_ms;
+	}
+	SpinLockRelease(&shared->mutex);
+	return silent_ms;
 }
 
 static uint64

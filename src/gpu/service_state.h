@@ -5,6 +5,7 @@
 #ifndef VAMANA_GPU_SERVICE_STATE_H
 #define VAMANA_GPU_SERVICE_STATE_H
 
+#include "datatype/timestamp.h"
 #include "port/atomics.h"
 #include "storage/spin.h"
 
@@ -31,6 +32,8 @@ typedef struct VamanaServiceRun
 	VamanaServiceReady ready;
 	VamanaAddress address;
 	VamanaServiceTotals totals;
+	int64 silent_ms; /* how long sessions have waited since the last reply */
+	TimestampTz silence_noted_at;
 	VamanaFault fault; /* why it ended */
 } VamanaServiceRun;
 
@@ -73,7 +76,14 @@ extern uint32 vamana_service_running(void);
 extern void vamana_service_count(VamanaCounter counter, uint64 amount);
 
 /* Keep a reply's totals, unless later ones have come. */
-extern void vamana_service_note_totals(uint32 run, const VamanaServiceTotals *totals);
+extern void vamana_service_note_reply(uint32 run, const VamanaServiceTotals *totals);
+
+/*
+ * Record a wait for a reply that has just ended in vain.  Returns for how long some session or
+ * other has waited since the last reply, so that a hung engine is found out even if each is
+ * cancelled.
+ */
+extern int64 vamana_service_note_silence(uint32 run, int waited_ms);
 
 /* The share of an index's rows that a request can expect to be resident. */
 extern double vamana_service_residence(const VamanaIndexKey *key);

@@ -9,7 +9,10 @@
 
 #define DIMS 768
 #define VECTORS 1000000
-#define REPEATS 1001
+#define REPEATS 301
+
+/* Microseconds; longer than the engine polls. */
+#define PAUSE 5000
 
 static Client client;
 static Random draws = {1, 0};
@@ -105,6 +108,6 @@ main(void)
 		client.desk->names[row].version = 1;
 	for (request.count = 64; request.count <= VAMANA_REQUEST_ROWS; request.count *= 4)
 		printf("%4u rows: %.0f us back to back, %.0f us with the engine asleep.\n", request.count,
-			   median_round_trip(&request, 0), median_round_trip(&request, 1000));
+			   median_round_trip(&request, 0), median_round_trip(&request, PAUSE));
 	return !engine_stop(&engine);
 }

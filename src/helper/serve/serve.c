@@ -17,8 +17,11 @@
 #include "wire/region.h"
 #include "wire/socket.h"
 
-/* How long to poll before sleeping.  Waking a process takes about as long as a launch. */
-#define POLL_SECONDS 200e-6
+/*
+ * How long to poll before sleeping: longer than a scan takes from one batch to the next.  Waking
+ * the engine takes three times as long as a small launch.
+ */
+#define POLL_SECONDS 3e-3
 
 /* Something that is waited on: the parent, the listener, or a backend. */
 typedef struct Peer

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
+from sabotage import servers_python
 from service import EMULATED, TOASTED_DIMS, check_devices_agree, indexed, normal, search, status
 
 from harness import SqlError, literal, wait_until
@@ -100,6 +101,21 @@ def test_a_lost_engine_fails_gpu_but_not_auto_and_is_replaced(server, db, how):
         check_devices_agree(session, QUERY)
     assert (status(db).starts, status(db).failures) == (2, 2)
     assert not Path(f"/proc/{engine}").exists()
+
+
+def test_a_hung_engine_is_found_out_though_every_wait_is_cut_short(db):
+    freeze_engine(db)
+    db.sql("SET enable_seqscan = off; SET vamana_gpu.service_timeout = '1s'")
+
+    def finishes():
+        try:
+            return db.sql(f"SET LOCAL statement_timeout = '300ms'; {DEEP_QUERY}")
+        except SqlError:
+            return None
+
+    assert not finishes()
+    assert len(wait_until(finishes, "a query to finish", timeout=30)) == 150
+    assert status(db).reason == "The engine did not answer in time."
 
 
 def test_an_engine_that_died_while_idle_is_replaced_unnoticed(db):
@@ -207,7 +223,7 @@ def test_an_engine_that_talks_nonsense_gives_an_error(new_cluster, start, answer
     server = new_cluster(EMULATED)
     db = loaded(server)
     engine = server.directory / "engine"
-    engine.write_text(FAKE_ENGINE.format(python="/usr/bin/python3", start=start, answer=answer))
+    engine.write_text(FAKE_ENGINE.format(python=servers_python(server), start=start, answer=answer))
     engine.chmod(0o755)
     db.set("vamana_gpu.engine_path", engine)
     db.set("vamana_gpu.service_timeout", "50ms" if "sleep" in start else "1min")
@@ -221,3 +237,28 @@ def test_a_missing_engine_is_named(new_cluster):
     db = loaded(new_cluster(EMULATED))
     db.set("vamana_gpu.engine_path", "/no/such/engine")
     assert "/no/such/engine" in failure(db).detail
+
+
+def test_sessions_that_race_with_restarts_get_right_rows_or_a_clean_error(new_cluster):
+    server = new_cluster(EMULATED)
+    db = loaded(server)
+    expected = [(row,) for row in search(db, "cpu", QUERY, k=150)]
+    sessions = [server.connect() for _ in range(4)]
+    for session in sessions:
+        session.sql("SET enable_seqscan = off; SET vamana_gpu.rerank_device = gpu")
+
+    def outcome(session):
+        try:
+            return session.finish()
+        except SqlError as error:
+            return error.message
+
+    for turn in range(30):
+        for session in sessions:
+            session.start(DEEP_QUERY)
+        time.sleep(turn % 10 / 500)
+        db.sql("SELECT vamana_gpu_stop_service()")
+        for session in sessions:
+            assert outcome(session) in (expected, "could not rerank on the GPU")
+        assert sum("vamana_gpu_engine" in line for line in server.processes().values()) <= 1
+    assert [session.sql(DEEP_QUERY) for session in sessions] == [expected] * 4
