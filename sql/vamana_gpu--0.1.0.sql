@@ -56,6 +56,15 @@ CREATE FUNCTION vamana_gpu_info(
 
 REVOKE ALL ON FUNCTION vamana_gpu_verify, vamana_gpu_info FROM PUBLIC;
 
+CREATE FUNCTION vamana_gpu_last_scan(
+	OUT list_size bigint,
+	OUT hops bigint,
+	OUT estimates bigint,
+	OUT reranked bigint,
+	OUT late_rows bigint,
+	OUT swept boolean
+) AS 'MODULE_PATHNAME' LANGUAGE C PARALLEL RESTRICTED;
+
 -- The rerank service
 
 CREATE FUNCTION vamana_gpu_service_status(

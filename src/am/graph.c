@@ -16,13 +16,14 @@
 /* Enough for 2 GB of pages.  The system backs only the parts that are used. */
 #define REMEMBERED_BUFFERS (1 << 18)
 
-/* ReadRecentBuffer() does not raise a usage count, so one read in this many goes the long way. */
-#define READS_PER_LOOKUP 16
+/* ReadRecentBuffer() does not raise a usage count, so a page with less than this goes the long way.
+ */
+#define LEAST_USAGE 3
 
 #define CACHE_LINE 64
 
-/* How many records are being fetched into the cache while one is copied. */
-#define PREFETCH_AHEAD 4
+/* The processor streams the rest of a longer record by itself. */
+#define MOST_PREFETCHED 1024
 
 /*
  * A page's frame is checked once for each guess, since it lies in two more cache lines and a node
@@ -36,7 +37,6 @@ typedef struct Guess
 
 /* Shared by all indexes: ReadRecentBuffer() checks each guess. */
 static Guess remembered[REMEMBERED_BUFFERS];
-static uint32 reads;
 
 static inline Guess *
 remembered_guess(Relation rel, BlockNumber block)
@@ -57,17 +57,25 @@ locate(VamanaIndex *index, BlockNumber block, Guess *guess)
 								   : InvalidBuffer};
 }
 
+/*
+ * A pin's atomic instruction waits for any address translation before it, so all of this comes
+ * first.  Going across the records, a line of each at a time, lets their translations overlap.
+ */
 static inline void
-prefetch_record(const VamanaIndex *index, Guess guess, uint32 node, size_t bytes)
+prefetch_records(const VamanaIndex *index, const uint32 *nodes, const Guess *guesses, uint32 count,
+				 size_t bytes)
 {
-	const char *record;
+	const char *records[VAMANA_MAX_DEGREE];
+	uint32 known = 0;
 
-	if (guess.buffer == InvalidBuffer)
-		return;
-	record = (const char *) vamana_page_node(index, BufferGetPage(guess.buffer), node);
-	for (size_t offset = 0; offset < bytes; offset += CACHE_LINE)
-		__builtin_prefetch(record + offset);
-	__builtin_prefetch(record + bytes - 1);
+	for (uint32 i = 0; i < count; i++)
+		if (guesses[i].buffer != InvalidBuffer)
+			records[known++] =
+				(char *) vamana_page_node(index, BufferGetPage(guesses[i].buffer), nodes[i]);
+	for (size_t offset = 0; offset < Min(bytes, MOST_PREFETCHED) + CACHE_LINE - 1;
+		 offset += CACHE_LINE)
+		for (uint32 i = 0; i < known; i++)
+			__builtin_prefetch(records[i] + Min(offset, bytes - 1), 0, 2);
 }
 
 static inline Buffer
@@ -76,7 +84,9 @@ lock_node_page(VamanaIndex *index, BlockNumber block, Guess guess)
 	Relation rel = index->rel;
 	Buffer buffer = guess.buffer;
 
-	if (buffer != InvalidBuffer && ++reads % READS_PER_LOOKUP != 0 &&
+	if (buffer != InvalidBuffer &&
+		BUF_STATE_GET_USAGECOUNT(pg_atomic_read_u32(&GetBufferDescriptor(buffer - 1)->state)) >=
+			LEAST_USAGE &&
 		ReadRecentBuffer(vamana_locator(rel), MAIN_FORKNUM, block, buffer))
 	{
 		pgstat_count_buffer_read(rel);
@@ -131,10 +141,10 @@ read_nodes(VamanaStore *store, const uint32_t *nodes, uint32_t count, size_t byt
 		blocks[i] = vamana_node_block(index, nodes[i]);
 	guess_buffers(index, blocks, count, guesses);
 
-	for (uint32 i = 0, fetched = 0; i < count; i++)
+	prefetch_records(index, nodes, guesses, count, bytes);
+
+	for (uint32 i = 0; i < count; i++)
 	{
-		for (; fetched < Min(count, i + PREFETCH_AHEAD); fetched++)
-			prefetch_record(index, guesses[fetched], nodes[fetched], bytes);
 		if (!BufferIsValid(buffer))
 			buffer = lock_node_page(index, blocks[i], guesses[i]);
 		memcpy((char *) records + i * bytes,

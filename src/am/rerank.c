@@ -41,11 +41,14 @@ struct VamanaReranker
 	Datum query;
 	bool service_failed;
 	uint64 reranked;
+	uint64 late;
 	uint64 passed;		  /* places in the graph whose rows were returned, skipped or invisible */
 	VamanaHeap waiting;	  /* visible rows, by the low ends of their distances */
 	VamanaSorter *spill;  /* all the rows that are left, once too many were waiting */
 	VamanaCandidate last; /* the farthest row returned */
 };
+
+VamanaScanWork vamana_last_scan;
 
 VamanaReranker *
 vamana_reranker_create(VamanaGraph *graph, VamanaRows *rows)
@@ -80,7 +83,7 @@ vamana_reranker_start(VamanaReranker *reranker, ScanKey key, Datum query)
 	reranker->key = key;
 	reranker->query = query;
 	reranker->service_failed = false;
-	reranker->reranked = reranker->passed = reranker->waiting.count = 0;
+	reranker->reranked = reranker->late = reranker->passed = reranker->waiting.count = 0;
 	reranker->last = (VamanaCandidate){.low = -INFINITY, .high = -INFINITY};
 	vamana_source_start(reranker->source, reranker->point, length);
 
@@ -317,6 +320,7 @@ is_late(VamanaReranker *reranker, VamanaCandidate *candidate)
 uint64
 vamana_reranker_next(VamanaReranker *reranker, double *distance)
 {
+	const VamanaSource *source = reranker->source;
 	VamanaCandidate nearest;
 	uint64 row = VAMANA_NO_ROW;
 
@@ -325,13 +329,23 @@ vamana_reranker_next(VamanaReranker *reranker, double *distance)
 		reranker->passed += nearest.counts;
 		if (!is_late(reranker, &nearest))
 			reranker->last = nearest;
-		else if (vamana_strict_order)
-			continue;
+		else
+		{
+			reranker->late++;
+			if (vamana_strict_order)
+				continue;
+		}
 		row = nearest.row;
 		*distance = nearest.low == NAN_KEY		  ? get_float8_nan()
 					: nearest.low == INFINITY_KEY ? get_float8_infinity()
 												  : nearest.low;
 	}
 	vamana_rows_release(reranker->rows);
+	vamana_last_scan = (VamanaScanWork){.list_size = source->list_size,
+										.hops = source->search->hops,
+										.estimates = source->search->sighting_count,
+										.reranked = reranker->reranked,
+										.late = reranker->late,
+										.swept = source->swept};
 	return row;
 }

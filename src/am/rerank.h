@@ -14,6 +14,20 @@
 
 typedef struct VamanaReranker VamanaReranker;
 
+/* The work done for one query. */
+typedef struct VamanaScanWork
+{
+	uint64 list_size;
+	uint64 hops;
+	uint64 estimates;
+	uint64 reranked;
+	uint64 late; /* rows found after a farther one was returned */
+	bool swept;
+} VamanaScanWork;
+
+/* That of the ordered scan that this session last fetched from. */
+extern VamanaScanWork vamana_last_scan;
+
 /* Lives in the current memory context, which is the graph's. */
 extern VamanaReranker *vamana_reranker_create(VamanaGraph *graph, VamanaRows *rows);
 
