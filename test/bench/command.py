@@ -52,7 +52,7 @@ def add_data_options(parser: argparse.ArgumentParser, default: str) -> None:
         help="embed[:ROWS[xDIMS]], sift[:ROWS], fashion[:ROWS], or a file: .fvecs, .bvecs, .fbin,"
         " .u8bin, .i8bin, .npy, or .hdf5 from ann-benchmarks (default: %(default)s)",
     )
-    parser.add_argument("--rows", type=positive, help="use this many rows at most")
+    parser.add_argument("--rows", type=positive, help="at most; generated data has 100,000")
     parser.add_argument("--queries", type=Path, help="a file of them; otherwise rows are held out")
     parser.add_argument(
         "--metric", choices=[metric.name for metric in METRICS], help="default: the file's, or l2"

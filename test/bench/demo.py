@@ -9,7 +9,7 @@ from harness.host import gpu_name, why_no_gpu
 
 def main() -> None:
     parser = command.new_parser(__doc__)
-    command.add_data_options(parser, "sift:100000")
+    command.add_data_options(parser, "sift")
     options = parser.parse_args()
     data, metric = command.load_data(options)
 

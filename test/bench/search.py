@@ -130,7 +130,7 @@ class Benchmark:
 
 def parse_options() -> argparse.Namespace:
     parser = command.new_parser(__doc__)
-    command.add_data_options(parser, "sift:100000")
+    command.add_data_options(parser, "sift")
     add = parser.add_argument
     add("--index", nargs="+", choices=(PEER, OURS), default=[PEER, OURS])
     add("--with", action="append", dest="variants", metavar="OPTIONS",
