@@ -62,7 +62,3 @@ build/test/%.c.o build/asan/test/%.c.o: ENGINE_CFLAGS += -Itest
 build/test/%.cu.o: NVCC_FLAGS += -Itest
 .SECONDARY:
 -include $(shell find build -name '*.d' 2>/dev/null)
-
-.PHONY: print-archs
-print-archs:
-	@echo $(CUDA_ARCHS)
