@@ -22,6 +22,9 @@
 
 #define CACHE_LINE 64
 
+/* How many records are on their way into the cache while one is copied. */
+#define PREFETCH_AHEAD 4
+
 /* The processor streams the rest of a longer record by itself. */
 #define MOST_PREFETCHED 1024
 
@@ -57,25 +60,14 @@ locate(VamanaIndex *index, BlockNumber block, Guess *guess)
 								   : InvalidBuffer};
 }
 
-/*
- * A pin's atomic instruction waits for any address translation before it, so all of this comes
- * first.  Going across the records, a line of each at a time, lets their translations overlap.
- */
 static inline void
-prefetch_records(const VamanaIndex *index, const uint32 *nodes, const Guess *guesses, uint32 count,
-				 size_t bytes)
+prefetch_record(const char *record, size_t bytes)
 {
-	const char *records[VAMANA_MAX_DEGREE];
-	uint32 known = 0;
-
-	for (uint32 i = 0; i < count; i++)
-		if (guesses[i].buffer != InvalidBuffer)
-			records[known++] =
-				(char *) vamana_page_node(index, BufferGetPage(guesses[i].buffer), nodes[i]);
-	for (size_t offset = 0; offset < Min(bytes, MOST_PREFETCHED) + CACHE_LINE - 1;
-		 offset += CACHE_LINE)
-		for (uint32 i = 0; i < known; i++)
-			__builtin_prefetch(records[i] + Min(offset, bytes - 1), 0, 2);
+	if (record == NULL)
+		return;
+	for (size_t offset = CACHE_LINE; offset < Min(bytes, MOST_PREFETCHED); offset += CACHE_LINE)
+		__builtin_prefetch(record + offset);
+	__builtin_prefetch(record + bytes - 1);
 }
 
 static inline Buffer
@@ -134,6 +126,7 @@ read_nodes(VamanaStore *store, const uint32_t *nodes, uint32_t count, size_t byt
 	VamanaIndex *index = &((VamanaGraph *) store)->index;
 	BlockNumber blocks[VAMANA_MAX_DEGREE];
 	Guess guesses[VAMANA_MAX_DEGREE];
+	const char *places[VAMANA_MAX_DEGREE];
 	Buffer buffer = InvalidBuffer;
 
 	CHECK_FOR_INTERRUPTS();
@@ -141,10 +134,19 @@ read_nodes(VamanaStore *store, const uint32_t *nodes, uint32_t count, size_t byt
 		blocks[i] = vamana_node_block(index, nodes[i]);
 	guess_buffers(index, blocks, count, guesses);
 
-	prefetch_records(index, nodes, guesses, count, bytes);
-
+	/* A pin waits for any address translation before it, so those are all begun first. */
 	for (uint32 i = 0; i < count; i++)
 	{
+		Buffer guess = guesses[i].buffer;
+
+		places[i] = guess ? (char *) vamana_page_node(index, BufferGetPage(guess), nodes[i]) : NULL;
+		__builtin_prefetch(places[i]);
+	}
+
+	for (uint32 i = 0, fetched = 0; i < count; i++)
+	{
+		for (; fetched < Min(count, i + PREFETCH_AHEAD); fetched++)
+			prefetch_record(places[fetched], bytes);
 		if (!BufferIsValid(buffer))
 			buffer = lock_node_page(index, blocks[i], guesses[i]);
 		memcpy((char *) records + i * bytes,

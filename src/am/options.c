@@ -13,7 +13,7 @@
 #define DEFAULT_BUILD_LIST_SIZE 64
 #define DEFAULT_ALPHA 1.2
 #define DEFAULT_PASSES 1.0
-#define DEFAULT_SEARCH_LIST_SIZE 64
+#define DEFAULT_SEARCH_LIST_SIZE 100
 #define MAX_SEARCH_LIST_SIZE 100000
 
 /* As parsed: an integer that was not given is 0. */

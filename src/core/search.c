@@ -4,8 +4,8 @@
 #include <string.h>
 
 /* The list of a level that is only passed through, as a share of the list wanted below it. */
-#define ROUTING_SHARE 8
-#define LEAST_ROUTING_LIST 4
+#define ROUTING_SHARE 24
+#define LEAST_ROUTING_LIST 2
 
 /*
  * A search may be in the wrong cluster if the nearest node found is many times farther, in squares,
