@@ -1,6 +1,7 @@
 #include "core/prune.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* The value of `hidden` for a candidate that has become an edge. */
 #define CHOSEN INFINITY
@@ -121,24 +122,34 @@ vamana_prune(VamanaPruner *pruner, const VamanaNode *record, const uint32_t *can
 	choose_ranked(pruner, candidates, live < most ? live : most, chosen);
 }
 
-/* Whether a ranked candidate nearer than the one at `place`, which probe stands for, hides it. */
+/* Whether any candidate before this rank hides the one at it, which the probe stands for. */
 static bool
-is_hidden(VamanaPruner *pruner, uint32_t place, VamanaProbe *probe, uint32_t count)
+is_hidden(VamanaPruner *pruner, uint32_t rank, VamanaProbe *probe, double a)
 {
-	uint32_t rank = 0;
-
-	while (rank < count && pruner->order[rank].id != place)
-		rank++;
-	if (rank == count)
-		return true;
 	for (uint32_t i = 0; i < rank; i++)
 	{
 		const VamanaCode *nearer = &record_at(pruner, pruner->order[i].id)->code;
 
-		if (pruner->alpha * vamana_probe_graph_distance(probe, nearer) < pruner->order[rank].key)
+		if (a * vamana_probe_graph_distance(probe, nearer) < pruner->order[rank].key)
 			return true;
 	}
 	return false;
+}
+
+/*
+ * The rank of the edge that a prune would most readily drop: the farthest that a nearer one hides,
+ * or else the farthest.  That takes a few rows of the distances that a whole prune takes.
+ */
+static uint32_t
+weakest_edge(VamanaPruner *pruner, uint32_t count)
+{
+	for (uint32_t rank = count - 1; rank > 0; rank--)
+	{
+		vamana_probe_set_code(pruner->probe, &record_at(pruner, pruner->order[rank].id)->code);
+		if (is_hidden(pruner, rank, pruner->probe, 1))
+			return rank;
+	}
+	return count - 1;
 }
 
 bool
@@ -148,6 +159,8 @@ vamana_offer_edge(VamanaPruner *pruner, uint32_t from, VamanaProbe *from_probe, 
 	const VamanaLayout *layout = vamana_store_layout(pruner->store);
 	uint32_t candidates[VAMANA_MAX_DEGREE + 1];
 	uint32_t live;
+	uint32_t rank = 0;
+	uint32_t dropped;
 
 	vamana_read_node(pruner->store, to, pruner->offered);
 	vamana_edit_begin(layout, to, pruner->offered, edit);
@@ -159,14 +172,19 @@ vamana_offer_edge(VamanaPruner *pruner, uint32_t from, VamanaProbe *from_probe, 
 		return true;
 	}
 
-	for (uint32_t i = 0; i < layout->degree; i++)
-		candidates[i] = edit->before.to[i];
+	memcpy(candidates, edit->before.to, layout->degree * sizeof(uint32_t));
 	candidates[layout->degree] = from;
 	live = rank_candidates(pruner, pruner->offered, candidates, layout->degree + 1);
-
-	/* This test takes a distance for each edge, and the prune one for each pair of them. */
-	if (is_hidden(pruner, layout->degree, from_probe, live))
+	while (rank < live && pruner->order[rank].id != layout->degree)
+		rank++;
+	if (rank == live || is_hidden(pruner, rank, from_probe, pruner->alpha))
 		return false;
-	choose_ranked(pruner, candidates, live, &edit->after);
-	return vamana_edges_have(&edit->after, from);
+
+	/* Edges to dead nodes go first. */
+	dropped = live > layout->degree ? weakest_edge(pruner, live) : live;
+	edit->after.count = 0;
+	for (uint32_t i = 0; i < live; i++)
+		if (i != dropped)
+			edit->after.to[edit->after.count++] = candidates[pruner->order[i].id];
+	return dropped != rank;
 }
