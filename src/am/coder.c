@@ -15,9 +15,6 @@
 #include "am/value.h"
 #include "core/space.h"
 
-/* A twin's estimate is the least but for noise, so only the nearest few are tried. */
-#define TWINS_TRIED 3
-
 /* Of the neighbours, this many must still be in the table to vouch for a new centre. */
 #define LEAST_WITNESSES (VAMANA_BLIND_NEIGHBOURS / 4)
 
@@ -62,12 +59,12 @@ neighbour(const VamanaCoder *coder, uint32 rank)
 	return (const VamanaNode *) (coder->records + rank * vamana_edges_offset(coder->layout));
 }
 
-/* Read up to `most` of the nearest, and return their count. */
+/* Read the nearest, and return their count. */
 static uint32
-read_neighbours(VamanaCoder *coder, uint32 most)
+read_neighbours(VamanaCoder *coder)
 {
 	VamanaStore *store = &coder->graph->store;
-	uint32 count = Min(most, coder->linker->nearest_count);
+	uint32 count = Min(VAMANA_BLIND_NEIGHBOURS, coder->linker->nearest_count);
 	uint32 nodes[VAMANA_BLIND_NEIGHBOURS];
 
 	for (uint32 i = 0; i < count; i++)
@@ -91,21 +88,14 @@ encode(VamanaCoder *coder, const float *point, uint32 centre, VamanaCode *code)
 				  coder->scratch, code);
 }
 
-uint32
-vamana_find_twin(VamanaCoder *coder, const float *point, VamanaCode *code)
+bool
+vamana_is_twin(VamanaCoder *coder, const float *point, uint32 head, VamanaCode *code)
 {
-	uint32 count = read_neighbours(coder, TWINS_TRIED);
+	VamanaNode *record = coder->linker->other;
 
-	for (uint32 i = 0; i < count; i++)
-	{
-		const VamanaCode *other = &neighbour(coder, i)->code;
-
-		if (i == 0 || other->centre != code->centre)
-			encode(coder, point, other->centre, code);
-		if (memcmp(code, other, sizeof(VamanaCode) + vamana_code_bytes(coder->layout)) == 0)
-			return coder->linker->nearest[i].id;
-	}
-	return VAMANA_NONE;
+	vamana_read_node(&coder->graph->store, head, record);
+	encode(coder, point, record->code.centre, code);
+	return memcmp(code, &record->code, sizeof(VamanaCode) + vamana_code_bytes(coder->layout)) == 0;
 }
 
 /* The nearest of the neighbours' centres, and the squared distance to it; infinite if none. */
@@ -222,7 +212,7 @@ vamana_code_point(VamanaCoder *coder, const float *point, VamanaCode *code)
 
 	if (!vamana_layout_is_exact(coder->layout))
 	{
-		nearest = nearest_centre(coder, point, read_neighbours(coder, VAMANA_BLIND_NEIGHBOURS));
+		nearest = nearest_centre(coder, point, read_neighbours(coder));
 		added = add_centre_if_blind(coder, point, nearest.key);
 	}
 	encode(coder, point, added == VAMANA_NONE ? nearest.id : added, code);

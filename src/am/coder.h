@@ -11,15 +11,15 @@ typedef struct VamanaCoder VamanaCoder;
 /* Lives in the current memory context. */
 extern VamanaCoder *vamana_coder_create(VamanaLinker *linker, Relation heap);
 
+/* For both of these, the caller has set code->length. */
+
+/* Code the point from a head's centre, and return whether that gives the head's very code. */
+extern bool vamana_is_twin(VamanaCoder *coder, const float *point, uint32 head, VamanaCode *code);
+
 /*
- * Both take the point's neighbours from the linker's last search of level 0.  The caller has set
- * code->length.
+ * Code the point from a centre of the neighbours that the linker last found.  Returns true if it had
+ * to become a centre itself.
  */
-
-/* A head that has the very code that the point would get from its centre, or VAMANA_NONE. */
-extern uint32 vamana_find_twin(VamanaCoder *coder, const float *point, VamanaCode *code);
-
-/* Code the point from a near centre.  Returns true if it had to become one itself. */
 extern bool vamana_code_point(VamanaCoder *coder, const float *point, VamanaCode *code);
 
 #endif

@@ -14,8 +14,8 @@
 #include "am/value.h"
 #include "core/space.h"
 
-/* A short search finds most twins, so that an update of another column is cheap. */
-#define TWIN_LIST_SIZE 4
+/* A twin's estimate is the least but for noise, so only the nearest few are tried. */
+#define TWINS_TRIED 3
 
 struct VamanaInserter
 {
@@ -43,16 +43,37 @@ vamana_inserter_create(Relation rel, Relation heap)
 	return inserter;
 }
 
-/* Search with this list, and chain the row to a head with the same code if one is found. */
 static bool
-chain_to_twin(VamanaInserter *inserter, const float *point, uint32 list_size)
+chain_if_twin(VamanaInserter *inserter, const float *point, uint32 head)
 {
-	uint32 twin;
+	return head != VAMANA_NONE &&
+		   vamana_is_twin(inserter->coder, point, head, &inserter->record->code) &&
+		   vamana_store_member(&inserter->linker->graph->index, inserter->record, head);
+}
 
-	vamana_linker_find(inserter->linker, 0, list_size);
-	twin = vamana_find_twin(inserter->coder, point, &inserter->record->code);
-	return twin != VAMANA_NONE &&
-		   vamana_store_member(&inserter->linker->graph->index, inserter->record, twin);
+/*
+ * Search, and chain the row to a head with the same code if there is one.  The search first stops at
+ * a likely one, which makes an update of another column cheap.
+ */
+static bool
+chain_to_twin(VamanaInserter *inserter, const float *point)
+{
+	VamanaLinker *linker = inserter->linker;
+	VamanaSearch *search = linker->search;
+
+	search->seeks_twin = true;
+	vamana_linker_find(linker, 0);
+	search->seeks_twin = false;
+	if (chain_if_twin(inserter, point, search->twin))
+		return true;
+	if (search->twin == VAMANA_NONE)
+		return false;
+
+	vamana_linker_find(linker, 0);
+	for (uint32 i = 0; i < Min(linker->nearest_count, TWINS_TRIED); i++)
+		if (chain_if_twin(inserter, point, linker->nearest[i].id))
+			return true;
+	return false;
 }
 
 static void
@@ -86,8 +107,7 @@ vamana_insert_point(VamanaInserter *inserter, const float *point, float length, 
 
 	vamana_enter_insert(&linker->graph->index);
 	vamana_linker_start(linker);
-	if (!chain_to_twin(inserter, point, TWIN_LIST_SIZE) &&
-		!chain_to_twin(inserter, point, linker->list_size))
+	if (!chain_to_twin(inserter, point))
 		add_to_graph(inserter, point, row);
 	vamana_leave_insert(&linker->graph->index);
 

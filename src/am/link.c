@@ -38,12 +38,12 @@ vamana_linker_start(VamanaLinker *linker)
 }
 
 void
-vamana_linker_find(VamanaLinker *linker, uint32 level, uint32 list_size)
+vamana_linker_find(VamanaLinker *linker, uint32 level)
 {
 	VamanaSearch *search = linker->search;
 	uint32 most = PATIENCE * linker->list_size * linker->graph->index.meta.layout.degree;
 
-	if (!vamana_search_run(search, level, list_size, most) && search->levels[level].list.count == 0)
+	if (!vamana_search_run(search, level, linker->list_size, most) && search->levels[level].list.count == 0)
 		(void) vamana_search_run(search, level, 1, PG_UINT32_MAX);
 	linker->nearest_count = vamana_search_nearest(search, level, linker->nearest);
 }
@@ -58,7 +58,7 @@ choose_edges(VamanaLinker *linker, uint32 node, const VamanaNode *record, Vamana
 	count = edit->before.count;
 	memcpy(linker->candidates, edit->before.to, count * sizeof(uint32));
 
-	vamana_linker_find(linker, vamana_node_level(record), linker->list_size);
+	vamana_linker_find(linker, vamana_node_level(record));
 	for (uint32 i = 0; i < linker->nearest_count; i++)
 		if (linker->nearest[i].id != node &&
 			!vamana_edges_have(&edit->before, linker->nearest[i].id))

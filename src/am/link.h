@@ -32,7 +32,7 @@ extern VamanaLinker *vamana_linker_create(Relation rel);
 extern void vamana_linker_start(VamanaLinker *linker);
 
 /* Find the nearest live nodes of a level; finds none only if none can be reached. */
-extern void vamana_linker_find(VamanaLinker *linker, uint32 level, uint32 list_size);
+extern void vamana_linker_find(VamanaLinker *linker, uint32 level);
 
 /*
  * Choose edges for a record of the point that the search is for, store it, and link to it.

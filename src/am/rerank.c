@@ -203,7 +203,7 @@ take_batch(VamanaReranker *reranker, VamanaKeyed *batch)
 		batch[count++] = (VamanaKeyed){(double) source->candidates[id].row, id};
 	} while (count < most && vamana_source_is_prepared(source));
 
-	qsort(batch, count, sizeof(VamanaKeyed), vamana_keyed_compare);
+	vamana_keyed_sort(batch, count);
 	return count;
 }
 

@@ -23,11 +23,12 @@ typedef struct VamanaEdit
 static inline bool
 vamana_edges_have(const VamanaEdges *edges, uint32_t node)
 {
-	bool found = false;
+	uint32_t found = 0;
 
+	/* With no early exit, and counted in a word, this is vectorised. */
 	for (uint32_t i = 0; i < edges->count; i++)
-		found |= edges->to[i] == node;
-	return found;
+		found += edges->to[i] == node;
+	return found > 0;
 }
 
 extern void vamana_edges_get(const VamanaLayout *layout, const VamanaNode *record,

@@ -67,12 +67,6 @@ vamana_heap_pop(VamanaHeap *heap)
 	return least;
 }
 
-/* Orders VamanaKeyed for qsort(). */
-static inline int
-vamana_keyed_compare(const void *a, const void *b)
-{
-	return vamana_keyed_before(*(const VamanaKeyed *) b, *(const VamanaKeyed *) a) -
-		   vamana_keyed_before(*(const VamanaKeyed *) a, *(const VamanaKeyed *) b);
-}
+extern void vamana_keyed_sort(VamanaKeyed *items, size_t count);
 
 #endif

@@ -1,6 +1,5 @@
 #include "core/prune.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 /* The value of `hidden` for a candidate that has become an edge. */
@@ -74,7 +73,7 @@ rank_candidates(VamanaPruner *pruner, const VamanaNode *record, const uint32_t *
 		if (record_at(pruner, i)->flags == live_flags)
 			pruner->order[live++] = (VamanaKeyed){
 				vamana_probe_graph_distance(pruner->probe, &record_at(pruner, i)->code), i};
-	qsort(pruner->order, live, sizeof(VamanaKeyed), vamana_keyed_compare);
+	vamana_keyed_sort(pruner->order, live);
 	return live;
 }
 

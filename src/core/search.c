@@ -1,6 +1,5 @@
 #include "core/search.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 /* The list of a level that is only passed through, as a share of the list wanted below it. */
@@ -17,6 +16,9 @@
 #define ASTRAY 2
 #define LOST 16
 #define LOST_LIST 256
+
+/* The noise in a twin's estimate is well below this share of its squared radius. */
+#define TWIN_NOISE 0.005
 
 VamanaSearch *
 vamana_search_create(VamanaStore *store, double sigmas)
@@ -63,6 +65,10 @@ sight(VamanaSearch *search, uint32_t level, const uint32_t *nodes, uint32_t coun
 		else
 			estimate.distance = vamana_probe_graph_distance(search->probe, &record->code);
 
+		if (search->seeks_twin && record->flags == vamana_live_flags(0) &&
+			estimate.distance <= TWIN_NOISE * record->code.radius * record->code.radius)
+			search->twin = fresh[i];
+
 		search->sightings[search->sighting_count] =
 			(VamanaSighting){.floor = estimate.floor,
 							 .row = vamana_node_row(record),
@@ -82,6 +88,7 @@ vamana_search_start(VamanaSearch *search, uint32_t node, uint32_t level)
 	vamana_idset_clear(&search->seen);
 	search->sighting_count = 0;
 	search->hops = 0;
+	search->twin = VAMANA_NONE;
 	search->top_level = level;
 	for (uint32_t i = 0; i <= VAMANA_MAX_LEVEL; i++)
 		search->levels[i].frontier.count = search->levels[i].list.count =
@@ -134,7 +141,8 @@ converge(VamanaSearch *search, uint32_t level, uint32_t list_size, uint32_t max_
 	{
 		VamanaKeyed next;
 
-		if (state->frontier.count == 0 || search->sighting_count > max_sightings)
+		if (state->frontier.count == 0 || search->sighting_count > max_sightings ||
+			(search->seeks_twin && search->twin != VAMANA_NONE))
 			return false;
 		next = vamana_heap_pop(&state->frontier);
 		if (search->sightings[next.id].live)
@@ -217,6 +225,6 @@ vamana_search_nearest(const VamanaSearch *search, uint32_t level, VamanaKeyed *n
 
 	for (uint32_t i = 0; i < list->count; i++)
 		nearest[i] = (VamanaKeyed){-list->items[i].key, search->sightings[list->items[i].id].node};
-	qsort(nearest, list->count, sizeof(VamanaKeyed), vamana_keyed_compare);
+	vamana_keyed_sort(nearest, list->count);
 	return list->count;
 }

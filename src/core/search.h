@@ -44,6 +44,11 @@ typedef struct VamanaSearch
 	VamanaProbe *found; /* for judging what was found */
 	double sigmas;
 	uint32_t top_level;
+
+	/* While this is set, the search stops as soon as it sees a head that may be at the probe. */
+	bool seeks_twin;
+	uint32_t twin; /* that head, or VAMANA_NONE */
+
 	VamanaIdSet seen;
 	VamanaSighting *sightings;
 	uint32_t sighting_count;
@@ -65,7 +70,7 @@ extern void vamana_search_start(VamanaSearch *search, uint32_t node, uint32_t le
 
 /*
  * Go on until a level has converged with a full list of this size.  Returns false if the level ran
- * out of nodes first, or if more than max_sightings were seen.
+ * out of nodes first, if more than max_sightings were seen, or if the twin that was sought was.
  */
 extern bool vamana_search_run(VamanaSearch *search, uint32_t level, uint32_t list_size,
 							  uint32_t max_sightings);

@@ -1,0 +1,78 @@
+"""What the functions that take an index refuse."""
+
+import pytest
+
+from harness import check_index, create_index, create_table, index_info
+from harness.datasets import embed
+
+FUNCTIONS = pytest.mark.parametrize("function", ["vamana_gpu_verify", "vamana_gpu_info"])
+
+
+@FUNCTIONS
+def test_only_a_usable_index_of_ours_is_taken(cluster, db, function):
+    create_table(db, embed(10, 4).base)
+    db.sql("CREATE INDEX by_id ON items (id)")
+    db.sql("CREATE TABLE parts (v vector(4)) PARTITION BY HASH ((v::text))")
+    create_index(db, table="parts")
+    create_index(db)
+    db.sql("UPDATE pg_index SET indisvalid = false WHERE indexrelid = 'items_v'::regclass")
+    other = cluster.connect()
+    create_table(other, embed(10, 4).base, "own", "TEMPORARY")
+    create_index(other, table="own")
+
+    for index, said in [
+        ("'items'", "is not an index"),
+        ("1", "does not exist"),
+        ("'by_id'", "another access method"),
+        ("'parts_v'", "partitioned"),
+        ("'items_v'", "not valid"),
+        (other.one("SELECT 'own_v'::regclass::oid"), "another session"),
+    ]:
+        error = db.error(f"SELECT {function}({index})")
+        assert said in str(error)
+        assert error.hint
+
+
+@FUNCTIONS
+def test_caller_needs_the_function_and_every_row(cluster, db, function):
+    create_table(db, embed(10, 4).base)
+    create_index(db)
+    db.sql("CREATE ROLE reader LOGIN")
+    reader, call = cluster.connect("reader"), f"SELECT {function}('items_v')"
+
+    assert "permission denied for function" in reader.error(call).message
+    db.sql(f"GRANT EXECUTE ON FUNCTION {function} TO reader")
+    assert "permission denied for table" in reader.error(call).message
+    db.sql("GRANT SELECT ON items TO reader")
+    reader.sql(call)
+    assert reader.one("SELECT current_user") == "reader"
+    db.sql("ALTER TABLE items ENABLE ROW LEVEL SECURITY")
+    assert "row-level security" in reader.error(call).message
+
+
+def test_verify_evaluates_an_expression_as_the_tables_owner(db):
+    db.sql("CREATE ROLE owner; GRANT CREATE ON SCHEMA public TO owner; SET ROLE owner")
+    db.sql(
+        "CREATE FUNCTION as_owner(v vector) RETURNS vector IMMUTABLE LANGUAGE plpgsql"
+        " AS $$ BEGIN ASSERT current_user = 'owner'; RETURN v; END $$"
+    )
+    create_table(db, embed(10, 4).base)
+    db.sql("CREATE INDEX own ON items USING vamana_gpu ((as_owner(v)::vector(4)) vector_l2_ops)")
+    db.sql("RESET ROLE")
+    db.sql("SELECT vamana_gpu_verify('own', heapallindexed => true)")
+    assert db.error("SELECT as_owner(v) FROM items").sqlstate == "P0004"
+
+
+def test_too_little_memory_for_a_bit_a_slot_still_frees_dead_nodes(db):
+    create_table(db, embed(3000, 2).base)
+    db.sql("INSERT INTO items SELECT -1, '[5, 5]' FROM generate_series(1, 300000)")
+    create_index(db, degree=4)
+    db.sql("DELETE FROM items WHERE id % 2 = 0")
+    db.set("maintenance_work_mem", "64kB")
+    db.sql("VACUUM (INDEX_CLEANUP on) items")
+    assert "maintenance_work_mem" in db.notices[-1].hint
+    assert db.one("SELECT unreachable_nodes FROM vamana_gpu_info('items_v')") is None
+    assert index_info(db, "dead_slots") == 0
+    assert index_info(db, "free_slots") >= 1500
+    db.sql("RESET maintenance_work_mem")
+    check_index(db)

@@ -1,0 +1,123 @@
+"""Each stage of a scan: the search, its resumption, the sweep, and their temporary files."""
+
+import numpy as np
+import pytest
+
+from harness import COSINE, INNER_PRODUCT, L2, create_index, create_table, literal, nearest, recall
+from harness.datasets import embed
+
+pytestmark = pytest.mark.settings({"vamana_gpu.build_device": "cpu", "log_temp_files": 0})
+
+
+def last_scan(db, column):
+    return db.one(f"SELECT {column} FROM vamana_gpu_last_scan()")
+
+
+def distances_in_order(db, query, metric, use_index):
+    db.set("enable_seqscan", not use_index)
+    db.set("enable_indexscan", use_index)
+    found = db.column(f"SELECT v {metric.operator} {literal(query)} FROM items ORDER BY 1")
+    db.sql("RESET enable_seqscan; RESET enable_indexscan")
+    return found
+
+
+def test_work_grows_with_the_rows_asked_for_and_not_with_the_table(db):
+    data = embed(12000, 64, queries=1)
+    create_table(db, data.base)
+    create_index(db, degree=16)
+    db.set("vamana_gpu.search_list_size", 32)
+
+    nearest(db, data.queries[0])
+    assert not last_scan(db, "swept")
+    assert last_scan(db, "list_size") == 32
+    assert last_scan(db, "estimates") < 1000
+    assert 10 <= last_scan(db, "reranked") < 20
+
+    nearest(db, data.queries[0], k=100)
+    assert not last_scan(db, "swept")
+    assert 100 < last_scan(db, "list_size") < 200
+
+    assert len(nearest(db, data.queries[0], k=3000)) == 3000
+    assert last_scan(db, "swept")
+    assert last_scan(db, "reranked") < 4000
+
+
+def test_strict_order_skips_exactly_the_rows_found_late(db):
+    data = embed(4000, 64, queries=5)
+    create_table(db, data.base)
+    create_index(db, degree=4)
+    db.set("vamana_gpu.search_list_size", 2)
+    late = 0
+    for query in data.queries:
+        db.set("vamana_gpu.strict_order", "off")
+        every = distances_in_order(db, query, L2, use_index=True)
+        db.set("vamana_gpu.strict_order", "on")
+        strict = distances_in_order(db, query, L2, use_index=True)
+
+        assert sorted(every) == distances_in_order(db, query, L2, use_index=False)
+        farthest = np.maximum.accumulate(every)
+        assert strict == [own for own, most in zip(every, farthest, strict=True) if own == most]
+        assert last_scan(db, "late_rows") == len(every) - len(strict)
+        late += len(every) - len(strict)
+    assert late > 0
+
+
+@pytest.mark.parametrize("metric", [L2, INNER_PRODUCT], ids=str)
+def test_sweep_past_work_mem_keeps_the_exact_order(cluster, db, metric):
+    """Copies of one row all wait for their turn at once, and so overflow too."""
+    data = embed(6000, 48, queries=1)
+    base = data.base - data.base.mean(axis=0)
+    base[::2] = base[1]
+    base[::500] = 0
+    create_table(db, base)
+    create_index(db, metric, code_bits=2)
+    expected = distances_in_order(db, data.queries[0], metric, use_index=False)
+
+    files = cluster.log().count("temporary file:")
+    db.set("work_mem", "64kB")
+    assert distances_in_order(db, data.queries[0], metric, use_index=True) == expected
+    assert cluster.log().count("temporary file:") == files + 2
+
+
+def test_a_few_of_very_many_copies_cost_a_few_reads(db):
+    data = embed(3000, 16, queries=1)
+    create_table(db, np.vstack([data.base, data.base[[0] * 50000]]))
+    create_index(db)
+    assert len(nearest(db, data.base[0])) == 10
+    assert last_scan(db, "reranked") == 10
+
+
+def test_copies_beyond_a_searchs_memory_are_all_returned_once(db):
+    copies = 620_000
+    create_table(db, np.vstack([np.ones((copies, 1)), np.arange(2, 3000)[:, None]]))
+    create_index(db, degree=4)
+    db.set("enable_seqscan", "off")
+    ordered = f"SELECT id FROM items ORDER BY v <-> '[0]' LIMIT {copies + 5}"
+    counts = db.sql(f"SELECT count(DISTINCT id), max(id) FROM ({ordered}) AS ordered")
+    assert counts == [(copies + 5, copies + 4)]
+    assert last_scan(db, "swept")
+
+
+def test_search_finds_the_right_one_of_many_far_clusters(db):
+    rng = np.random.default_rng(1)
+    places = rng.normal(0, 1000, (300, 64))
+    rows = (places[np.arange(15300) % 300] + rng.normal(size=(15300, 64))).astype(np.float32)
+    create_table(db, rows[300:])
+    create_index(db, degree=16)
+    db.set("vamana_gpu.search_list_size", 24)
+    assert recall(db, rows[:300]) >= 0.95
+
+
+def test_zero_query_and_null_query_get_every_row_once(db):
+    base = embed(3000, 48).base
+    base[::100] = 0
+    create_table(db, np.vstack([base, base[1:50]]))
+    db.sql("INSERT INTO items SELECT -i, NULL FROM generate_series(1, 2000) i")
+    create_index(db, COSINE)
+    found = nearest(db, base[0], COSINE, None)
+    assert sorted(found) == sorted(db.column("SELECT id FROM items"))
+    assert all(row < 0 for row in found[-2000:])
+
+    db.set("enable_seqscan", "off")
+    ordered = "SELECT id FROM items ORDER BY v <=> (SELECT NULL::vector)"
+    assert sorted(db.column(ordered)) == sorted(found)
