@@ -48,7 +48,8 @@ def run_program(program: str, wrapper: Sequence[str]) -> Tally:
 
 def run_programs(folder: str, build: str = "build", wrapper: Sequence[str] = ()) -> Tally:
     built = Path("build/programs").read_text().split()
-    wanted = sorted(f"{build}/{folder}/{path.stem}" for path in Path(folder).glob("*.c*"))
+    sources = [path for path in Path(folder).iterdir() if path.suffix in (".c", ".cu")]
+    wanted = sorted(f"{build}/{folder}/{path.stem}" for path in sources)
     missing = [program for program in wanted if program not in built]
     for program in missing:
         print(f"{program}: skipped (the compiler for it was missing, or it was not packed)")
