@@ -1,6 +1,6 @@
 /*
  * A list's pages are linked in block order, and never leave it.  A page's TIDs are packed, so a
- * reader copies all of them under one lock.  The metapage's lock serialises additions.
+ * reader copies all of them under one lock.
  */
 #include "postgres.h"
 
@@ -37,74 +37,64 @@ read_list_page(VamanaIndex *index, VamanaAside list, BlockNumber block, int lock
 	return buffer;
 }
 
-/* Add as many of the TIDs as fit, and return how many that is. */
+/* Add as many of the TIDs as fit on a page, and return how many that is. */
 static int
-fill_page(Page page, const ItemPointerData *tids, int count)
+add_to_page(VamanaIndex *index, VamanaAside list, BlockNumber block, const ItemPointerData *tids,
+			int count)
 {
-	int held = vamana_aside_count(page);
+	Buffer buffer = read_list_page(index, list, block, BUFFER_LOCK_EXCLUSIVE);
+	int held = vamana_aside_count(BufferGetPage(buffer));
 	int added = Min(count, VAMANA_ASIDE_PER_PAGE - held);
 
-	memcpy(page_tids(page) + held, tids, added * sizeof(ItemPointerData));
-	vamana_page_set_used(page, (held + added) * sizeof(ItemPointerData));
+	if (added > 0)
+	{
+		GenericXLogState *change = GenericXLogStart(index->rel);
+		Page page = GenericXLogRegisterBuffer(change, buffer, 0);
+
+		memcpy(page_tids(page) + held, tids, added * sizeof(ItemPointerData));
+		vamana_page_set_used(page, (held + added) * sizeof(ItemPointerData));
+		GenericXLogFinish(change);
+	}
+	UnlockReleaseBuffer(buffer);
 	return added;
 }
 
-/* Link an empty page to the end of a list.  last is invalid if the list has no page yet. */
+/* Send additions past a full page, unless another backend has.  It is invalid in an empty list. */
 static void
-add_page(VamanaIndex *index, VamanaAside list, GenericXLogState *change, Buffer meta_buffer,
-		 Buffer last)
-{
-	VamanaMeta *meta = vamana_page_meta(GenericXLogRegisterBuffer(change, meta_buffer, 0));
-	Buffer buffer = vamana_page_extend(index);
-	BlockNumber block = BufferGetBlockNumber(buffer);
-
-	if (BufferIsValid(last))
-		vamana_page_special(GenericXLogRegisterBuffer(change, last, 0))->next = block;
-	else
-		meta->aside_first[list] = block;
-	meta->aside_with_room[list] = block;
-	vamana_page_init(index, GenericXLogRegisterBuffer(change, buffer, GENERIC_XLOG_FULL_IMAGE),
-					 page_kind(list));
-	GenericXLogFinish(change);
-	UnlockReleaseBuffer(buffer);
-}
-
-/* Write one WAL record, which adds some of the TIDs or else comes nearer to a page with room. */
-static int
-add_some(VamanaIndex *index, VamanaAside list, const ItemPointerData *tids, int count)
+move_past(VamanaIndex *index, VamanaAside list, BlockNumber full)
 {
 	Buffer meta_buffer =
 		vamana_page_read(index, VAMANA_META_BLOCK, VAMANA_META_PAGE, BUFFER_LOCK_EXCLUSIVE);
-	BlockNumber block = vamana_page_meta(BufferGetPage(meta_buffer))->aside_with_room[list];
-	GenericXLogState *change = GenericXLogStart(index->rel);
-	Buffer buffer = InvalidBuffer;
-	BlockNumber next = InvalidBlockNumber;
-	int added = 0;
 
-	if (BlockNumberIsValid(block))
+	if (vamana_page_meta(BufferGetPage(meta_buffer))->aside_with_room[list] == full)
 	{
-		buffer = read_list_page(index, list, block, BUFFER_LOCK_EXCLUSIVE);
-		next = vamana_page_special(BufferGetPage(buffer))->next;
-	}
+		GenericXLogState *change = GenericXLogStart(index->rel);
+		VamanaMeta *meta = vamana_page_meta(GenericXLogRegisterBuffer(change, meta_buffer, 0));
+		BlockNumber *link = &meta->aside_first[list];
+		Buffer last = InvalidBuffer;
+		Buffer added = InvalidBuffer;
 
-	if (BufferIsValid(buffer) && vamana_aside_count(BufferGetPage(buffer)) < VAMANA_ASIDE_PER_PAGE)
-	{
-		added = fill_page(GenericXLogRegisterBuffer(change, buffer, 0), tids, count);
+		if (BlockNumberIsValid(full))
+		{
+			last = read_list_page(index, list, full, BUFFER_LOCK_EXCLUSIVE);
+			link = &vamana_page_special(GenericXLogRegisterBuffer(change, last, 0))->next;
+		}
+		if (!BlockNumberIsValid(*link))
+		{
+			added = vamana_page_extend(index);
+			*link = BufferGetBlockNumber(added);
+			vamana_page_init(index,
+							 GenericXLogRegisterBuffer(change, added, GENERIC_XLOG_FULL_IMAGE),
+							 page_kind(list));
+		}
+		meta->aside_with_room[list] = *link;
 		GenericXLogFinish(change);
+		if (BufferIsValid(added))
+			UnlockReleaseBuffer(added);
+		if (BufferIsValid(last))
+			UnlockReleaseBuffer(last);
 	}
-	else if (BlockNumberIsValid(next))
-	{
-		vamana_page_meta(GenericXLogRegisterBuffer(change, meta_buffer, 0))->aside_with_room[list] =
-			next;
-		GenericXLogFinish(change);
-	}
-	else
-		add_page(index, list, change, meta_buffer, buffer);
-
-	if (BufferIsValid(buffer))
-		UnlockReleaseBuffer(buffer);
 	UnlockReleaseBuffer(meta_buffer);
-	return added;
 }
 
 void
@@ -112,8 +102,15 @@ vamana_aside_add(VamanaIndex *index, VamanaAside list, const ItemPointerData *ti
 {
 	for (int done = 0; done < count;)
 	{
+		BlockNumber block;
+
 		CHECK_FOR_INTERRUPTS();
-		done += add_some(index, list, tids + done, count - done);
+		vamana_index_refresh(index);
+		block = index->meta.aside_with_room[list];
+		if (BlockNumberIsValid(block))
+			done += add_to_page(index, list, block, tids + done, count - done);
+		if (done < count)
+			move_past(index, list, block);
 	}
 }
 

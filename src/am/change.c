@@ -27,8 +27,8 @@ vamana_change_node(VamanaChange *change, uint32 node)
 	bool on_first =
 		BufferGetBlockNumber(change->buffers[0]) == vamana_node_block(change->index, node);
 
-	Assert(on_first || change->count == 2);
-	return vamana_page_checked_node(change->index, change->copies[on_first ? 0 : 1], node);
+	return vamana_page_checked_node(change->index, change->copies[on_first ? 0 : change->count - 1],
+									node);
 }
 
 void
@@ -42,11 +42,11 @@ vamana_change_end(VamanaChange *change, bool keep)
 		UnlockReleaseBuffer(change->buffers[i]);
 }
 
-bool
+uint32
 vamana_apply_edits(VamanaIndex *index, const VamanaEdit *edits, uint32 count, uint32 watched)
 {
 	const VamanaLayout *layout = &index->meta.layout;
-	bool linked = false;
+	uint32 linked = 0;
 
 	for (uint32 i = 0; i < count;)
 	{
@@ -58,13 +58,12 @@ vamana_apply_edits(VamanaIndex *index, const VamanaEdit *edits, uint32 count, ui
 		for (; i < count && vamana_node_block(index, edits[i].node) == block; i++)
 		{
 			VamanaNode *record = vamana_change_node(&change, edits[i].node);
-			VamanaEdges now;
 
 			if (vamana_node_state(record) != VAMANA_LIVE || vamana_node_is_member(record))
 				continue;
 			changed |= vamana_edit_apply(layout, &edits[i], record);
-			vamana_edges_get(layout, record, &now);
-			linked |= vamana_edges_have(&now, watched);
+			linked +=
+				vamana_lists_node(vamana_node_edges(layout, record), record->edge_count, watched);
 		}
 		vamana_change_end(&change, changed);
 	}
@@ -72,11 +71,11 @@ vamana_apply_edits(VamanaIndex *index, const VamanaEdit *edits, uint32 count, ui
 }
 
 bool
-vamana_swap_entry(VamanaIndex *index, VamanaEntry entry)
+vamana_swap_entry(VamanaIndex *index, uint32 expected, VamanaEntry entry)
 {
 	Buffer buffer =
 		vamana_page_read(index, VAMANA_META_BLOCK, VAMANA_META_PAGE, BUFFER_LOCK_EXCLUSIVE);
-	bool unchanged = vamana_page_meta(BufferGetPage(buffer))->entry.node == index->meta.entry.node;
+	bool unchanged = vamana_page_meta(BufferGetPage(buffer))->entry.node == expected;
 
 	if (unchanged)
 	{
@@ -84,7 +83,6 @@ vamana_swap_entry(VamanaIndex *index, VamanaEntry entry)
 
 		vamana_page_meta(GenericXLogRegisterBuffer(xlog, buffer, 0))->entry = entry;
 		GenericXLogFinish(xlog);
-		index->meta.entry = entry;
 	}
 	UnlockReleaseBuffer(buffer);
 	return unchanged;

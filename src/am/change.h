@@ -33,13 +33,13 @@ extern void vamana_change_end(VamanaChange *change, bool keep);
 
 /*
  * Apply edits to those of their nodes that are still live, with a WAL record for each page.  Edits
- * of one page should be adjacent.  Returns whether any of the nodes now has an edge to `watched`.
+ * of one page should be adjacent.  Returns how many of the nodes now have an edge to `watched`.
  */
-extern bool vamana_apply_edits(VamanaIndex *index, const VamanaEdit *edits, uint32 count,
-							   uint32 watched);
+extern uint32 vamana_apply_edits(VamanaIndex *index, const VamanaEdit *edits, uint32 count,
+								 uint32 watched);
 
-/* Replace the entry, unless it is no longer the one in index->meta; returns whether it was. */
-extern bool vamana_swap_entry(VamanaIndex *index, VamanaEntry entry);
+/* Replace the entry if it is still the expected node, and return whether it was. */
+extern bool vamana_swap_entry(VamanaIndex *index, uint32 expected, VamanaEntry entry);
 
 /* Each insert runs between these two.  Inserts never wait for one another here. */
 extern void vamana_enter_insert(VamanaIndex *index);

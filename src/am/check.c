@@ -58,7 +58,8 @@ refers_to(Check *check, const VamanaNode *record, uint32 target)
 	VamanaEdges edges;
 
 	vamana_edges_get(check->layout, record, &edges);
-	return vamana_edges_have(&edges, target) || record->link == target;
+	return vamana_edges_have(&edges, target) ||
+		   (vamana_node_level(record) > 0 && record->link == target);
 }
 
 /* A dead node's references may outlive what they lead to. */

@@ -154,7 +154,7 @@ settle_entry(Cleanup *cleanup)
 		if (record->flags == vamana_live_flags(index->meta.entry.level) &&
 			index->meta.entry.level >= cleanup->highest.level)
 			return;
-	} while (!vamana_swap_entry(index, cleanup->highest));
+	} while (!vamana_swap_entry(index, index->meta.entry.node, cleanup->highest));
 }
 
 static void

@@ -65,7 +65,7 @@ read_neighbours(VamanaCoder *coder)
 {
 	VamanaStore *store = &coder->graph->store;
 	uint32 count = Min(VAMANA_BLIND_NEIGHBOURS, coder->linker->nearest_count);
-	uint32 nodes[VAMANA_BLIND_NEIGHBOURS];
+	uint32 nodes[VAMANA_BLIND_NEIGHBOURS] = {0};
 
 	for (uint32 i = 0; i < count; i++)
 		nodes[i] = coder->linker->nearest[i].id;
@@ -157,24 +157,24 @@ fetch_witnesses(VamanaCoder *coder, const float *point, double near, Witness *wi
 	return count;
 }
 
-/* Code a neighbour from a new centre, if that is nearer than its own.  Its members keep theirs. */
+/* Code a neighbour from a nearer centre, unless members share its code and so its floor. */
 static void
 recode(VamanaCoder *coder, const Witness *witness, uint32 centre, VamanaCode *code)
 {
 	VamanaIndex *index = &coder->graph->index;
 	BlockNumber block = vamana_node_block(index, witness->node);
 	VamanaChange change;
-	VamanaCode *stored;
-	bool nearer;
+	VamanaNode *stored;
+	bool better;
 
 	code->length = witness->record->code.length;
 	encode(coder, witness->point, centre, code);
 
 	vamana_change_begin(&change, index, block, block);
-	stored = &vamana_change_node(&change, witness->node)->code;
-	nearer = code->radius < stored->radius;
-	memcpy(stored, code, sizeof(VamanaCode) + vamana_code_bytes(coder->layout));
-	vamana_change_end(&change, nearer);
+	stored = vamana_change_node(&change, witness->node);
+	better = code->radius < stored->code.radius && stored->link == VAMANA_NONE;
+	memcpy(&stored->code, code, sizeof(VamanaCode) + vamana_code_bytes(coder->layout));
+	vamana_change_end(&change, better);
 }
 
 /* Returns the point's number as a centre if codes are blind around it, and else VAMANA_NONE. */

@@ -17,8 +17,8 @@ extern VamanaCoder *vamana_coder_create(VamanaLinker *linker, Relation heap);
 extern bool vamana_is_twin(VamanaCoder *coder, const float *point, uint32 head, VamanaCode *code);
 
 /*
- * Code the point from a centre of the neighbours that the linker last found.  Returns true if it had
- * to become a centre itself.
+ * Code the point from a centre of the neighbours that the linker last found.  Returns true if it
+ * had to become a centre itself.
  */
 extern bool vamana_code_point(VamanaCoder *coder, const float *point, VamanaCode *code);
 

@@ -35,7 +35,8 @@
 	smgrzeroextend(RelationGetSmgr(rel), MAIN_FORKNUM, first, count, false)
 #else
 #define vamana_extend_with_zeros(rel, first, count) \
-	smgrextend(RelationGetSmgr(rel), MAIN_FORKNUM, (first) + (count) -1, \
+	for (BlockNumber zeroed = 0; zeroed < (BlockNumber) (count); zeroed++) \
+	smgrextend(RelationGetSmgr(rel), MAIN_FORKNUM, (first) + zeroed, \
 			   (PGAlignedBlock){.data = {0}}.data, false)
 #endif
 

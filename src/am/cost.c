@@ -1,7 +1,6 @@
 #include "postgres.h"
 
-#include <math.h>
-
+#include "miscadmin.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 #include "utils/spccache.h"
@@ -33,6 +32,19 @@ keep_first_distance(IndexPath *path)
 	path->path.pathkeys = list_truncate(list_copy(path->path.pathkeys), 1);
 }
 
+static Cost
+sort_cost(PlannerInfo *root, double rows, int width)
+{
+	Path sort;
+
+#if PG_VERSION_NUM >= 180000
+	cost_sort(&sort, root, NIL, 0, 0, rows, width, 0, work_mem, -1);
+#else
+	cost_sort(&sort, root, NIL, 0, rows, width, 0, work_mem, -1);
+#endif
+	return sort.total_cost;
+}
+
 void
 vamana_cost_estimate(PlannerInfo *root, IndexPath *path, double loops, Cost *startup, Cost *total,
 					 Selectivity *selectivity, double *correlation, double *pages)
@@ -62,11 +74,8 @@ vamana_cost_estimate(PlannerInfo *root, IndexPath *path, double loops, Cost *sta
 	get_tablespace_page_costs(index->reltablespace, &random_page, &sequential_page);
 	*startup = estimates * cpu_operator_cost + Min(rows, FIRST_RERANK) * cpu_tuple_cost;
 
-	/*
-	 * Only a sort is sure to return every row, so a scan to the end must cost more than one: it
-	 * reads all of the index, and sorts each row twice, by estimate and exactly.
-	 */
-	*total =
-		*startup + (index->pages + table->pages) * sequential_page +
-		rows * (cpu_index_tuple_cost + cpu_tuple_cost + 4 * cpu_operator_cost * log2(rows + 1));
+	/* Only a sort is sure to return every row, so a scan to the end must cost more than one. */
+	*total = *startup + (index->pages + table->pages) * sequential_page +
+			 rows * (cpu_index_tuple_cost + cpu_tuple_cost) +
+			 2 * sort_cost(root, rows, table->reltarget->width);
 }

@@ -71,8 +71,7 @@ vamana_bulk_delete(IndexVacuumInfo *info, IndexBulkDeleteResult *stats,
 	for (int list = 0; list < VAMANA_ASIDE_COUNT; list++)
 		vamana_aside_delete(&index, list, is_dead, context, stats);
 
-	/* A running insert may be about to read one of these rows, whose TID will now be reused. */
-	if (stats->tuples_removed > 0)
-		vamana_await_inserts(&index);
+	/* A running insert may be about to read a removed row, whose TID will now be reused. */
+	vamana_await_inserts(&index);
 	return stats;
 }

@@ -52,8 +52,8 @@ chain_if_twin(VamanaInserter *inserter, const float *point, uint32 head)
 }
 
 /*
- * Search, and chain the row to a head with the same code if there is one.  The search first stops at
- * a likely one, which makes an update of another column cheap.
+ * Search, and chain the row to a head with the same code if there is one.  The search first stops
+ * at a likely one, which makes an update of another column cheap.
  */
 static bool
 chain_to_twin(VamanaInserter *inserter, const float *point)

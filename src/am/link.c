@@ -8,6 +8,8 @@
 /* Among dead nodes, a search settles for what it has after this many times its usual work. */
 #define PATIENCE 32
 
+#define LEAST_EDGES_IN 2
+
 VamanaLinker *
 vamana_linker_create(Relation rel)
 {
@@ -34,7 +36,8 @@ vamana_linker_start(VamanaLinker *linker)
 	VamanaIndex *index = &linker->graph->index;
 
 	vamana_index_refresh(index);
-	vamana_search_start(linker->search, index->meta.entry.node, index->meta.entry.level);
+	linker->entry = index->meta.entry.node;
+	vamana_search_start(linker->search, linker->entry, index->meta.entry.level);
 }
 
 void
@@ -43,7 +46,8 @@ vamana_linker_find(VamanaLinker *linker, uint32 level)
 	VamanaSearch *search = linker->search;
 	uint32 most = PATIENCE * linker->list_size * linker->graph->index.meta.layout.degree;
 
-	if (!vamana_search_run(search, level, linker->list_size, most) && search->levels[level].list.count == 0)
+	if (!vamana_search_run(search, level, linker->list_size, most) &&
+		search->levels[level].list.count == 0)
 		(void) vamana_search_run(search, level, 1, PG_UINT32_MAX);
 	linker->nearest_count = vamana_search_nearest(search, level, linker->nearest);
 }
@@ -73,17 +77,37 @@ compare_nodes(const void *a, const void *b)
 		   (*(const uint32 *) a < *(const uint32 *) b);
 }
 
-/* Offer each of a node's neighbours an edge back.  Returns whether any took it. */
+/* Offer each of some nodes an edge to the one that the probe stands for, and count the takers. */
+static uint32
+offer_edges(VamanaLinker *linker, uint32 node, const uint32 *others, uint32 count)
+{
+	uint32 edits = 0;
+
+	for (uint32 i = 0; i < count; i++)
+		edits += vamana_offer_edge(linker->pruner, node, linker->search->probe, others[i],
+								   &linker->edits[edits]);
+	return vamana_apply_edits(&linker->graph->index, linker->edits, edits, node);
+}
+
+/*
+ * Offer a node's neighbours an edge back.  Those of an outlying node are few, and have nearer ones
+ * of their own, so it also tries the others that the search found.  Returns whether any took one.
+ */
 static bool
 offer_back_edges(VamanaLinker *linker, uint32 node, VamanaEdges *neighbours)
 {
-	uint32 count = 0;
+	uint32 takers;
 
 	qsort(neighbours->to, neighbours->count, sizeof(uint32), compare_nodes);
-	for (uint32 i = 0; i < neighbours->count; i++)
-		count += vamana_offer_edge(linker->pruner, node, linker->search->probe, neighbours->to[i],
-								   &linker->edits[count]);
-	return vamana_apply_edits(&linker->graph->index, linker->edits, count, node);
+	takers = offer_edges(linker, node, neighbours->to, neighbours->count);
+	for (uint32 i = 0; i < linker->nearest_count && takers < LEAST_EDGES_IN; i++)
+	{
+		uint32 other = linker->nearest[i].id;
+
+		if (other != node && !vamana_edges_have(neighbours, other))
+			takers += offer_edges(linker, node, &other, 1);
+	}
+	return takers > 0;
 }
 
 /* Add an edge to a list, in place of its last if it is full. */
@@ -125,7 +149,7 @@ splice_in(VamanaLinker *linker, uint32 from, uint32 node)
 		}
 	}
 	force_edge(&edit.after, layout->degree, node);
-	return vamana_apply_edits(&graph->index, &edit, 1, node);
+	return vamana_apply_edits(&graph->index, &edit, 1, node) > 0;
 }
 
 /*
@@ -140,7 +164,7 @@ attach(VamanaLinker *linker, uint32 node, uint32 level, VamanaEdges *edges, Vama
 	for (uint32 i = 0; i < linker->nearest_count; i++)
 		alone &= linker->nearest[i].id == node;
 	if (alone)
-		return vamana_swap_entry(&linker->graph->index, (VamanaEntry){node, level});
+		return vamana_swap_entry(&linker->graph->index, linker->entry, (VamanaEntry){node, level});
 
 	if (linking == VAMANA_LINK_BY_PRUNING && offer_back_edges(linker, node, edges))
 		return true;

@@ -14,6 +14,7 @@ typedef struct VamanaLinker
 	VamanaSearch *search;
 	VamanaPruner *pruner;
 	uint32 list_size;
+	uint32 entry; /* where the search began */
 
 	/* What vamana_linker_find() found last, nearest first. */
 	VamanaKeyed *nearest;

@@ -64,7 +64,7 @@ vamana_parcel_add(VamanaParcel *parcel, VamanaRows *rows, uint64 row, VamanaVect
 	Datum value;
 
 	CHECK_FOR_INTERRUPTS();
-	if (!vamana_rows_fetch(rows, row, &value))
+	if (!vamana_rows_fetch(rows, row, &value) || vamana_rows_superseded(rows))
 		return false;
 	memcpy(parcel->vectors + request->count * dims, vamana_value_floats(parcel->index, value),
 		   dims * sizeof(float));

@@ -34,7 +34,8 @@ extern VamanaRequest vamana_request_for(const VamanaIndex *index);
 extern VamanaParcel *vamana_parcel_create(const VamanaIndex *index, const float *query,
 										  uint32 rows);
 
-/* Add a row to a parcel that is not full, if the snapshot sees it. */
+/* Add a row to a parcel that is not full, if the snapshot sees it with the value that is indexed.
+ */
 extern bool vamana_parcel_add(VamanaParcel *parcel, VamanaRows *rows, uint64 row,
 							  VamanaVectorName name);
 

@@ -76,6 +76,14 @@ vamana_rows_fetch(VamanaRows *rows, uint64 row, Datum *value)
 	return !nulls[0];
 }
 
+bool
+vamana_rows_superseded(VamanaRows *rows)
+{
+	/* The flag is read unlocked, but one that was set before the build stays set. */
+	return TTS_IS_BUFFERTUPLE(rows->slot) &&
+		   HeapTupleIsHotUpdated(ExecFetchSlotHeapTuple(rows->slot, false, NULL));
+}
+
 void
 vamana_rows_release(VamanaRows *rows)
 {

@@ -22,6 +22,13 @@ extern bool vamana_rows_visible(VamanaRows *rows, uint64 row);
  */
 extern bool vamana_rows_fetch(VamanaRows *rows, uint64 row, Datum *value);
 
+/*
+ * Whether the version just fetched was HOT-updated.  If that came before the index was built, the
+ * index holds another value for the row, which only an older snapshot than the build's does not
+ * see.
+ */
+extern bool vamana_rows_superseded(VamanaRows *rows);
+
 /* Drop the pin that the last fetch left. */
 extern void vamana_rows_release(VamanaRows *rows);
 

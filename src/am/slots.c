@@ -138,7 +138,8 @@ vamana_store_member(VamanaIndex *index, const VamanaNode *record, uint32 head)
 	uint32 node = begin_filling(&change, index, record, head);
 	VamanaNode *member = vamana_change_node(&change, node);
 	VamanaNode *head_record = vamana_change_node(&change, head);
-	bool head_lives = head_record->flags == vamana_live_flags(0);
+	bool fits = head_record->flags == vamana_live_flags(0) &&
+				head_record->code.centre == record->code.centre;
 
 	member->flags = VAMANA_LIVE | VAMANA_MEMBER_FLAG;
 	member->edge_count = 0;
@@ -146,6 +147,6 @@ vamana_store_member(VamanaIndex *index, const VamanaNode *record, uint32 head)
 	*vamana_node_membership(&index->meta.layout, member) =
 		(VamanaMembership){.head = head, .head_version = head_record->version};
 	head_record->link = node;
-	vamana_change_end(&change, head_lives);
-	return head_lives;
+	vamana_change_end(&change, fits);
+	return fits;
 }

@@ -11,7 +11,7 @@ extern uint32 vamana_store_node(VamanaIndex *index, const VamanaNode *record);
 
 /*
  * Store the record's row and code as the first member of a head's chain.  Returns false if the head
- * has died.
+ * has died or was recoded.
  */
 extern bool vamana_store_member(VamanaIndex *index, const VamanaNode *record, uint32 head);
 

@@ -21,14 +21,20 @@ typedef struct VamanaEdit
 } VamanaEdit;
 
 static inline bool
-vamana_edges_have(const VamanaEdges *edges, uint32_t node)
+vamana_lists_node(const uint32_t *nodes, uint32_t count, uint32_t node)
 {
 	uint32_t found = 0;
 
 	/* With no early exit, and counted in a word, this is vectorised. */
-	for (uint32_t i = 0; i < edges->count; i++)
-		found += edges->to[i] == node;
+	for (uint32_t i = 0; i < count; i++)
+		found += nodes[i] == node;
 	return found > 0;
+}
+
+static inline bool
+vamana_edges_have(const VamanaEdges *edges, uint32_t node)
+{
+	return vamana_lists_node(edges->to, edges->count, node);
 }
 
 extern void vamana_edges_get(const VamanaLayout *layout, const VamanaNode *record,

@@ -10,12 +10,12 @@ struct VamanaPruner
 	VamanaStore *store;
 	VamanaProbe *probe;
 	double alpha;
-	size_t record_size; /* without the edges */
 	VamanaNode *offered;
 
 	/* These have room for `capacity` candidates. */
 	uint32_t capacity;
 	char *records;
+	size_t record_size; /* with or without the edges */
 	VamanaKeyed *order; /* (distance, place among the candidates), nearest first */
 	double *hidden;		/* in that order: the least a at which no edge hides the candidate */
 };
@@ -26,8 +26,7 @@ vamana_pruner_create(VamanaStore *store, double alpha)
 	const VamanaLayout *layout = vamana_store_layout(store);
 	VamanaPruner *pruner = vamana_allocate(store, sizeof(VamanaPruner));
 
-	*pruner =
-		(VamanaPruner){.store = store, .alpha = alpha, .record_size = vamana_edges_offset(layout)};
+	*pruner = (VamanaPruner){.store = store, .alpha = alpha};
 	pruner->probe = vamana_probe_create(store);
 	pruner->offered = vamana_allocate(store, vamana_node_size(layout));
 	return pruner;
@@ -47,7 +46,8 @@ make_room(VamanaPruner *pruner, uint32_t count)
 
 	if (count < pruner->capacity)
 		return;
-	pruner->records = store->resize(store, pruner->records, capacity * pruner->record_size);
+	pruner->records = store->resize(store, pruner->records,
+									capacity * vamana_node_size(vamana_store_layout(store)));
 	pruner->order = store->resize(store, pruner->order, capacity * sizeof(VamanaKeyed));
 	pruner->hidden = store->resize(store, pruner->hidden, capacity * sizeof(double));
 	pruner->capacity = (uint32_t) capacity;
@@ -116,8 +116,10 @@ void
 vamana_prune(VamanaPruner *pruner, const VamanaNode *record, const uint32_t *candidates,
 			 uint32_t count, uint32_t most, VamanaEdges *chosen)
 {
-	uint32_t live = rank_candidates(pruner, record, candidates, count);
+	uint32_t live;
 
+	pruner->record_size = vamana_edges_offset(vamana_store_layout(pruner->store));
+	live = rank_candidates(pruner, record, candidates, count);
 	choose_ranked(pruner, candidates, live < most ? live : most, chosen);
 }
 
@@ -135,20 +137,42 @@ is_hidden(VamanaPruner *pruner, uint32_t rank, VamanaProbe *probe, double a)
 	return false;
 }
 
+/* Whether any of the ranked candidates has an edge to this node. */
+static bool
+is_led_to(const VamanaPruner *pruner, uint32_t node, uint32_t count)
+{
+	const VamanaLayout *layout = vamana_store_layout(pruner->store);
+
+	for (uint32_t rank = 0; rank < count; rank++)
+	{
+		const VamanaNode *record = record_at(pruner, pruner->order[rank].id);
+
+		if (vamana_lists_node(vamana_node_edges(layout, record), record->edge_count, node))
+			return true;
+	}
+	return false;
+}
+
 /*
- * The rank of the edge that a prune would most readily drop: the farthest that a nearer one hides,
- * or else the farthest.  That takes a few rows of the distances that a whole prune takes.
+ * The rank of the edge to drop: the farthest that a nearer one hides, or else the farthest.  That
+ * takes a few rows of the distances that a whole prune takes.  An edge other than the offered one
+ * may go only if its node can still be reached through another.
  */
 static uint32_t
-weakest_edge(VamanaPruner *pruner, uint32_t count)
+weakest_edge(VamanaPruner *pruner, const uint32_t *candidates, uint32_t count, uint32_t offered)
 {
+	uint32_t farthest = offered;
+
 	for (uint32_t rank = count - 1; rank > 0; rank--)
 	{
+		if (rank != offered && !is_led_to(pruner, candidates[pruner->order[rank].id], count))
+			continue;
 		vamana_probe_set_code(pruner->probe, &record_at(pruner, pruner->order[rank].id)->code);
 		if (is_hidden(pruner, rank, pruner->probe, 1))
 			return rank;
+		farthest = rank > farthest ? rank : farthest;
 	}
-	return count - 1;
+	return farthest;
 }
 
 bool
@@ -173,6 +197,7 @@ vamana_offer_edge(VamanaPruner *pruner, uint32_t from, VamanaProbe *from_probe, 
 
 	memcpy(candidates, edit->before.to, layout->degree * sizeof(uint32_t));
 	candidates[layout->degree] = from;
+	pruner->record_size = vamana_node_size(layout);
 	live = rank_candidates(pruner, pruner->offered, candidates, layout->degree + 1);
 	while (rank < live && pruner->order[rank].id != layout->degree)
 		rank++;
@@ -180,7 +205,7 @@ vamana_offer_edge(VamanaPruner *pruner, uint32_t from, VamanaProbe *from_probe, 
 		return false;
 
 	/* Edges to dead nodes go first. */
-	dropped = live > layout->degree ? weakest_edge(pruner, live) : live;
+	dropped = live > layout->degree ? weakest_edge(pruner, candidates, live, rank) : live;
 	edit->after.count = 0;
 	for (uint32_t i = 0; i < live; i++)
 		if (i != dropped)

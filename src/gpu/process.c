@@ -8,13 +8,21 @@
 #include <unistd.h>
 
 #include "miscadmin.h"
+#include "nodes/pg_list.h"
 #include "storage/fd.h"
+#include "storage/ipc.h"
+#include "utils/memutils.h"
 
 #include "gpu/process.h"
 #include "gpu/settings.h"
 #include "wire/message.h"
 
 #define ENGINE_NAME "vamana_gpu_engine"
+
+#define REAP_MS 3000
+
+/* The pids of engines that outlasted that wait. */
+static List *stragglers;
 
 /*
  * Give the child the socket and fds in order from VAMANA_PARENT_SOCKET, and nothing above them.  A
@@ -115,23 +123,66 @@ vamana_process_start(VamanaProcess *process, const char *mode, const int *fds, i
 	return started;
 }
 
+/* A postmaster that is PID 1 would inherit a straggler, and take its death for a crash. */
+static void
+await_stragglers(int code, Datum argument)
+{
+	ListCell *cell;
+
+	foreach (cell, stragglers)
+		while (waitpid(lfirst_int(cell), NULL, 0) < 0 && errno == EINTR)
+			continue;
+}
+
+/* Wait for a killed child.  One that is stuck in the GPU's driver is left for a later call. */
+static bool
+reap(pid_t pid, int *status)
+{
+	static bool awaited_at_exit;
+	MemoryContext outer;
+	ListCell *cell;
+
+	foreach (cell, stragglers)
+		if (waitpid(lfirst_int(cell), NULL, WNOHANG) != 0)
+			stragglers = foreach_delete_current(stragglers, cell);
+
+	for (int waited = 0; waited < REAP_MS; waited++)
+	{
+		if (waitpid(pid, status, WNOHANG) != 0)
+			return true;
+		pg_usleep(1000);
+	}
+
+	ereport(LOG, (errmsg("vamana_gpu engine (PID %d) was killed, but has not ended", (int) pid)));
+	if (PostmasterPid == 1 && !awaited_at_exit)
+		on_proc_exit(await_stragglers, 0);
+	awaited_at_exit = true;
+	outer = MemoryContextSwitchTo(TopMemoryContext);
+	stragglers = lappend_int(stragglers, pid);
+	MemoryContextSwitchTo(outer);
+	return false;
+}
+
 void
 vamana_process_stop(VamanaProcess *process, VamanaFault *fault)
 {
 	int status = 0;
+	bool reaped;
 
 	if (process->pid == 0)
 		return;
 
 	/* A child that is already on its way out keeps its own status. */
 	kill(process->pid, SIGKILL);
-	while (waitpid(process->pid, &status, 0) < 0 && errno == EINTR)
-		continue;
+	reaped = reap(process->pid, &status);
 	close(process->socket);
 	ReleaseExternalFD();
 	*process = (VamanaProcess){.pid = 0, .socket = VAMANA_NO_FD};
 
-	if (fault && WIFSIGNALED(status))
+	if (fault && !reaped)
+		vamana_fail(fault, VAMANA_ENGINE_LOST,
+					"The engine is stuck, and does not end when killed.");
+	else if (fault && WIFSIGNALED(status))
 		vamana_fail(
 			fault, VAMANA_ENGINE_LOST, "The engine was ended by signal %d%s.", WTERMSIG(status),
 			WTERMSIG(status) == SIGKILL ? ", as happens when the host runs out of memory" : "");

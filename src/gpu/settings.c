@@ -70,8 +70,7 @@ vamana_define_device_settings(void)
 							PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
 	DefineCustomStringVariable("vamana_gpu.engine_path", "Sets the engine program's absolute path.",
 							   "If empty, the engine installed with the extension is used.",
-							   &vamana_engine_path, "", PGC_SUSET, GUC_SUPERUSER_ONLY, NULL, NULL,
-							   NULL);
+							   &vamana_engine_path, "", PGC_SUSET, 0, NULL, NULL, NULL);
 	DefineCustomBoolVariable("vamana_gpu.emulate_gpu",
 							 "Lets the engine's CPU back end stand in for a GPU.",
 							 "This is for testing on a host that has none.", &vamana_emulate_gpu,

@@ -69,9 +69,8 @@ PG_FUNCTION_INFO_V1(vamana_gpu_info);
 Datum
 vamana_gpu_info(PG_FUNCTION_ARGS)
 {
-	Relation heap;
-	Relation rel = vamana_sql_open(PG_GETARG_OID(0), AccessShareLock, &heap);
-	VamanaLinker *linker = vamana_linker_create(rel);
+	VamanaOpened opened = vamana_sql_open(PG_GETARG_OID(0));
+	VamanaLinker *linker = vamana_linker_create(opened.rel);
 	const VamanaMeta *meta = &linker->graph->index.meta;
 	BufferAccessStrategy strategy = GetAccessStrategy(BAS_BULKREAD);
 	int64 counts[BUILT_BY] = {[CENTRES] = meta->centre_count,
@@ -84,7 +83,7 @@ vamana_gpu_info(PG_FUNCTION_ARGS)
 	count_pages(&linker->graph->index, strategy, counts);
 	counts[UNREACHABLE_NODES] = vamana_find_unreachable(
 		linker, strategy, (uint64) maintenance_work_mem * 1024, VAMANA_REACH_COUNT);
-	vamana_sql_close(rel, heap);
+	vamana_sql_close(&opened);
 
 	for (int i = 0; i < BUILT_BY; i++)
 		values[i] = Int64GetDatum(counts[i]);

@@ -18,11 +18,6 @@
 #include "am/build.h"
 #include "sql/open.h"
 
-/* What the close puts back.  After an error, the transaction's abort does so. */
-static Oid caller;
-static int caller_security;
-static int settings_level;
-
 static void
 refuse(Relation rel, int code, const char *reason, const char *hint)
 {
@@ -80,38 +75,38 @@ report_no_index(Oid index)
 					errhint("Name an index that was created USING vamana_gpu.")));
 }
 
-Relation
-vamana_sql_open(Oid index, LOCKMODE lock, Relation *heap)
+VamanaOpened
+vamana_sql_open(Oid index)
 {
 	Oid table = IndexGetRelation(index, true);
-	Relation rel;
+	VamanaOpened opened;
 
 	if (!OidIsValid(table))
 		report_no_index(index);
 	check_rights(table);
-	*heap = table_open(table, lock);
-	rel = index_open(index, lock);
+	opened.heap = table_open(table, AccessShareLock);
+	opened.rel = index_open(index, AccessShareLock);
 
 	/* It may have been dropped, and its OID reused, before the locks were granted. */
-	if (rel->rd_index->indrelid != table)
+	if (opened.rel->rd_index->indrelid != table)
 		report_no_index(index);
-	check_index(rel);
+	check_index(opened.rel);
 
-	GetUserIdAndSecContext(&caller, &caller_security);
-	SetUserIdAndSecContext((*heap)->rd_rel->relowner,
-						   caller_security | SECURITY_RESTRICTED_OPERATION);
-	settings_level = NewGUCNestLevel();
+	GetUserIdAndSecContext(&opened.caller, &opened.caller_security);
+	SetUserIdAndSecContext(opened.heap->rd_rel->relowner,
+						   opened.caller_security | SECURITY_RESTRICTED_OPERATION);
+	opened.settings_level = NewGUCNestLevel();
 #if PG_VERSION_NUM >= 170000
 	RestrictSearchPath();
 #endif
-	return rel;
+	return opened;
 }
 
 void
-vamana_sql_close(Relation rel, Relation heap)
+vamana_sql_close(const VamanaOpened *opened)
 {
-	AtEOXact_GUC(false, settings_level);
-	SetUserIdAndSecContext(caller, caller_security);
-	index_close(rel, NoLock);
-	table_close(heap, NoLock);
+	AtEOXact_GUC(false, opened->settings_level);
+	SetUserIdAndSecContext(opened->caller, opened->caller_security);
+	index_close(opened->rel, NoLock);
+	table_close(opened->heap, NoLock);
 }

@@ -245,34 +245,35 @@ enquire(const VamanaIndex *index)
 Datum
 vamana_gpu_prewarm(PG_FUNCTION_ARGS)
 {
-	Relation heap;
-	Relation rel = vamana_sql_open(PG_GETARG_OID(0), AccessShareLock, &heap);
+	VamanaOpened opened = vamana_sql_open(PG_GETARG_OID(0));
 	VamanaIndex index;
 	VamanaRequest request;
 	uint64 rows;
 	uint64 resident;
 
-	vamana_index_open(rel, &index);
+	vamana_index_open(opened.rel, &index);
+	vamana_index_set_heap(&index, opened.heap);
 	if (!vamana_may_be_resident(&index))
-		ereport(ERROR,
-				(errcode(ERRCODE_WRONG_OBJECT_TYPE),
-				 errmsg("cannot load index \"%s\" into GPU memory", RelationGetRelationName(rel)),
-				 errdetail("Unlogged and temporary indexes are never resident."),
-				 errhint("Use a logged table.")));
+		ereport(ERROR, (errcode(ERRCODE_WRONG_OBJECT_TYPE),
+						errmsg("cannot load index \"%s\" into GPU memory",
+							   RelationGetRelationName(opened.rel)),
+						errdetail("Unlogged and temporary indexes are never resident."),
+						errhint("Use a logged table.")));
 
-	rows = load(&index, heap, enquire(&index).capacity);
+	rows = load(&index, opened.heap, enquire(&index).capacity);
 	resident = enquire(&index).resident;
 	resident = Min(resident, rows);
 	request = vamana_request_for(&index);
 	vamana_service_note_residence(&request.key, rows ? (double) resident / (double) rows : 1, 1);
 	if (resident < rows)
-		ereport(WARNING,
-				(errcode(ERRCODE_OUT_OF_MEMORY),
-				 errmsg("index \"%s\" does not fit in GPU memory", RelationGetRelationName(rel)),
-				 errdetail("Of its %llu rows, %llu are resident.", (unsigned long long) rows,
-						   (unsigned long long) resident),
-				 errhint("Free memory on the GPU, or raise vamana_gpu.gpu_memory_limit and call "
-						 "vamana_gpu_stop_service().")));
-	vamana_sql_close(rel, heap);
+		ereport(
+			WARNING,
+			(errcode(ERRCODE_OUT_OF_MEMORY),
+			 errmsg("index \"%s\" does not fit in GPU memory", RelationGetRelationName(opened.rel)),
+			 errdetail("Of its %llu rows, %llu are resident.", (unsigned long long) rows,
+					   (unsigned long long) resident),
+			 errhint("Free memory on the GPU, or raise vamana_gpu.gpu_memory_limit and call "
+					 "vamana_gpu_stop_service().")));
+	vamana_sql_close(&opened);
 	PG_RETURN_INT64((int64) resident);
 }

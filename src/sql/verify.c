@@ -13,14 +13,13 @@ PG_FUNCTION_INFO_V1(vamana_gpu_verify);
 Datum
 vamana_gpu_verify(PG_FUNCTION_ARGS)
 {
-	Relation heap;
-	Relation rel = vamana_sql_open(PG_GETARG_OID(0), AccessShareLock, &heap);
-	VamanaGraph *graph = vamana_graph_open(rel);
+	VamanaOpened opened = vamana_sql_open(PG_GETARG_OID(0));
+	VamanaGraph *graph = vamana_graph_open(opened.rel);
 
-	vamana_index_set_heap(&graph->index, heap);
+	vamana_index_set_heap(&graph->index, opened.heap);
 	vamana_check_structure(graph);
 	if (PG_GETARG_BOOL(1))
-		vamana_check_rows(&graph->index, heap);
-	vamana_sql_close(rel, heap);
+		vamana_check_rows(&graph->index, opened.heap);
+	vamana_sql_close(&opened);
 	PG_RETURN_VOID();
 }

@@ -50,3 +50,13 @@ def test_zero_vectors_under_l2_add_one_centre_at_most(db):
     base[1::2] = 0
     load(db, base)
     assert (index_info(db, "centres"), index_info(db, "chained_rows")) == (2, 299)
+
+
+def test_rows_that_were_chained_under_a_coarse_code_are_still_found(db):
+    rng = np.random.default_rng(1)
+    first = rng.normal(size=(1, 100))
+    base = np.vstack([500 * first, first + rng.normal(0, 3e-6, (800, 100))]).astype(np.float32)
+    load(db, base)
+    assert index_info(db, "chained_rows") > 0
+    db.set("vamana_gpu.search_list_size", 10000)
+    assert len(nearest(db, base[1], k=None)) == len(base)

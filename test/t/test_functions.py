@@ -76,3 +76,20 @@ def test_too_little_memory_for_a_bit_a_slot_still_frees_dead_nodes(db):
     assert index_info(db, "free_slots") >= 1500
     db.sql("RESET maintenance_work_mem")
     check_index(db)
+
+
+def test_nested_call_gives_the_session_back_as_it_was(db):
+    db.sql("CREATE ROLE owner; GRANT CREATE ON SCHEMA public TO owner")
+    db.sql("GRANT EXECUTE ON FUNCTION vamana_gpu_info TO owner; SET ROLE owner")
+    create_table(db, embed(5, 4).base)
+    create_index(db)
+    create_table(db, embed(5, 4).base, "nest")
+    db.sql(
+        "CREATE FUNCTION nested(v vector) RETURNS vector IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN"
+        " PERFORM set_config('work_mem', '77MB', false), public.vamana_gpu_info('public.items_v');"
+        " RETURN v; END $$"
+    )
+    db.sql("CREATE INDEX own ON nest USING vamana_gpu ((nested(v)::vector(4)) vector_l2_ops)")
+    db.sql("RESET ROLE")
+    db.sql("SELECT vamana_gpu_verify('own', heapallindexed => true)")
+    assert db.sql("SELECT current_user, current_setting('work_mem')") == [("postgres", "4MB")]

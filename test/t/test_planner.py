@@ -24,3 +24,14 @@ def test_index_serves_a_small_limit_and_not_the_whole_table(db, rows, dims):
 
     assert not uses_index(db, f"SELECT id FROM items {order}")
     assert not uses_index(db, f"SELECT id FROM items WHERE id < 20 {order} LIMIT 10")
+
+
+def test_whole_table_is_sorted_even_where_the_sort_spills(db):
+    data = embed(5000, 16, queries=1)
+    create_table(db, data.base)
+    db.sql("ALTER TABLE items ADD body text; ALTER TABLE items ALTER body SET STORAGE plain")
+    db.sql("UPDATE items SET body = repeat('x', 1500)")
+    create_index(db, passes=0)
+    db.sql("VACUUM (FULL, ANALYZE) items")
+    db.set("work_mem", "64kB")
+    assert not uses_index(db, f"SELECT * FROM items ORDER BY v <-> {literal(data.queries[0])}")

@@ -132,3 +132,14 @@ def test_rows_far_from_all_earlier_ones_have_the_recall_of_a_build(engine_db):
     assert recall(db, near.queries) >= 0.95
     db.sql("REINDEX INDEX items_v")
     assert loaded >= max(0.95, recall(db, far.queries + 100) - 0.02)
+
+
+def test_inserts_cut_off_no_row_that_lies_outside_the_others(db):
+    """The short rows are the nearest neighbours of nearly all, and have no edge to spare."""
+    rng = np.random.default_rng(1)
+    base = (rng.normal(size=(ROWS, 100)) * rng.lognormal(0, 0.3, (ROWS, 1))).astype(np.float32)
+    create_table(db, base[:0])
+    create_index(db)
+    db.copy("items", base)
+    assert index_info(db, "unreachable_nodes") <= ROWS // 1000
+    assert recall(db, base[::20], k=1) >= 0.85

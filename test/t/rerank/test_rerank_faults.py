@@ -60,7 +60,9 @@ def waiting_session(server, db, rerank_device, timeout="5min"):
 
 
 def test_with_no_gpu_only_those_who_ask_for_one_hear_of_it(new_cluster):
-    server = new_cluster(environment={"CUDA_VISIBLE_DEVICES": ""})
+    server = new_cluster(
+        {"vamana_gpu.build_device": "cpu"}, environment={"CUDA_VISIBLE_DEVICES": ""}
+    )
     db = loaded(server)
     assert len(search(db, "auto", QUERY)) == 100
     assert (status(db).state, status(db).starts) == ("stopped", 0)

@@ -3,7 +3,7 @@
 import pytest
 from service import TOASTED_DIMS, check_devices_agree, indexed, normal, search, status
 
-from harness import create_index, create_table, nearest
+from harness import create_index, create_table, literal, nearest, wait_until
 
 ROWS, DIMS = 300, 16
 QUERY = normal(1, DIMS, 99)[0]
@@ -228,3 +228,16 @@ def test_auto_gives_up_on_an_index_that_no_longer_fits(server):
     asked = [auto_asks(db) for _ in range(12)]
     assert asked[0]
     assert not asked[-1]
+
+
+def test_a_snapshot_older_than_the_index_makes_no_old_value_resident(server):
+    db, old, query = server.connect(), server.connect(), normal(1, DIMS, 1)[0]
+    create_table(db, normal(60, DIMS))
+    db.sql("SELECT pg_advisory_lock(1)")
+    old.start("SELECT pg_advisory_lock(1), vamana_gpu_prewarm('items_v'::text::regclass)")
+    wait_until(lambda: db.one("SELECT count(*) FROM pg_locks WHERE NOT granted"), "the snapshot")
+    db.sql(f"UPDATE items SET v = {literal(query)} WHERE id = 7")
+    create_index(db)
+    db.sql("SELECT pg_advisory_unlock(1)")
+    old.finish()
+    check_devices_agree(db, query, k=5)
