@@ -81,20 +81,39 @@ merge_keys(Searcher &searcher, uint64_t key)
 	searcher.next = min(searcher.next, first);
 }
 
+/*
+ * Whether a node was seen before, as it now is.  A word of the table holds the high bits of the
+ * last two nodes whose low bits chose it.
+ */
+static __device__ bool
+was_seen(const Searcher &searcher, uint32_t node)
+{
+	uint32_t tag = node >> searcher.seen_bits;
+	uint32_t *word = &searcher.seen[(node + tag * 0x9E3779B1U) & ((1U << searcher.seen_bits) - 1)];
+	uint32_t tags = *word;
+
+	__syncwarp();
+	if (tag >= UINT16_MAX)
+		return false;
+	if (tags >> 16 == tag || (uint16_t) tags == tag)
+		return true;
+	atomicExch(word, tags << 16 | tag);
+	return false;
+}
+
 /* Each lane names a different node, or VAMANA_NONE. */
 template <int TYPE>
 static __device__ void
 meet(const VamanaWorking &working, Searcher &searcher, uint32_t node)
 {
-	uint32_t *seen = &searcher.seen[node * 0x9E3779B1U >> (32 - searcher.seen_bits)];
-	bool unseen = node != VAMANA_NONE && atomicExch(seen, node) != node;
+	bool unseen = !was_seen(searcher, node) && node != VAMANA_NONE;
 	uint32_t lanes = __ballot_sync(FULL_WARP, unseen);
 
-	if (!lanes)
-		return;
 	if (unseen)
 		searcher.pending[__popc(lanes & lanes_below())] = node;
 	__syncwarp();
+	if (!lanes)
+		return;
 	merge_keys(searcher,
 			   measure_nodes<TYPE>(working, searcher.node, searcher.pending, __popc(lanes)));
 	__syncwarp();

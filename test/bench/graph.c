@@ -12,7 +12,7 @@
 #include "build/sequential.h"
 #include "helper/pool.h"
 
-#define QUERIES 500
+#define QUERIES 2000
 
 typedef enum Option
 {
@@ -70,7 +70,7 @@ load(const char *name)
 		return plain_rows(shape[0] + QUERIES, strtoul(end + 1, NULL, 10), 1);
 	file = fopen(name, "rb");
 	if (!file || fread(shape, sizeof(shape), 1, file) != 1 || shape[0] < QUERIES + TOP)
-		quit("not a readable .fbin file of more than 510 rows", name);
+		quit("not a readable .fbin file of 2010 rows or more", name);
 	rows = zero_rows(shape[0], shape[1]);
 	if (fread(rows.points, shape[1] * sizeof(float), shape[0], file) != shape[0])
 		quit("shorter than its header says", name);

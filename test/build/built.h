@@ -124,15 +124,13 @@ typedef struct Walk
 static inline void
 walk_meet(Walk *walk, uint32_t node, uint32_t room)
 {
-	const float *point;
-
 	if (walk->stamps[node] == walk->stamp)
 		return;
 	walk->stamps[node] = walk->stamp;
 	walk->distances++;
-	point = row_point(walk->rows, row_of_node(walk->built, node));
-	keep_nearest(walk->list, &walk->count, room,
-				 (Met){vamana_point_distance(walk->query, point, walk->rows->dims), node, false});
+	keep_nearest(
+		walk->list, &walk->count, room,
+		(Met){distance_to(walk->rows, row_of_node(walk->built, node), walk->query), node, false});
 }
 
 /* Leaves the nearest heads in the list; told is given each node expanded, unless it is NULL. */
@@ -184,8 +182,7 @@ top_distances(const Rows *rows, const float *queries, size_t count, double *tops
 		for (uint32_t i = 0; i < rows->count; i++)
 			for (size_t j = 0; j < QUERIES_AT_ONCE && first + j < count; j++)
 			{
-				double distance = vamana_point_distance(queries + (first + j) * rows->dims,
-														row_point(rows, i), rows->dims);
+				double distance = distance_to(rows, i, queries + (first + j) * rows->dims);
 
 				keep_nearest(lists[j], &counts[j], TOP, (Met){distance, i, false});
 				tops[first + j] = lists[j][counts[j] - 1].distance;

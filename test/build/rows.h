@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "check.h"
+#include "core/simd.h"
 #include "core/space.h"
 #include "wire/plan.h"
 
@@ -33,6 +34,19 @@ static inline float *
 row_point(const Rows *rows, size_t i)
 {
 	return rows->points + i * rows->dims;
+}
+
+/* The squared distance from a row: in floats, unless they may have overflowed or underflowed. */
+VAMANA_VECTORISED __attribute__((unused)) static double
+distance_to(const Rows *rows, size_t i, const float *other)
+{
+	const float *point = row_point(rows, i);
+	float sum = 0;
+
+#pragma omp simd reduction(+ : sum) simdlen(32)
+	for (size_t j = 0; j < rows->dims; j++)
+		sum += (point[j] - other[j]) * (point[j] - other[j]);
+	return sum > 1e-20F && sum < FLT_MAX ? sum : vamana_point_distance(point, other, rows->dims);
 }
 
 /* The row's number i, as a tag has it and back. */

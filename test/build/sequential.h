@@ -10,7 +10,7 @@
 static inline double
 row_distance(const Rows *rows, uint32_t a, uint32_t b)
 {
-	return vamana_point_distance(row_point(rows, a), row_point(rows, b), rows->dims);
+	return distance_to(rows, a, row_point(rows, b));
 }
 
 static inline int
@@ -80,8 +80,7 @@ find_medoid(const Rows *rows)
 		for (uint32_t j = 0; j < rows->dims; j++)
 			mean[j] += (row_point(rows, i)[j] - mean[j]) / (float) (i + 1);
 	for (uint32_t i = 0; i < rows->count; i++)
-		keep_nearest(&nearest, &count, 1,
-					 (Met){vamana_point_distance(mean, row_point(rows, i), rows->dims), i, false});
+		keep_nearest(&nearest, &count, 1, (Met){distance_to(rows, i, mean), i, false});
 	free(mean);
 	return nearest.node;
 }
