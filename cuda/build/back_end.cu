@@ -32,14 +32,37 @@ own(VamanaBackEnd *self)
 
 #define ATTEMPT(call) vamana_cuda_check((call), __func__, &self->fault)
 
+/* Never 0, which as a capacity would mean no limit. */
+static uint64_t
+free_memory()
+{
+	size_t free_bytes = 0;
+	size_t total_bytes;
+
+	(void) cudaMemGetInfo(&free_bytes, &total_bytes);
+	return std::max<uint64_t>(free_bytes, DRIVER_RESERVE + 1) - DRIVER_RESERVE;
+}
+
+/* Free what was not lent. */
+static void
+release_all(VamanaBackEnd *self)
+{
+	CudaBackEnd *cuda = own(self);
+
+	for (float *chunk : cuda->chunks)
+		(void) cudaFree(chunk);
+	(void) cudaFree(cuda->scratch);
+	cuda->chunks.clear();
+	cuda->scratch = nullptr;
+	cuda->scratch_bytes = cuda->rows = cuda->used = 0;
+}
+
 static void
 cuda_close(VamanaBackEnd *self)
 {
 	for (void *memory : own(self)->pinned)
 		(void) cudaHostUnregister(memory);
-	for (float *chunk : own(self)->chunks)
-		(void) cudaFree(chunk);
-	(void) cudaFree(own(self)->scratch);
+	release_all(self);
 	(void) cudaGetLastError();
 	delete own(self);
 }
@@ -48,17 +71,12 @@ static void *
 cuda_allocate(VamanaBackEnd *self, size_t bytes)
 {
 	void *memory = nullptr;
-	size_t free_bytes = 0;
-	size_t total_bytes;
 
 	if (ATTEMPT(cudaMalloc(&memory, bytes)) || self->fault.status != VAMANA_DEVICE_MEMORY)
 		return memory;
 
-	/* Another process has taken memory since the build began. */
-	(void) cudaMemGetInfo(&free_bytes, &total_bytes);
-	vamana_fail(&self->fault, VAMANA_DEVICE_MEMORY,
-				"The build needs at least %zu MB of GPU memory, but has %zu MB.",
-				(size_t) (self->used >> 20) + 1, (size_t) (self->used - bytes + free_bytes) >> 20);
+	/* Another process has taken memory since the build began.  These bytes count as used. */
+	vamana_fail_for_memory(self, self->used, self->used - bytes + free_memory());
 	return nullptr;
 }
 
@@ -117,6 +135,25 @@ cuda_seal(VamanaBackEnd *self, VamanaPoints *points)
 	points->chunks = static_cast<float **>(
 		vamana_borrow_copy(self, chunks.data(), chunks.size() * sizeof(float *)));
 	points->chunk_shift = own(self)->chunk_shift;
+}
+
+static void
+cuda_evict(VamanaBackEnd *self, VamanaBackEnd *other, uint32_t count)
+{
+	CudaBackEnd *cuda = own(self);
+	size_t chunk_rows = size_t{1} << cuda->chunk_shift;
+	void *buffer = vamana_borrow(other, chunk_rows, cuda->point_bytes);
+
+	for (size_t done = 0; done < count && vamana_is_sound(other); done += chunk_rows)
+	{
+		uint32_t part = std::min(count - done, chunk_rows);
+
+		VAMANA_DO(self, copy, buffer, cuda->chunks[done / chunk_rows], part * cuda->point_bytes);
+		VAMANA_DO(other, store, static_cast<float *>(buffer), part);
+	}
+	vamana_return_to(other, 0);
+	release_all(self);
+	cuda->capacity = std::min(cuda->capacity, free_memory());
 }
 
 /* Scratch that lasts until the next call; NULL on failure. */
@@ -191,6 +228,7 @@ static const VamanaOperations operations = {
 	cuda_fill,
 	cuda_store,
 	cuda_seal,
+	cuda_evict,
 	cuda_sort,
 	cuda_scan,
 	cuda_each,
@@ -218,7 +256,7 @@ vamana_cuda_back_end(const VamanaBuildPlan *plan, VamanaFault *fault)
 		return nullptr;
 	}
 	cuda->operations = &operations;
-	cuda->capacity = std::max(info.free_bytes, DRIVER_RESERVE + 1) - DRIVER_RESERVE;
+	cuda->capacity = free_memory();
 	if (plan->gpu_memory_limit > 0)
 		cuda->capacity = std::min(cuda->capacity, plan->gpu_memory_limit);
 	cuda->point_bytes = plan->layout.dims * sizeof(float);

@@ -91,11 +91,23 @@ add_squares(Sum<TYPE> sum, uint4 a, uint4 b)
 	return add_squares<TYPE>(sum, a.w, b.w);
 }
 
+/* Load without pushing anything out of L1, and have L2 fetch the rest of the line. */
+static inline __device__ uint4
+load_once(const uint4 *place)
+{
+	uint4 value;
+
+	asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+				 : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+				 : "l"(place));
+	return value;
+}
+
 /*
  * The keys of up to a warp of nodes, by their distance from one.  Each key goes to some lane, and
- * the other lanes get VAMANA_NO_KEY.
+ * the other lanes get VAMANA_NO_KEY.  ONCE says that the nodes' rows will not be read again.
  */
-template <int TYPE>
+template <int TYPE, bool ONCE>
 static inline __device__ uint64_t
 measure_nodes(const VamanaWorking &working, uint32_t from, const uint32_t *nodes, uint32_t count)
 {
@@ -105,7 +117,6 @@ measure_nodes(const VamanaWorking &working, uint32_t from, const uint32_t *nodes
 	Sum<TYPE> sums[QUAD_ROWS] = {};
 	Sum<TYPE> mine = 0;
 
-	/* Reading the node's own row in place of a missing one costs less than a branch. */
 #pragma unroll
 	for (int i = 0; i < QUAD_ROWS; i++)
 		rows[i] = tile_row(i) < count ? row_vectors(working, nodes[tile_row(i)]) + part : own;
@@ -117,7 +128,7 @@ measure_nodes(const VamanaWorking &working, uint32_t from, const uint32_t *nodes
 
 #pragma unroll
 		for (int i = 0; i < QUAD_ROWS; i++)
-			b[i] = i * QUADS < count ? __ldg(rows[i] + at) : a;
+			b[i] = tile_row(i) >= count ? a : ONCE ? load_once(rows[i] + at) : __ldg(rows[i] + at);
 #pragma unroll
 		for (int i = 0; i < QUAD_ROWS; i++)
 			sums[i] = add_squares<TYPE>(sums[i], a, b[i]);

@@ -99,8 +99,8 @@ static __device__ void
 measure_and_sort(const VamanaPrune &job, const Pruner &pruner, uint32_t node)
 {
 	for (uint32_t first = warp_in_block() * WARP_SIZE; first < pruner.count; first += blockDim.x)
-		pruner.unsorted[first + tile_row(lane_number() % QUAD)] =
-			measure_nodes<TYPE>(job.working, node, pruner.nodes + first, pruner.count - first);
+		pruner.unsorted[first + tile_row(lane_number() % QUAD)] = measure_nodes<TYPE, false>(
+			job.working, node, pruner.nodes + first, pruner.count - first);
 	__syncthreads();
 	for (uint32_t i = threadIdx.x; i < pruner.count; i += blockDim.x)
 	{
@@ -203,7 +203,7 @@ keep_taken(const Pruner &pruner, uint32_t all_taken)
 
 template <int TYPE>
 static __global__ void
-__launch_bounds__(MOST_PRUNE_WARPS *WARP_SIZE, 5)
+__launch_bounds__(MOST_PRUNE_WARPS *WARP_SIZE, TYPE == VAMANA_WORKING_BYTE ? 5 : 4)
 	prune_kernel(const __grid_constant__ VamanaPrune job)
 {
 	extern __shared__ uint64_t prune_memory[];

@@ -115,7 +115,7 @@ meet(const VamanaWorking &working, Searcher &searcher, uint32_t node)
 	if (!lanes)
 		return;
 	merge_keys(searcher,
-			   measure_nodes<TYPE>(working, searcher.node, searcher.pending, __popc(lanes)));
+			   measure_nodes<TYPE, true>(working, searcher.node, searcher.pending, __popc(lanes)));
 	__syncwarp();
 }
 

@@ -63,6 +63,7 @@ typedef struct VamanaBuildSummary
 	uint32_t entry;	  /* a node of the highest level */
 	uint32_t entry_level;
 	uint32_t working_type; /* the one that was used */
+	uint32_t shards;	   /* how many parts went to the GPU in turn; 0 if all of it stayed there */
 	float seconds[VAMANA_PHASE_COUNT];
 } VamanaBuildSummary;
 

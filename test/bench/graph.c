@@ -24,6 +24,7 @@ typedef enum Option
 	ALPHA,
 	PASSES,
 	TYPE,		/* a VamanaWorkingType */
+	LIMIT,		/* MB of GPU memory */
 	SEQUENTIAL, /* 1 builds a plain sequential Vamana graph instead */
 	RECALL,		/* 0 leaves the searches out */
 	OPTION_COUNT
@@ -34,8 +35,8 @@ static struct
 	const char *name;
 	double value;
 } options[OPTION_COUNT] = {
-	{"gpu", 0},		{"threads", 0}, {"rows", 1e10}, {"degree", 32},	   {"list", 64},
-	{"alpha", 1.2}, {"passes", 1},	{"type", 0},	{"sequential", 0}, {"recall", 1},
+	{"gpu", 0},	   {"threads", 0}, {"rows", 1e10}, {"degree", 32},	  {"list", 64},	 {"alpha", 1.2},
+	{"passes", 1}, {"type", 0},	   {"limit", 0},   {"sequential", 0}, {"recall", 1},
 };
 
 typedef struct Bench
@@ -171,7 +172,8 @@ print_times(const VamanaBuildSummary *summary)
 		printf("%s %s %.3f", i == 0 ? " " : ",", phases[i], summary->seconds[i]);
 		total += summary->seconds[i];
 	}
-	printf(": %.3f s in %s, %u centres\n", total, types[summary->working_type], summary->centres);
+	printf(": %.3f s in %s, %u centres, %u shards\n", total, types[summary->working_type],
+		   summary->centres, summary->shards);
 }
 
 static void
@@ -187,6 +189,7 @@ measure(Bench *bench)
 	plan.alpha = (float) options[ALPHA].value;
 	plan.passes = (float) options[PASSES].value;
 	plan.working_type = (uint32_t) options[TYPE].value;
+	plan.gpu_memory_limit = (uint64_t) options[LIMIT].value << 20;
 	bench->rows = bench->data;
 	bench->rows.count = (uint32_t) fmin(options[ROWS].value, bench->data.count - QUERIES);
 	options[ROWS].value = bench->rows.count;

@@ -5,7 +5,7 @@
 #define VAMANA_TEST_BUILD_BUILT_H
 
 #include "build/rows.h"
-#include "helper/build/builder.h"
+#include "helper/build/phases.h"
 
 #define TOP 10
 #define ROUTER_LIST 4
@@ -52,6 +52,16 @@ read_results(VamanaBuilder *builder, Built *built)
 								  &built->fault);
 }
 
+/* So that shards can be tried on any host, a second CPU back end stands in for a small GPU. */
+static inline void
+emulate_small_gpu(VamanaBuilder *builder)
+{
+	VamanaFault fault;
+
+	builder->shard_device = vamana_cpu_back_end(&builder->plan, -1, &fault);
+	builder->shard_device->capacity = builder->plan.gpu_memory_limit;
+}
+
 /* The result's fault says whether it worked. */
 static inline Built
 build_rows(const VamanaBuildPlan *plan, const Rows *rows)
@@ -62,6 +72,8 @@ build_rows(const VamanaBuildPlan *plan, const Rows *rows)
 	VamanaBuilder *builder = vamana_builder_open(plan, fileno(scratch), &built.fault);
 	bool sound = builder != NULL;
 
+	if (sound && plan->device == VAMANA_DEVICE_CPU && plan->gpu_memory_limit > 0)
+		emulate_small_gpu(builder);
 	for (uint32_t i = 0; sound && i < rows->count; i += batch)
 		sound = vamana_builder_add(builder, row_point(rows, i), rows->tags + i,
 								   rows->count - i < batch ? rows->count - i : batch, &built.fault);

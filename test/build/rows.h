@@ -43,7 +43,7 @@ distance_to(const Rows *rows, size_t i, const float *other)
 	const float *point = row_point(rows, i);
 	float sum = 0;
 
-#pragma omp simd reduction(+ : sum) simdlen(32)
+#pragma omp simd reduction(+ : sum)
 	for (size_t j = 0; j < rows->dims; j++)
 		sum += (point[j] - other[j]) * (point[j] - other[j]);
 	return sum > 1e-20F && sum < FLT_MAX ? sum : vamana_point_distance(point, other, rows->dims);

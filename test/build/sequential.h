@@ -1,6 +1,7 @@
 /*
  * Plain sequential Vamana, to compare graphs with: exact distances, one row at a time in random
- * order, every search from the medoid.  It shares no code with the builder.
+ * order, every search from the medoid.  As in DiskANN, reverse edges may overfill a node by three
+ * tenths before it is pruned, until the end.  It shares no code with the builder.
  */
 #ifndef VAMANA_TEST_BUILD_SEQUENTIAL_H
 #define VAMANA_TEST_BUILD_SEQUENTIAL_H
@@ -24,7 +25,8 @@ compare_met(const void *a, const void *b)
 
 /* DiskANN's prune, in which `cover` is the largest factor by which an edge hides a candidate. */
 static inline void
-prune_plainly(const Walk *walk, float alpha, uint32_t number, Met *pool, uint32_t count)
+prune_plainly(const Walk *walk, const VamanaBuildPlan *plan, uint32_t number, Met *pool,
+			  uint32_t count)
 {
 	const VamanaLayout *layout = &walk->built->layout;
 	VamanaNode *node = built_node(walk->built, number);
@@ -33,14 +35,14 @@ prune_plainly(const Walk *walk, float alpha, uint32_t number, Met *pool, uint32_
 	qsort(pool, count, sizeof(Met), compare_met);
 	node->edge_count = 0;
 	for (int sweep = 0; sweep < 2; sweep++)
-		for (uint32_t i = 0; i < count && node->edge_count < layout->degree; i++)
+		for (uint32_t i = 0; i < count && node->edge_count < plan->layout.degree; i++)
 		{
-			if (pool[i].node == number || cover[i] > (sweep == 0 ? 1 : alpha))
+			if (pool[i].node == number || cover[i] > (sweep == 0 ? 1 : plan->alpha))
 				continue;
 			cover[i] = INFINITY;
 			vamana_node_edges(layout, node)[node->edge_count++] = pool[i].node;
 			for (uint32_t j = i + 1; j < count; j++)
-				if (cover[j] <= alpha)
+				if (cover[j] <= plan->alpha)
 					cover[j] =
 						fmax(cover[j], pool[j].distance /
 										   row_distance(walk->rows, pool[i].node, pool[j].node));
@@ -49,24 +51,37 @@ prune_plainly(const Walk *walk, float alpha, uint32_t number, Met *pool, uint32_
 }
 
 static inline void
-add_edge_plainly(const Walk *walk, float alpha, uint32_t from, uint32_t to)
+prune_if_over(const Walk *walk, const VamanaBuildPlan *plan, uint32_t number, uint32_t most)
 {
-	VamanaNode *node = built_node(walk->built, from);
-	uint32_t *edges = vamana_node_edges(&walk->built->layout, node);
-	uint32_t count = node->edge_count;
-	Met pool[VAMANA_MAX_DEGREE + 1];
+	VamanaNode *node = built_node(walk->built, number);
+	Met pool[UINT8_MAX];
 
-	if (count < walk->built->layout.degree)
-	{
-		edges[node->edge_count++] = to;
+	if (node->edge_count <= most)
 		return;
-	}
-	for (uint32_t i = 0; i <= count; i++)
+	for (uint32_t i = 0; i < node->edge_count; i++)
 	{
-		pool[i].node = i < count ? edges[i] : to;
-		pool[i].distance = row_distance(walk->rows, from, pool[i].node);
+		pool[i].node = vamana_node_edges(&walk->built->layout, node)[i];
+		pool[i].distance = row_distance(walk->rows, number, pool[i].node);
 	}
-	prune_plainly(walk, alpha, from, pool, count + 1);
+	prune_plainly(walk, plan, number, pool, node->edge_count);
+}
+
+static inline void
+insert_plainly(Walk *walk, const VamanaBuildPlan *plan, uint32_t number, Met *pool)
+{
+	const VamanaLayout *layout = &walk->built->layout;
+	const VamanaNode *node = built_node(walk->built, number);
+
+	prune_plainly(walk, plan, number, pool,
+				  walk_to(walk, row_point(walk->rows, number), plan->list_size, pool));
+	for (uint32_t i = 0; i < node->edge_count; i++)
+	{
+		uint32_t target = vamana_node_edges(layout, node)[i];
+		VamanaNode *other = built_node(walk->built, target);
+
+		vamana_node_edges(layout, other)[other->edge_count++] = number;
+		prune_if_over(walk, plan, target, layout->degree - 1);
+	}
 }
 
 static inline uint32_t
@@ -95,7 +110,8 @@ build_sequentially(const VamanaBuildPlan *plan, const Rows *rows)
 	uint32_t *order = zeroed(rows->count, sizeof(uint32_t));
 
 	built.summary.entry = find_medoid(rows);
-	built.records = zeroed(rows->count, vamana_node_size(&plan->layout));
+	built.layout.degree = (uint32_t) fmin(plan->layout.degree * 1.3 + 1, UINT8_MAX);
+	built.records = zeroed(rows->count, vamana_node_size(&built.layout));
 	for (uint32_t i = 0; i < rows->count; i++)
 	{
 		uint32_t other = vamana_hash(plan->layout.seed, i) % (i + 1);
@@ -106,17 +122,10 @@ build_sequentially(const VamanaBuildPlan *plan, const Rows *rows)
 		built_node(&built, i)->link = VAMANA_NONE;
 	}
 	for (uint32_t i = 0; i < rows->count; i++)
-	{
-		const VamanaNode *node = built_node(&built, order[i]);
-
-		if (order[i] == built.summary.entry)
-			continue;
-		prune_plainly(&walk, plan->alpha, order[i], pool,
-					  walk_to(&walk, row_point(rows, order[i]), plan->list_size, pool));
-		for (uint32_t j = 0; j < node->edge_count; j++)
-			add_edge_plainly(&walk, plan->alpha, vamana_node_edges(&plan->layout, node)[j],
-							 order[i]);
-	}
+		if (order[i] != built.summary.entry)
+			insert_plainly(&walk, plan, order[i], pool);
+	for (uint32_t i = 0; i < rows->count; i++)
+		prune_if_over(&walk, plan, i, plan->layout.degree);
 	free(walk.stamps);
 	free(pool);
 	free(order);

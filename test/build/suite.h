@@ -252,6 +252,45 @@ inner_product_tells_lengths_apart(void)
 	check_build(&plan, rows, 0);
 }
 
+static void
+the_memory_that_a_refusal_names_is_enough(void)
+{
+	VamanaBuildPlan plan = suite_plan(96);
+	Rows rows = plain_rows(6000, 96, 1);
+	const char *need;
+	Built built;
+
+	plan.gpu_memory_limit = 9 << 20;
+	built = build_rows(&plan, &rows);
+	CHECK(built.fault.status == VAMANA_DEVICE_MEMORY && strstr(built.fault.detail, "has 9 MB"));
+	need = strpbrk(built.fault.detail, "123456789");
+	plan.gpu_memory_limit = need ? strtoull(need, NULL, 10) << 20 : 1;
+	free_built(&built);
+	CHECK(check_build(&plan, rows, 0.97).shards > 3);
+}
+
+/* A GPU learns that these rows do not fit only when it has tried them as bytes. */
+static void
+shards_widen_their_type_and_keep_far_clusters(void)
+{
+	VamanaBuildPlan plan = suite_plan(512);
+	Rows rows = plain_rows(4000, 512, 1);
+	VamanaBuildSummary summary;
+
+	scatter_rows(&rows, 200, 1e5);
+	plan.gpu_memory_limit = sizeof(float) * rows.count * rows.dims +
+							vamana_graph_memory(&plan, rows.count, VAMANA_WORKING_BYTE);
+	summary = check_build(&plan, rows, 0.95);
+	CHECK(summary.shards == 1 && summary.working_type == VAMANA_WORKING_FLOAT);
+	CHECK(summary.centres == 21);
+
+	plan = suite_plan(48);
+	rows = plain_rows(5000, 48, 2);
+	scatter_rows(&rows, 250, 1e5);
+	plan.gpu_memory_limit = vamana_graph_memory(&plan, 2500, VAMANA_WORKING_FLOAT);
+	CHECK(check_build(&plan, rows, 0.95).shards > 3);
+}
+
 static bool
 same_records(const Built *a, const Built *b)
 {
@@ -304,6 +343,8 @@ run_build_suite(VamanaDevice device)
 	RUN(near_duplicates_get_a_finer_type_and_a_centre);
 	RUN(far_clusters_get_a_centre_each);
 	RUN(inner_product_tells_lengths_apart);
+	RUN(the_memory_that_a_refusal_names_is_enough);
+	RUN(shards_widen_their_type_and_keep_far_clusters);
 	RUN(only_the_rows_and_the_seed_decide_the_graph);
 }
 

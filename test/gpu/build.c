@@ -34,29 +34,11 @@ both_devices_build_the_same_records_from_bytes(void)
 	}
 }
 
-static void
-the_memory_that_a_refusal_names_is_enough(void)
-{
-	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_GPU, 4100);
-	Rows rows = plain_rows(2500, 4100, 1);
-	const char *need;
-	Built built;
-
-	plan.gpu_memory_limit = 40 << 20;
-	built = build_rows(&plan, &rows);
-	CHECK(built.fault.status == VAMANA_DEVICE_MEMORY && strstr(built.fault.detail, "has 40 MB"));
-	need = strpbrk(built.fault.detail, "123456789");
-	plan.gpu_memory_limit = need ? strtoull(need, NULL, 10) << 20 : 1;
-	free_built(&built);
-	check_build(&plan, rows, 0);
-}
-
 int
 main(void)
 {
 	skip_without_gpu();
 	RUN(both_devices_build_the_same_records_from_bytes);
-	RUN(the_memory_that_a_refusal_names_is_enough);
 	run_build_suite(VAMANA_DEVICE_GPU);
 	return check_exit_status();
 }

@@ -26,14 +26,19 @@ vamana_back_end_close(VamanaBackEnd *back_end)
 	back_end->operations->close(back_end);
 }
 
+void
+vamana_fail_for_memory(VamanaBackEnd *back_end, uint64_t needed, uint64_t available)
+{
+	vamana_fail(&back_end->fault, VAMANA_DEVICE_MEMORY,
+				"The build needs at least %" PRIu64 " MB of GPU memory, but has %" PRIu64 " MB.",
+				VAMANA_DIVIDE_UP(needed, MEGABYTE), available / MEGABYTE);
+}
+
 bool
 vamana_require(VamanaBackEnd *back_end, uint64_t bytes)
 {
 	if (vamana_is_sound(back_end) && back_end->capacity > 0 && bytes > back_end->capacity)
-		vamana_fail(&back_end->fault, VAMANA_DEVICE_MEMORY,
-					"The build needs at least %" PRIu64 " MB of GPU memory, but has %" PRIu64
-					" MB.",
-					VAMANA_DIVIDE_UP(bytes, MEGABYTE), back_end->capacity / MEGABYTE);
+		vamana_fail_for_memory(back_end, bytes, back_end->capacity);
 	return vamana_is_sound(back_end);
 }
 

@@ -32,6 +32,9 @@ typedef struct VamanaOperations
 	void (*store)(VamanaBackEnd *self, const float *host_points, uint32_t count);
 	void (*seal)(VamanaBackEnd *self, VamanaPoints *points);
 
+	/* Hand the first count points to another back end, and keep none.  Only a GPU does this. */
+	void (*evict)(VamanaBackEnd *self, VamanaBackEnd *other, uint32_t count);
+
 	/* A stable sort of keys below 2^bits; and the sums of the values before each.  In place. */
 	void (*sort)(VamanaBackEnd *self, uint64_t *keys, uint32_t *values, uint32_t count, int bits);
 	void (*scan)(VamanaBackEnd *self, uint32_t *values, uint32_t count);
@@ -84,6 +87,8 @@ vamana_is_sound(const VamanaBackEnd *back_end)
 							   : (void) 0)
 #define VAMANA_EACH(back_end, step, arguments, count) \
 	VAMANA_DO(back_end, each, VAMANA_STEP_##step, arguments, count)
+
+extern void vamana_fail_for_memory(VamanaBackEnd *back_end, uint64_t needed, uint64_t available);
 
 /* Fail unless the device has room for this many bytes in all. */
 extern bool vamana_require(VamanaBackEnd *back_end, uint64_t bytes);

@@ -1,8 +1,7 @@
 /*
- * The driver: takes rows, and runs the phases of a build on whichever back end was asked for.
+ * The builder's interface: it takes rows, and moves them to the host if they outgrow the GPU.
  */
 #include <stdlib.h>
-#include <time.h>
 
 #include "helper/build/phases.h"
 
@@ -32,6 +31,7 @@ vamana_builder_open(const VamanaBuildPlan *plan, int scratch_fd, VamanaFault *fa
 		return NULL;
 	}
 	builder->plan = *plan;
+	builder->scratch_fd = scratch_fd;
 	builder->back_end = vamana_back_end_open(plan, scratch_fd, fault);
 	if (builder->back_end)
 		return builder;
@@ -45,6 +45,7 @@ vamana_builder_close(VamanaBuilder *builder)
 	if (!builder)
 		return;
 	vamana_back_end_close(builder->back_end);
+	vamana_back_end_close(builder->shard_device);
 	free(builder->tags);
 	free(builder);
 }
@@ -64,23 +65,21 @@ vamana_builder_pin(VamanaBuilder *builder, void *memory, size_t bytes)
 		VAMANA_DO(builder->back_end, pin, memory, bytes);
 }
 
-/*
- * About the most that a build holds on its device, if its rows all differ.  It lets one that
- * cannot fit fail early, and say how much would do.
- */
-static uint64_t
-memory_needed(const VamanaBuilder *builder, VamanaWorkingType type)
+/* Whether the rows so far, if they all differ, have room to be linked where they are. */
+static bool
+rows_fit(const VamanaBuilder *builder)
 {
-	const VamanaLayout *layout = &builder->plan.layout;
-	uint64_t edges = layout->degree * sizeof(uint32_t);
-	uint64_t small_arrays = 128;
-	uint64_t each_row = layout->dims * sizeof(float) + vamana_working_stride(layout, type) + edges +
-						edges / (VAMANA_LEVEL_FANOUT - 1) + VAMANA_INBOX_KEYS * sizeof(uint64_t) +
-						VAMANA_NEAR_GROUP * sizeof(uint32_t) + small_arrays;
-	uint64_t found = VAMANA_MAX(vamana_search_width(&builder->plan), VAMANA_INBOX_KEYS);
+	const VamanaBuildPlan *plan = &builder->plan;
+	VamanaWorkingType type = VAMANA_MAX(plan->working_type, VAMANA_WORKING_BYTE);
 
-	return VAMANA_CHUNK_BYTES + builder->rows * each_row +
-		   VAMANA_MIN(builder->rows, VAMANA_MAX_BATCH) * found * sizeof(uint32_t);
+	return vamana_require(builder->back_end, sizeof(float) * builder->rows * plan->layout.dims +
+												 vamana_graph_memory(plan, builder->rows, type));
+}
+
+static bool
+has_outgrown_gpu(const VamanaBuilder *builder)
+{
+	return builder->back_end->fault.status == VAMANA_DEVICE_MEMORY && !builder->shard_device;
 }
 
 static bool
@@ -110,151 +109,41 @@ bool
 vamana_builder_add(VamanaBuilder *builder, const float *points, const VamanaRowTag *tags,
 				   uint32_t count, VamanaFault *fault)
 {
-	VamanaBackEnd *back_end = builder->back_end;
-
 	if (count == 0)
 		return true;
 	if (!keep_tags(builder, tags, count, fault))
 		return false;
-
-	/* Rows that cannot fit are only counted, so that the run can say how much all of them need. */
-	if (back_end->capacity == 0 ||
-		memory_needed(builder, VAMANA_WORKING_BYTE) <= back_end->capacity)
-		VAMANA_DO(back_end, store, points, count);
+	if (rows_fit(builder))
+		VAMANA_DO(builder->back_end, store, points, count);
+	if (has_outgrown_gpu(builder))
+	{
+		vamana_move_to_host(builder, builder->rows - count);
+		VAMANA_DO(builder->back_end, store, points, count);
+	}
 	return outcome(builder, fault);
-}
-
-static double
-seconds_now(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (double) now.tv_sec + (double) now.tv_nsec * 1e-9;
-}
-
-/* Reading from the device waits for the work that it was given. */
-static void
-catch_up(VamanaBuilder *builder)
-{
-	double now;
-
-	(void) vamana_fetch(builder->back_end, builder->heads.level_counts);
-	now = seconds_now();
-	builder->summary.seconds[builder->phase] += (float) (now - builder->phase_start);
-	builder->phase_start = now;
-}
-
-void
-vamana_report(VamanaBuilder *builder, uint32_t level, double fraction)
-{
-	if (level == 0 && builder->progress && builder->progress->report)
-		builder->progress->report(builder->progress->context, builder->phase, fraction);
-}
-
-static void
-begin_phase(VamanaBuilder *builder, VamanaPhase phase)
-{
-	catch_up(builder);
-	builder->phase = phase;
-	vamana_report(builder, 0, 0);
-}
-
-static void
-prepare(VamanaBuilder *builder)
-{
-	VamanaBackEnd *back_end = builder->back_end;
-
-	builder->phase_start = seconds_now();
-	vamana_report(builder, 0, 0);
-	vamana_require(back_end, memory_needed(builder, VAMANA_WORKING_BYTE));
-	VAMANA_DO(back_end, seal, &builder->heads.points);
-	builder->heads.points.dims = builder->plan.layout.dims;
-	builder->heads.points.tags =
-		vamana_borrow_copy(back_end, builder->tags, builder->rows * sizeof(VamanaRowTag));
-	free(builder->tags);
-	builder->tags = NULL;
-
-	vamana_find_heads(builder);
-	for (uint32_t i = 0; i < builder->level_count; i++)
-	{
-		VamanaLevel *level = &builder->levels[i];
-		VamanaGraph *graph = &level->graph;
-
-		graph->degree = builder->plan.layout.degree;
-		graph->edges =
-			vamana_borrow_filled(back_end, graph->count, graph->degree * sizeof(uint32_t), 0xFF);
-		level->order = vamana_borrow(back_end, graph->count, sizeof(uint32_t));
-		level->ranks = vamana_borrow(back_end, graph->count, sizeof(uint32_t));
-	}
-	vamana_reserve_centres(builder);
-}
-
-/* Find the first neighbours of level 0, with the narrowest working copy that tells them apart. */
-static VamanaNear
-start_graph(VamanaBuilder *builder)
-{
-	uint32_t loans = builder->back_end->loan_count;
-
-	for (VamanaWorkingType type = vamana_first_working_type(builder);; type++)
-	{
-		VamanaNear near;
-
-		vamana_require(builder->back_end, memory_needed(builder, type));
-		vamana_make_working_copy(builder, type);
-		begin_phase(builder, VAMANA_PHASE_START_GRAPH);
-		near = vamana_join_leaves(builder, 0);
-		if (vamana_working_copy_will_do(builder, &near))
-			return near;
-		vamana_return_to(builder->back_end, loans);
-	}
-}
-
-static void
-link_routers(VamanaBuilder *builder)
-{
-	uint32_t loans = builder->back_end->loan_count;
-
-	for (uint32_t level = builder->level_count - 1; level > 0; level--)
-	{
-		VamanaNear near = vamana_join_leaves(builder, level);
-
-		vamana_descend(builder, level, &near);
-		vamana_link(builder, level, &near);
-		vamana_repair(builder, level);
-		vamana_return_to(builder->back_end, loans);
-	}
 }
 
 bool
 vamana_builder_run(VamanaBuilder *builder, const VamanaProgress *progress,
 				   VamanaBuildSummary *summary, VamanaFault *fault)
 {
-	VamanaNear near;
-	uint32_t loans;
+	VamanaBuilder unrun;
 
-	if (builder->rows == 0 || builder->level_count > 0)
+	if (builder->rows == 0 || !builder->tags)
 		return vamana_fail(fault, VAMANA_BAD_MESSAGE, "A build runs once, on one row or more.");
 	builder->progress = progress;
-	prepare(builder);
-	if (!outcome(builder, fault))
-		return false;
+	unrun = *builder;
+	vamana_run_phases(builder);
 
-	loans = builder->back_end->loan_count;
-	near = start_graph(builder);
-	begin_phase(builder, VAMANA_PHASE_DESCENT);
-	vamana_descend(builder, 0, &near);
-	begin_phase(builder, VAMANA_PHASE_VAMANA);
-	link_routers(builder);
-	vamana_link(builder, 0, &near);
-	begin_phase(builder, VAMANA_PHASE_REPAIR);
-	vamana_repair(builder, 0);
-	begin_phase(builder, VAMANA_PHASE_ARRANGE);
-	vamana_choose_centres(builder, &near);
-	vamana_return_to(builder->back_end, loans);
-	vamana_arrange(builder);
-	catch_up(builder);
-
+	/* The rows needed a wider working type than was counted on, or another process took memory. */
+	if (has_outgrown_gpu(builder))
+	{
+		*builder = unrun;
+		vamana_move_to_host(builder, builder->rows);
+		vamana_run_phases(builder);
+	}
+	free(builder->tags);
+	builder->tags = NULL;
 	*summary = builder->summary;
 	return outcome(builder, fault);
 }

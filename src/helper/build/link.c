@@ -5,7 +5,7 @@
 #include "helper/build/phases.h"
 
 /* Nodes of one batch do not see each other's new edges. */
-#define BATCHES 4
+#define BATCHES 2
 
 /* Room for the nodes that a search expands on its way, beyond those that stay in its list. */
 #define PATH_ROOM 32
@@ -21,7 +21,9 @@ prune(VamanaBuilder *builder, const VamanaLink *link, VamanaPrune job)
 {
 	job.working = builder->conversion.working;
 	job.graph = link->graph;
-	job.alpha = builder->plan.alpha;
+
+	/* A scan passes through the routers, and their extra edges would only cost it distances. */
+	job.alpha = job.graph.count == builder->levels[0].graph.count ? builder->plan.alpha : 1;
 	if (job.count > 0)
 		VAMANA_DO(builder->back_end, prune, &job);
 }
@@ -44,16 +46,17 @@ add_reverse_edges(VamanaBuilder *builder, VamanaLink link)
 	}
 }
 
-/* Search for count nodes of the link's choosing, and prune them. */
+/* Search for count nodes of the link's choosing, through so many graphs, and prune them. */
 static void
-refine(VamanaBuilder *builder, uint32_t level, const VamanaLink *link, uint32_t count)
+refine(VamanaBuilder *builder, uint32_t level, uint32_t graph_count, const VamanaLink *link,
+	   uint32_t count)
 {
 	uint32_t width = vamana_search_width(&builder->plan);
 	uint32_t list_size = VAMANA_MAX(builder->plan.list_size, VAMANA_ROUTER_LIST);
 	VamanaSearch search = {.working = builder->conversion.working,
 						   .nodes = link->nodes,
 						   .found = link->candidates,
-						   .graph_count = builder->level_count - level,
+						   .graph_count = graph_count,
 						   .count = count,
 						   .width = width,
 						   .list_size = VAMANA_MIN(list_size, width)};
@@ -73,6 +76,9 @@ refine(VamanaBuilder *builder, uint32_t level, const VamanaLink *link, uint32_t 
 /*
  * A batch takes every so many nodes of the order, so that it is spread over the whole space while
  * nodes that are searched for together read the same rows.  A part of a batch is as widely spread.
+ *
+ * Batches take turns to go through the routers, which lead to even the farthest cluster, and to
+ * cross the level itself from the entry, which gives it long edges.
  */
 static void
 run_passes(VamanaBuilder *builder, uint32_t level, VamanaLink link, double passes)
@@ -83,6 +89,7 @@ run_passes(VamanaBuilder *builder, uint32_t level, VamanaLink link, double passe
 	for (uint32_t batch = 0; batch < passes * batches; batch++)
 	{
 		double share = VAMANA_MIN(passes * batches - batch, 1);
+		uint32_t graph_count = (batch + batch / batches) % 2 ? 1 : builder->level_count - level;
 
 		link.stride = (uint32_t) VAMANA_MIN(round(batches / share), count);
 		for (uint64_t first = batch % batches; first < count;
@@ -91,7 +98,7 @@ run_passes(VamanaBuilder *builder, uint32_t level, VamanaLink link, double passe
 			uint32_t left = VAMANA_DIVIDE_UP(count - first, link.stride);
 
 			link.first = first;
-			refine(builder, level, &link, VAMANA_MIN(left, VAMANA_MAX_BATCH));
+			refine(builder, level, graph_count, &link, VAMANA_MIN(left, VAMANA_MAX_BATCH));
 		}
 		add_reverse_edges(builder, link);
 		vamana_report(builder, level, (batch + share) / (passes * batches));

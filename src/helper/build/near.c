@@ -16,8 +16,8 @@
 /* Leaders divide a cell unevenly; count on no more than this many parts. */
 #define SURE_PARTS 8
 
-static void
-partition(VamanaBackEnd *back_end, VamanaSplit *split)
+void
+vamana_partition(VamanaBackEnd *back_end, VamanaSplit *split)
 {
 	int bits = 64 - __builtin_clzll((uint64_t) split->count * VAMANA_LEADERS);
 
@@ -83,7 +83,7 @@ vamana_join_leaves(VamanaBuilder *builder, uint32_t level)
 	{
 		split.seed = vamana_hash(near.seed, i);
 		split.cell_limit = i == 0 ? PAGE_CELL : LEAF_CELL;
-		partition(back_end, &split);
+		vamana_partition(back_end, &split);
 		if (i == 0)
 			VAMANA_DO(back_end, copy, near.order, split.order, near.count * sizeof(uint32_t));
 		VAMANA_EACH(back_end, fill_leaf, &near, leaf_count * VAMANA_MAX_GROUP);

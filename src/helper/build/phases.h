@@ -1,5 +1,5 @@
 /*
- * The driver's state, and the phases that builder.c runs in turn.  docs/build.md describes them.
+ * The driver's state, and the phases that run.c runs in turn.  docs/build.md describes them.
  */
 #ifndef VAMANA_HELPER_BUILD_PHASES_H
 #define VAMANA_HELPER_BUILD_PHASES_H
@@ -14,7 +14,9 @@ struct VamanaBuilder
 {
 	VamanaBuildPlan plan;
 	VamanaBackEnd *back_end;
-	VamanaRowTag *tags; /* on the host, until the build runs */
+	VamanaBackEnd *shard_device; /* the GPU, if the build outgrew it and moved to the CPU */
+	int scratch_fd;
+	VamanaRowTag *tags; /* on the host, until the build has run */
 	size_t tag_room;
 	uint32_t rows;
 
@@ -34,6 +36,23 @@ struct VamanaBuilder
 /* Report progress, if it is of level 0: the routers are a thirtieth of the work. */
 extern void vamana_report(VamanaBuilder *builder, uint32_t level, double fraction);
 
+/* run.c: run every phase.  The tags are on the host, and no loan is outstanding. */
+extern void vamana_run_phases(VamanaBuilder *builder);
+extern void vamana_borrow_levels(VamanaBuilder *builder);
+
+/* Link every level, from a working copy.  Returns false, early, if that is too coarse. */
+extern bool vamana_make_graphs(VamanaBuilder *builder, VamanaNear *near);
+
+/* About the most that a device holds to link so many heads: the exact points come on top. */
+extern uint64_t vamana_graph_memory(const VamanaBuildPlan *plan, uint64_t heads,
+									VamanaWorkingType type);
+
+/* shards.c: move the first so many rows from the GPU to the CPU, and keep the GPU for shards. */
+extern void vamana_move_to_host(VamanaBuilder *builder, uint32_t rows);
+
+/* As vamana_make_graphs(), for level 0 alone.  Of near, it fills in what centres need. */
+extern bool vamana_link_in_shards(VamanaBuilder *builder, VamanaNear *near);
+
 /* heads.c: fill in heads, level_count, and the size of each level's graph. */
 extern void vamana_find_heads(VamanaBuilder *builder);
 
@@ -43,7 +62,10 @@ extern uint32_t vamana_working_stride(const VamanaLayout *layout, VamanaWorkingT
 extern void vamana_make_working_copy(VamanaBuilder *builder, VamanaWorkingType type);
 extern bool vamana_working_copy_will_do(VamanaBuilder *builder, const VamanaNear *near);
 
-/* near.c: order a level, and find neighbours in leaves; then improve them, and fill in groups. */
+/* near.c: sort nodes into cells.  Those of equal or very uneven data may stay over the limit. */
+extern void vamana_partition(VamanaBackEnd *back_end, VamanaSplit *split);
+
+/* Order a level, and find neighbours in leaves; then improve them, and fill in groups. */
 extern VamanaNear vamana_join_leaves(VamanaBuilder *builder, uint32_t level);
 extern void vamana_descend(VamanaBuilder *builder, uint32_t level, VamanaNear *near);
 

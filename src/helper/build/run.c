@@ -1,0 +1,161 @@
+/*
+ * The phases of a build, in order, and their times.
+ */
+#include <time.h>
+
+#include "helper/build/phases.h"
+
+static double
+seconds_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (double) now.tv_sec + (double) now.tv_nsec * 1e-9;
+}
+
+/* Reading from the device waits for the work that it was given. */
+static void
+catch_up(VamanaBuilder *builder)
+{
+	double now;
+
+	(void) vamana_fetch(builder->back_end, builder->levels[0].graph.edges);
+	now = seconds_now();
+	builder->summary.seconds[builder->phase] += (float) (now - builder->phase_start);
+	builder->phase_start = now;
+}
+
+void
+vamana_report(VamanaBuilder *builder, uint32_t level, double fraction)
+{
+	if (level == 0 && builder->progress && builder->progress->report)
+		builder->progress->report(builder->progress->context, builder->phase, fraction);
+}
+
+static void
+begin_phase(VamanaBuilder *builder, VamanaPhase phase)
+{
+	catch_up(builder);
+	builder->phase = phase;
+	vamana_report(builder, 0, 0);
+}
+
+uint64_t
+vamana_graph_memory(const VamanaBuildPlan *plan, uint64_t heads, VamanaWorkingType type)
+{
+	uint64_t edges = plan->layout.degree * sizeof(uint32_t);
+	uint64_t small_arrays = 128;
+	uint64_t each_head = vamana_working_stride(&plan->layout, type) + edges +
+						 edges / (VAMANA_LEVEL_FANOUT - 1) + VAMANA_INBOX_KEYS * sizeof(uint64_t) +
+						 VAMANA_NEAR_GROUP * sizeof(uint32_t) + small_arrays;
+	uint64_t found = VAMANA_MAX(vamana_search_width(plan), VAMANA_INBOX_KEYS) * sizeof(uint32_t);
+
+	return VAMANA_CHUNK_BYTES + heads * each_head + VAMANA_MIN(heads, VAMANA_MAX_BATCH) * found;
+}
+
+void
+vamana_borrow_levels(VamanaBuilder *builder)
+{
+	VamanaBackEnd *back_end = builder->back_end;
+
+	for (uint32_t i = 0; i < builder->level_count; i++)
+	{
+		VamanaLevel *level = &builder->levels[i];
+		VamanaGraph *graph = &level->graph;
+
+		graph->degree = builder->plan.layout.degree;
+		graph->edges =
+			vamana_borrow_filled(back_end, graph->count, graph->degree * sizeof(uint32_t), 0xFF);
+		level->order = vamana_borrow(back_end, graph->count, sizeof(uint32_t));
+		level->ranks = vamana_borrow(back_end, graph->count, sizeof(uint32_t));
+	}
+}
+
+static void
+prepare(VamanaBuilder *builder)
+{
+	VamanaBackEnd *back_end = builder->back_end;
+	VamanaPoints *points = &builder->heads.points;
+
+	VAMANA_DO(back_end, seal, points);
+	points->dims = builder->plan.layout.dims;
+	points->tags =
+		vamana_borrow_copy(back_end, builder->tags, builder->rows * sizeof(VamanaRowTag));
+	vamana_find_heads(builder);
+	vamana_borrow_levels(builder);
+	vamana_reserve_centres(builder);
+}
+
+static void
+link_routers(VamanaBuilder *builder)
+{
+	uint32_t loans = builder->back_end->loan_count;
+
+	for (uint32_t level = builder->level_count - 1; level > 0; level--)
+	{
+		VamanaNear near = vamana_join_leaves(builder, level);
+
+		vamana_descend(builder, level, &near);
+		vamana_link(builder, level, &near);
+		vamana_repair(builder, level);
+		vamana_return_to(builder->back_end, loans);
+	}
+}
+
+bool
+vamana_make_graphs(VamanaBuilder *builder, VamanaNear *near)
+{
+	begin_phase(builder, VAMANA_PHASE_START_GRAPH);
+	*near = vamana_join_leaves(builder, 0);
+	if (!vamana_working_copy_will_do(builder, near))
+		return false;
+	begin_phase(builder, VAMANA_PHASE_DESCENT);
+	vamana_descend(builder, 0, near);
+	begin_phase(builder, VAMANA_PHASE_VAMANA);
+	link_routers(builder);
+	vamana_link(builder, 0, near);
+	return true;
+}
+
+static bool
+make_graphs_in_shards(VamanaBuilder *builder, VamanaNear *near)
+{
+	begin_phase(builder, VAMANA_PHASE_VAMANA);
+	if (!vamana_link_in_shards(builder, near))
+		return false;
+	link_routers(builder);
+	return true;
+}
+
+void
+vamana_run_phases(VamanaBuilder *builder)
+{
+	VamanaBackEnd *back_end = builder->back_end;
+	VamanaNear near;
+	uint32_t loans;
+
+	builder->phase = VAMANA_PHASE_PREPARE;
+	builder->phase_start = seconds_now();
+	vamana_report(builder, 0, 0);
+	prepare(builder);
+	if (!vamana_is_sound(back_end))
+		return;
+
+	loans = back_end->loan_count;
+	for (VamanaWorkingType type = vamana_first_working_type(builder);; type++)
+	{
+		vamana_make_working_copy(builder, type);
+		if (builder->shard_device ? make_graphs_in_shards(builder, &near)
+								  : vamana_make_graphs(builder, &near))
+			break;
+		vamana_return_to(back_end, loans);
+	}
+	begin_phase(builder, VAMANA_PHASE_REPAIR);
+	vamana_repair(builder, 0);
+	begin_phase(builder, VAMANA_PHASE_ARRANGE);
+	vamana_choose_centres(builder, &near);
+	vamana_return_to(back_end, loans);
+	vamana_arrange(builder);
+	catch_up(builder);
+}
