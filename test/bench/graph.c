@@ -6,6 +6,7 @@
  * The names are those of `options` below.  Each + makes a build with the options so far, as does
  * the end.  The last rows of the data are the queries.
  */
+#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -59,6 +60,13 @@ quit(const char *why, const char *what)
 	exit(EXIT_FAILURE);
 }
 
+static void
+ask_for_huge_pages(const Rows *rows)
+{
+	(void) madvise((char *) rows->points - (uintptr_t) rows->points % getpagesize(),
+				   sizeof(float) * rows->count * rows->dims, MADV_HUGEPAGE);
+}
+
 static Rows
 load(const char *name)
 {
@@ -73,6 +81,7 @@ load(const char *name)
 	if (!file || fread(shape, sizeof(shape), 1, file) != 1 || shape[0] < QUERIES + TOP)
 		quit("not a readable .fbin file of 2010 rows or more", name);
 	rows = zero_rows(shape[0], shape[1]);
+	ask_for_huge_pages(&rows);
 	if (fread(rows.points, shape[1] * sizeof(float), shape[0], file) != shape[0])
 		quit("shorter than its header says", name);
 	(void) fclose(file);

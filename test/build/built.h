@@ -145,6 +145,19 @@ walk_meet(Walk *walk, uint32_t node, uint32_t room)
 		(Met){distance_to(walk->rows, row_of_node(walk->built, node), walk->query), node, false});
 }
 
+static inline void
+walk_prefetch(const Walk *walk, const VamanaNode *node)
+{
+	const uint32_t *edges = vamana_node_edges(&walk->built->layout, node);
+
+	for (uint32_t j = 0; j < node->edge_count; j++)
+		__builtin_prefetch(built_node(walk->built, edges[j]));
+	for (uint32_t j = 0; j < node->edge_count; j++)
+		for (size_t at = 0; walk->stamps[edges[j]] != walk->stamp && at < 128; at += 16)
+			__builtin_prefetch(row_point(walk->rows, row_of_node(walk->built, edges[j])) +
+							   at % walk->rows->dims);
+}
+
 /* Leaves the nearest heads in the list; told is given each node expanded, unless it is NULL. */
 static inline uint32_t
 walk_to(Walk *walk, const float *query, uint32_t list_size, Met *told)
@@ -165,6 +178,7 @@ walk_to(Walk *walk, const float *query, uint32_t list_size, Met *told)
 			if (walk->list[i].expanded)
 				continue;
 			walk->list[i].expanded = true;
+			walk_prefetch(walk, node);
 			if (told)
 				told[expanded++] = walk->list[i];
 			for (uint32_t j = 0; j < node->edge_count; j++)

@@ -269,26 +269,18 @@ the_memory_that_a_refusal_names_is_enough(void)
 	CHECK(check_build(&plan, rows, 0.97).shards > 3);
 }
 
-/* A GPU learns that these rows do not fit only when it has tried them as bytes. */
 static void
 shards_widen_their_type_and_keep_far_clusters(void)
 {
-	VamanaBuildPlan plan = suite_plan(512);
-	Rows rows = plain_rows(4000, 512, 1);
+	VamanaBuildPlan plan = suite_plan(48);
+	Rows rows = plain_rows(5000, 48, 2);
 	VamanaBuildSummary summary;
 
-	scatter_rows(&rows, 200, 1e5);
-	plan.gpu_memory_limit = sizeof(float) * rows.count * rows.dims +
-							vamana_graph_memory(&plan, rows.count, VAMANA_WORKING_BYTE);
-	summary = check_build(&plan, rows, 0.95);
-	CHECK(summary.shards == 1 && summary.working_type == VAMANA_WORKING_FLOAT);
-	CHECK(summary.centres == 21);
-
-	plan = suite_plan(48);
-	rows = plain_rows(5000, 48, 2);
 	scatter_rows(&rows, 250, 1e5);
 	plan.gpu_memory_limit = vamana_graph_memory(&plan, 2500, VAMANA_WORKING_FLOAT);
-	CHECK(check_build(&plan, rows, 0.95).shards > 3);
+	summary = check_build(&plan, rows, 0.95);
+	CHECK(summary.shards > 3 && summary.working_type == VAMANA_WORKING_FLOAT);
+	CHECK(summary.centres == 21);
 }
 
 static bool

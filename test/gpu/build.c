@@ -34,11 +34,27 @@ both_devices_build_the_same_records_from_bytes(void)
 	}
 }
 
+/* These rows have room as bytes, and are found to need floats only after the last has come. */
+static void
+a_build_that_outgrows_the_gpu_late_starts_again(void)
+{
+	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_GPU, 2048);
+	Rows rows = plain_rows(4100, 2048, 1);
+	VamanaBuildSummary summary;
+
+	scatter_rows(&rows, 205, 1e5);
+	plan.gpu_memory_limit = sizeof(float) * rows.count * rows.dims +
+							vamana_graph_memory(&plan, rows.count, VAMANA_WORKING_BYTE);
+	summary = check_build(&plan, rows, 0.9);
+	CHECK(summary.shards == 1 && summary.working_type == VAMANA_WORKING_FLOAT);
+}
+
 int
 main(void)
 {
 	skip_without_gpu();
 	RUN(both_devices_build_the_same_records_from_bytes);
+	RUN(a_build_that_outgrows_the_gpu_late_starts_again);
 	run_build_suite(VAMANA_DEVICE_GPU);
 	return check_exit_status();
 }

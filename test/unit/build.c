@@ -82,13 +82,16 @@ vector_distances_match_plain_ones(void)
 	for (uint32_t type = VAMANA_WORKING_BYTE; type <= VAMANA_WORKING_FLOAT; type++)
 		for (uint32_t count = 1; count <= ROWS; count++)
 		{
-			VamanaWorking working = {.rows = rows, .stride = STRIDE, .type = type};
+			uint32_t norms[ROWS] = {0};
+			VamanaWorking working = {.rows = rows, .norms = norms, .stride = STRIDE, .type = type};
 			float quick[ROWS + 1] = {0};
 			float plain[ROWS + 1] = {0};
 
 			/* Without its second bit, the top byte of a float or a half is that of a small one. */
 			for (size_t i = 0; i < sizeof(rows); i++)
 				rows[i] = random_bits(&random) & (type == VAMANA_WORKING_BYTE ? 0xFF : 0xBF);
+			for (size_t i = 0; i < sizeof(rows); i++)
+				norms[i / STRIDE] += rows[i] * rows[i];
 			vamana_measure_for(type)(&working, 4, nodes, count, quick);
 			vamana_measure_plainly(&working, 4, nodes, count, plain);
 			for (uint32_t i = 0; i <= ROWS; i++)

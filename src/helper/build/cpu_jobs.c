@@ -22,6 +22,7 @@ prefetch_row(const VamanaWorking *working, uint32_t node)
 
 	for (uint32_t at = 0; at < VAMANA_MIN(working->stride, PREFETCH_BYTES); at += VAMANA_CACHE_LINE)
 		__builtin_prefetch(row + at);
+	__builtin_prefetch(working->norms + node);
 }
 
 /* Put key into sorted keys[0, count), unless its node is there.  Returns its place, or room. */

@@ -55,6 +55,7 @@ vamana_measure_plainly(const VamanaWorking *working, uint32_t from, const uint32
 #include <immintrin.h>
 
 #define AVX2 __attribute__((target("avx2,fma,f16c")))
+#define VNNI __attribute__((target("avx2,fma,f16c,avx512f,avx512vnni")))
 
 /* Rows are measured this many at a time, which shares the loads and the final sums. */
 #define ROWS 4
@@ -76,15 +77,29 @@ store_distances(float *distances, uint32_t left, __m128 sums)
 		distances[j] = four[j];
 }
 
-/* Interleaving two rows lets one instruction widen and subtract them. */
-AVX2 static inline __m256i
-byte_squares(__m256i a, __m256i b)
+/* Whole numbers do not cancel, so for bytes the norms and a product give the exact distance. */
+AVX2 static inline __m128
+from_products(const VamanaWorking *working, uint32_t from, const uint32_t *nodes, uint32_t left,
+			  const __m256i *products)
 {
-	const __m256i plus_minus = _mm256_set1_epi16(-255);
-	__m256i low = _mm256_maddubs_epi16(_mm256_unpacklo_epi8(a, b), plus_minus);
-	__m256i high = _mm256_maddubs_epi16(_mm256_unpackhi_epi8(a, b), plus_minus);
+	__m256i all = _mm256_hadd_epi32(_mm256_hadd_epi32(products[0], products[1]),
+									_mm256_hadd_epi32(products[2], products[3]));
+	__m128i sums = _mm_add_epi32(_mm256_castsi256_si128(all), _mm256_extracti128_si256(all, 1));
+	int norms[ROWS];
 
-	return _mm256_add_epi32(_mm256_madd_epi16(low, low), _mm256_madd_epi16(high, high));
+	for (uint32_t j = 0; j < ROWS; j++)
+		norms[j] = (int) (working->norms[from] + working->norms[nodes[VAMANA_MIN(j, left - 1)]]);
+	return _mm_cvtepi32_ps(_mm_sub_epi32(_mm_setr_epi32(norms[0], norms[1], norms[2], norms[3]),
+										 _mm_add_epi32(sums, sums)));
+}
+
+AVX2 static inline __m256i
+byte_products(__m256i a, __m256i b)
+{
+	const __m256i even = _mm256_set1_epi16(UINT8_MAX);
+
+	return _mm256_add_epi32(_mm256_madd_epi16(_mm256_and_si256(a, even), _mm256_and_si256(b, even)),
+							_mm256_madd_epi16(_mm256_srli_epi16(a, 8), _mm256_srli_epi16(b, 8)));
 }
 
 AVX2 static void
@@ -97,7 +112,6 @@ measure_bytes(const VamanaWorking *working, uint32_t from, const uint32_t *nodes
 	{
 		const uint8_t *rows[ROWS];
 		__m256i sums[ROWS] = {0};
-		__m256i all;
 
 		find_rows(working, nodes + i, count - i, rows);
 		for (size_t at = 0; at < working->stride; at += sizeof(__m256i))
@@ -106,13 +120,47 @@ measure_bytes(const VamanaWorking *working, uint32_t from, const uint32_t *nodes
 
 			for (uint32_t j = 0; j < ROWS; j++)
 				sums[j] = _mm256_add_epi32(
-					sums[j], byte_squares(a, _mm256_load_si256((const __m256i *) (rows[j] + at))));
+					sums[j], byte_products(a, _mm256_load_si256((const __m256i *) (rows[j] + at))));
 		}
-		all = _mm256_hadd_epi32(_mm256_hadd_epi32(sums[0], sums[1]),
-								_mm256_hadd_epi32(sums[2], sums[3]));
 		store_distances(distances + i, count - i,
-						_mm_cvtepi32_ps(_mm_add_epi32(_mm256_castsi256_si128(all),
-													  _mm256_extracti128_si256(all, 1))));
+						from_products(working, from, nodes + i, count - i, sums));
+	}
+}
+
+/* VNNI multiplies unsigned bytes by signed ones, so a * b is taken as a * (b - 128) - a * -128. */
+VNNI static void
+measure_bytes_by_vnni(const VamanaWorking *working, uint32_t from, const uint32_t *nodes,
+					  uint32_t count, float *distances)
+{
+	const uint8_t *own = vamana_working_row(working, from);
+	const __m512i bias = _mm512_set1_epi8(INT8_MIN);
+
+	for (uint32_t i = 0; i < count; i += ROWS)
+	{
+		const uint8_t *rows[ROWS];
+		__m512i biased[ROWS] = {0};
+		__m512i biases = {0};
+		__m256i sums[ROWS];
+
+		find_rows(working, nodes + i, count - i, rows);
+		for (size_t at = 0; at < working->stride; at += sizeof(__m512i))
+		{
+			__m512i a = _mm512_load_si512(own + at);
+
+			biases = _mm512_dpbusd_epi32(biases, a, bias);
+			for (uint32_t j = 0; j < ROWS; j++)
+				biased[j] = _mm512_dpbusd_epi32(
+					biased[j], a, _mm512_xor_si512(_mm512_load_si512(rows[j] + at), bias));
+		}
+		for (uint32_t j = 0; j < ROWS; j++)
+		{
+			__m512i sum = _mm512_sub_epi32(biased[j], biases);
+
+			sums[j] =
+				_mm256_add_epi32(_mm512_castsi512_si256(sum), _mm512_extracti64x4_epi64(sum, 1));
+		}
+		store_distances(distances + i, count - i,
+						from_products(working, from, nodes + i, count - i, sums));
 	}
 }
 
@@ -173,6 +221,9 @@ VamanaMeasure *
 vamana_measure_for(VamanaWorkingType type)
 {
 #ifdef __x86_64__
+	if (type == VAMANA_WORKING_BYTE && __builtin_cpu_supports("avx512vnni"))
+		return measure_bytes_by_vnni;
+
 	/* Every processor with these two also converts halves. */
 	if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
 		return type == VAMANA_WORKING_BYTE	 ? measure_bytes

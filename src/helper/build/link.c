@@ -23,7 +23,7 @@ prune(VamanaBuilder *builder, const VamanaLink *link, VamanaPrune job)
 	job.graph = link->graph;
 
 	/* A scan passes through the routers, and their extra edges would only cost it distances. */
-	job.alpha = job.graph.count == builder->levels[0].graph.count ? builder->plan.alpha : 1;
+	job.alpha = job.graph.edges == builder->levels[0].graph.edges ? builder->plan.alpha : 1;
 	if (job.count > 0)
 		VAMANA_DO(builder->back_end, prune, &job);
 }

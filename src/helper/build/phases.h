@@ -39,6 +39,7 @@ extern void vamana_report(VamanaBuilder *builder, uint32_t level, double fractio
 /* run.c: run every phase.  The tags are on the host, and no loan is outstanding. */
 extern void vamana_run_phases(VamanaBuilder *builder);
 extern void vamana_borrow_levels(VamanaBuilder *builder);
+extern void vamana_link_routers(VamanaBuilder *builder);
 
 /* Link every level, from a working copy.  Returns false, early, if that is too coarse. */
 extern bool vamana_make_graphs(VamanaBuilder *builder, VamanaNear *near);
@@ -50,7 +51,7 @@ extern uint64_t vamana_graph_memory(const VamanaBuildPlan *plan, uint64_t heads,
 /* shards.c: move the first so many rows from the GPU to the CPU, and keep the GPU for shards. */
 extern void vamana_move_to_host(VamanaBuilder *builder, uint32_t rows);
 
-/* As vamana_make_graphs(), for level 0 alone.  Of near, it fills in what centres need. */
+/* As vamana_make_graphs().  Of near, it fills in what centres need. */
 extern bool vamana_link_in_shards(VamanaBuilder *builder, VamanaNear *near);
 
 /* heads.c: fill in heads, level_count, and the size of each level's graph. */

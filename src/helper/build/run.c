@@ -87,8 +87,8 @@ prepare(VamanaBuilder *builder)
 	vamana_reserve_centres(builder);
 }
 
-static void
-link_routers(VamanaBuilder *builder)
+void
+vamana_link_routers(VamanaBuilder *builder)
 {
 	uint32_t loans = builder->back_end->loan_count;
 
@@ -113,7 +113,7 @@ vamana_make_graphs(VamanaBuilder *builder, VamanaNear *near)
 	begin_phase(builder, VAMANA_PHASE_DESCENT);
 	vamana_descend(builder, 0, near);
 	begin_phase(builder, VAMANA_PHASE_VAMANA);
-	link_routers(builder);
+	vamana_link_routers(builder);
 	vamana_link(builder, 0, near);
 	return true;
 }
@@ -122,10 +122,7 @@ static bool
 make_graphs_in_shards(VamanaBuilder *builder, VamanaNear *near)
 {
 	begin_phase(builder, VAMANA_PHASE_VAMANA);
-	if (!vamana_link_in_shards(builder, near))
-		return false;
-	link_routers(builder);
-	return true;
+	return vamana_link_in_shards(builder, near);
 }
 
 void

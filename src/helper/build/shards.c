@@ -1,16 +1,17 @@
 /*
  * A build that has outgrown the GPU.  It goes on with the CPU back end, whose arrays can be read
- * here directly, but for the bulk of its work: the edges of level 0 are made on the GPU, a shard at
- * a time.  Several partitions each cut the heads into shards, so that neighbours which one of them
- * parts meet in another, and a prune merges the edges that a head was given in each.
+ * here directly, but for the bulk of its work: edges are made on the GPU, a shard at a time.  The
+ * routers are one shard.  For level 0, several partitions each cut the heads into shards, so that
+ * neighbours which one of them parts meet in another, and a prune merges the edges that a head was
+ * given in each.
  */
 #include "helper/build/phases.h"
 
 #define OVERLAP 3
+#define UPLOAD_BYTES (16U << 20)
 
-/* Shards smaller than these allow would part too many neighbours. */
+/* Smaller shards would part too many neighbours. */
 #define LEAST_SHARD 2048
-#define MOST_SHARDS 32
 
 typedef struct Shard
 {
@@ -20,6 +21,16 @@ typedef struct Shard
 	uint32_t count;
 } Shard;
 
+typedef struct Sharding
+{
+	VamanaSplit split;
+	VamanaNear *near;
+	VamanaPrune merge;	  /* of the edges from the first partition with those from the others */
+	uint32_t *candidates; /* the merge's */
+	uint32_t partitions;
+	uint32_t number; /* of the partition in hand */
+} Sharding;
+
 static void
 pass_on_fault(VamanaBuilder *builder)
 {
@@ -27,12 +38,12 @@ pass_on_fault(VamanaBuilder *builder)
 		builder->back_end->fault = builder->shard_device->fault;
 }
 
-/* The most heads that a shard can have; fails if that is too few. */
+/* The most heads that a shard can have; fails if that is too few, or the routers would not fit. */
 static uint32_t
 shard_room(VamanaBuilder *builder, uint32_t heads, VamanaWorkingType type)
 {
 	VamanaBackEnd *device = builder->shard_device;
-	uint32_t room = VAMANA_MAX(LEAST_SHARD, heads / MOST_SHARDS);
+	uint32_t room = VAMANA_MAX(LEAST_SHARD, builder->levels[1].graph.count);
 
 	vamana_require(device, vamana_graph_memory(&builder->plan, room, type));
 	pass_on_fault(builder);
@@ -65,17 +76,17 @@ upload(VamanaBuilder *builder, const Shard *shard, const void *items, size_t siz
 {
 	VamanaBackEnd *host = builder->back_end;
 	uint32_t loans = host->loan_count;
-	size_t batch = VAMANA_DIVIDE_UP(1U << 20, size);
-	char *buffer = vamana_borrow(host, batch, size);
+	size_t batch = VAMANA_MIN(UPLOAD_BYTES / size, shard->count);
+	VamanaGather gather = {.from = items, .to = vamana_borrow(host, batch, size), .size = size};
 	char *copy = vamana_borrow(builder->shard_device, shard->count, size);
 
-	for (size_t first = 0; buffer && first < shard->count; first += batch)
+	for (size_t first = 0; gather.to && first < shard->count; first += batch)
 	{
 		size_t count = VAMANA_MIN(batch, shard->count - first);
 
-		for (size_t i = 0; i < count; i++)
-			memcpy(buffer + i * size, (const char *) items + shard->heads[first + i] * size, size);
-		VAMANA_DO(builder->shard_device, copy, copy + first * size, buffer, count * size);
+		gather.heads = shard->heads + first;
+		VAMANA_EACH(host, gather_item, &gather, count);
+		VAMANA_DO(builder->shard_device, copy, copy + first * size, gather.to, count * size);
 	}
 	vamana_return_to(host, loans);
 	return copy;
@@ -88,6 +99,7 @@ load_shard(VamanaBuilder *builder, Shard *shard)
 	VamanaBuilder *part = &shard->builder;
 	VamanaConversion *conversion = &part->conversion;
 
+	vamana_return_to(builder->shard_device, 0);
 	*part = (VamanaBuilder){.plan = builder->plan, .back_end = builder->shard_device};
 	for (uint32_t count = shard->count; count > 0;)
 	{
@@ -105,46 +117,53 @@ load_shard(VamanaBuilder *builder, Shard *shard)
 	conversion->blurred = vamana_borrow_filled(part->back_end, 1, sizeof(uint32_t), 0);
 }
 
-/* Copy nodes, or mentions if shift is 1, to the host, and give them their heads' numbers. */
 static void
-download(VamanaBuilder *builder, const Shard *shard, uint32_t *to, const uint32_t *from,
-		 size_t count, int shift)
+download(VamanaBuilder *builder, uint32_t *to, const uint32_t *from, size_t count)
 {
 	if (vamana_is_sound(builder->back_end))
 		VAMANA_DO(builder->shard_device, copy, to, from, count * sizeof(uint32_t));
 	pass_on_fault(builder);
-	if (!vamana_is_sound(builder->back_end))
-		return;
-	for (size_t i = 0; i < count; i++)
-		if (to[i] != VAMANA_NONE)
-			to[i] = shard->heads[to[i] >> shift] << shift;
 }
 
-/* The first edges that a head is given need no prune. */
+/* The first partition also gives the heads their order, and the neighbours that centres need. */
 static void
-merge_edges(VamanaBuilder *builder, const Shard *shard, bool first)
+take_neighbours(VamanaBuilder *builder, const Shard *shard, const VamanaNear *near, size_t first)
+{
+	VamanaRenaming renaming = {
+		.heads = shard->heads, .width = VAMANA_NEAR_GROUP, .stride = VAMANA_NEAR_GROUP};
+
+	renaming.lists = near->groups + first * VAMANA_NEAR_GROUP;
+	download(builder, renaming.lists, shard->near.groups,
+			 (size_t) shard->count * VAMANA_NEAR_GROUP);
+	download(builder, near->order + first, shard->near.order, shard->count);
+	renaming.order = near->order + first;
+	VAMANA_EACH(builder->back_end, rename_group, &renaming, shard->count);
+}
+
+static void
+take_edges(VamanaBuilder *builder, const Shard *shard, const Sharding *sharding)
 {
 	VamanaBackEnd *host = builder->back_end;
 	uint32_t loans = host->loan_count;
-	const VamanaGraph *graph = &builder->levels[0].graph;
-	size_t count = (size_t) shard->count * graph->degree;
-	uint32_t *edges = vamana_borrow(host, count, sizeof(uint32_t));
-	VamanaPrune job = {.working = builder->conversion.working,
-					   .graph = *graph,
-					   .nodes = shard->heads,
-					   .candidates = edges,
-					   .count = shard->count,
-					   .width = graph->degree,
-					   .alpha = builder->plan.alpha};
+	VamanaRenaming renaming = {.heads = shard->heads, .graph = shard->builder.levels[0].graph};
+	const uint32_t *edges = renaming.graph.edges;
+	size_t count = (size_t) shard->count * renaming.graph.degree;
 
-	download(builder, shard, edges, shard->builder.levels[0].graph.edges, count, 0);
-	for (size_t i = 0; vamana_is_sound(host) && i < count; i++)
-		if (first)
-			vamana_edges(graph, shard->heads[i / graph->degree])[i % graph->degree] = edges[i];
-		else if (edges[i] != VAMANA_NONE)
-			edges[i] *= 2;
-	if (!first)
-		VAMANA_DO(host, prune, &job);
+	renaming.graph.edges = vamana_borrow(host, count, sizeof(uint32_t));
+	download(builder, renaming.graph.edges, edges, count);
+	if (sharding->number == 0)
+	{
+		renaming.lists = sharding->merge.graph.edges;
+		renaming.width = renaming.stride = renaming.graph.degree;
+	}
+	else
+	{
+		renaming.stride = sharding->merge.width;
+		renaming.width = renaming.stride / (sharding->partitions - 1);
+		renaming.lists = sharding->candidates + (size_t) (sharding->number - 1) * renaming.width;
+		renaming.ranks = sharding->near->ranks;
+	}
+	VAMANA_EACH(host, rename_edges, &renaming, shard->count);
 	vamana_return_to(host, loans);
 }
 
@@ -163,35 +182,88 @@ cut_shard(VamanaBackEnd *host, const VamanaSplit *split, uint32_t first, Shard *
 	VAMANA_DO(host, sort, split->keys, shard->heads, shard->count, 32);
 }
 
-/* The first partition also gives the heads their order, and the neighbours that centres need. */
+/* Returns false if the working copy is too coarse, which the first partition finds out. */
 static bool
-link_partition(VamanaBuilder *builder, const VamanaSplit *split, uint32_t number, uint32_t of,
-			   const VamanaNear *near)
+link_partition(VamanaBuilder *builder, Sharding *sharding)
 {
+	VamanaBackEnd *host = builder->back_end;
+	VamanaSplit *split = &sharding->split;
+	uint32_t number = sharding->number;
 	Shard shard;
 
-	for (uint32_t first = 0; first < split->count && vamana_is_sound(builder->back_end);
-		 first += shard.count)
+	split->seed = vamana_hash(~builder->plan.layout.seed, number);
+	vamana_partition(host, split);
+	for (uint32_t first = 0; first < split->count && vamana_is_sound(host); first += shard.count)
 	{
-		vamana_return_to(builder->shard_device, 0);
-		cut_shard(builder->back_end, split, first, &shard);
+		cut_shard(host, split, first, &shard);
 		load_shard(builder, &shard);
 		shard.builder.plan.layout.seed += number;
 		if (number > 0)
-			shard.builder.plan.working_type = builder->conversion.working.type;
+			shard.builder.plan.working_type = split->working.type;
 		if (!vamana_make_graphs(&shard.builder, &shard.near))
 			return false;
-		merge_edges(builder, &shard, number == 0);
+		take_edges(builder, &shard, sharding);
 		if (number == 0)
-		{
-			download(builder, &shard, near->order + first, shard.near.order, shard.count, 0);
-			download(builder, &shard, near->groups + (size_t) first * VAMANA_NEAR_GROUP,
-					 shard.near.groups, (size_t) shard.count * VAMANA_NEAR_GROUP, 1);
-		}
+			take_neighbours(builder, &shard, sharding->near, first);
 		builder->summary.shards++;
-		vamana_report(builder, 0, (number + (double) (first + shard.count) / split->count) / of);
+		vamana_report(builder, 0,
+					  (number + (double) (first + shard.count) / split->count) /
+						  (sharding->partitions + 1));
 	}
+	if (number == 0)
+		VAMANA_EACH(host, rank_node, sharding->near, split->count);
 	return true;
+}
+
+/* The routers are the first heads, so they keep their numbers.  heads is scratch. */
+static void
+link_routers_as_shard(VamanaBuilder *builder, uint32_t *heads)
+{
+	Shard shard = {.heads = heads, .count = builder->levels[1].graph.count};
+
+	if (shard.count == 0 || !vamana_is_sound(builder->back_end))
+		return;
+	for (uint32_t i = 0; i < shard.count; i++)
+		heads[i] = i;
+	load_shard(builder, &shard);
+	vamana_link_routers(&shard.builder);
+	for (uint32_t i = 1; i < builder->level_count; i++)
+	{
+		const VamanaLevel *made = &shard.builder.levels[i];
+		const VamanaLevel *level = &builder->levels[i];
+		size_t count = level->graph.count;
+
+		download(builder, level->graph.edges, made->graph.edges, count * level->graph.degree);
+		download(builder, level->order, made->order, count);
+		download(builder, level->ranks, made->ranks, count);
+	}
+}
+
+static Sharding
+open_sharding(VamanaBuilder *builder, VamanaNear *near)
+{
+	VamanaBackEnd *host = builder->back_end;
+	const VamanaGraph *graph = &builder->levels[0].graph;
+	VamanaWorking working = builder->conversion.working;
+	uint32_t count = graph->count;
+	uint32_t each =
+		VAMANA_MIN(graph->degree, (VAMANA_MAX_CANDIDATES - graph->degree) / (OVERLAP - 1));
+	Sharding sharding = {.split = {.working = working, .count = count}, .near = near};
+
+	sharding.split.order = vamana_borrow(host, count, sizeof(uint32_t));
+	sharding.split.cells = vamana_borrow(host, count, sizeof(VamanaCell));
+	sharding.split.keys = vamana_borrow(host, count, sizeof(uint64_t));
+	sharding.split.cell_limit = shard_room(builder, count, working.type);
+	sharding.partitions = count <= sharding.split.cell_limit ? 1 : OVERLAP;
+	sharding.merge = (VamanaPrune){.working = working,
+								   .graph = *graph,
+								   .nodes = near->order,
+								   .count = count,
+								   .width = each * (sharding.partitions - 1),
+								   .alpha = builder->plan.alpha};
+	sharding.merge.candidates = sharding.candidates =
+		vamana_borrow(host, (size_t) count * sharding.merge.width, sizeof(uint32_t));
+	return sharding;
 }
 
 bool
@@ -199,26 +271,21 @@ vamana_link_in_shards(VamanaBuilder *builder, VamanaNear *near)
 {
 	VamanaBackEnd *host = builder->back_end;
 	const VamanaLevel *level = &builder->levels[0];
-	VamanaSplit split = {.working = builder->conversion.working, .count = level->graph.count};
-	bool fine_enough = true;
-	uint32_t partitions;
+	Sharding sharding;
+	uint32_t loans;
 
-	*near = (VamanaNear){.order = level->order, .ranks = level->ranks, .count = split.count};
-	near->groups = vamana_borrow(host, split.count, VAMANA_NEAR_GROUP * sizeof(uint32_t));
-	split.order = vamana_borrow(host, split.count, sizeof(uint32_t));
-	split.cells = vamana_borrow(host, split.count, sizeof(VamanaCell));
-	split.keys = vamana_borrow(host, split.count, sizeof(uint64_t));
-	split.cell_limit = shard_room(builder, split.count, split.working.type);
-	partitions = split.count <= split.cell_limit ? 1 : OVERLAP;
+	*near = (VamanaNear){.order = level->order, .ranks = level->ranks, .count = level->graph.count};
+	near->groups = vamana_borrow(host, near->count, VAMANA_NEAR_GROUP * sizeof(uint32_t));
+	loans = host->loan_count;
+	sharding = open_sharding(builder, near);
 	builder->summary.shards = 0;
-	for (uint32_t i = 0; i < partitions && fine_enough; i++)
-	{
-		split.seed = vamana_hash(~builder->plan.layout.seed, i);
-		vamana_partition(host, &split);
-		fine_enough = link_partition(builder, &split, i, partitions, near);
-	}
+	for (; sharding.number < sharding.partitions; sharding.number++)
+		if (!link_partition(builder, &sharding))
+			return false;
+	link_routers_as_shard(builder, sharding.split.order);
 	vamana_return_to(builder->shard_device, 0);
-	if (fine_enough)
-		VAMANA_EACH(host, rank_node, near, near->count);
-	return fine_enough;
+	if (sharding.partitions > 1)
+		VAMANA_DO(host, prune, &sharding.merge);
+	vamana_return_to(host, loans);
+	return true;
 }

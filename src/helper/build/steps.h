@@ -11,6 +11,7 @@
 #include "helper/build/steps/link.h"
 #include "helper/build/steps/near.h"
 #include "helper/build/steps/repair.h"
+#include "helper/build/steps/shards.h"
 #include "helper/build/steps/working.h"
 
 /* X(name, the type of its arguments, whether it is wide: see lanes.h) */
@@ -33,6 +34,9 @@
 	X(hash_edges, VamanaLink, false) \
 	X(pick_batch, VamanaLink, false) \
 	X(take_offers, VamanaLink, true) \
+	X(gather_item, VamanaGather, false) \
+	X(rename_group, VamanaRenaming, false) \
+	X(rename_edges, VamanaRenaming, false) \
 	X(spread, VamanaRepair, false) \
 	X(find_seeker, VamanaRepair, false) \
 	X(claim_host, VamanaRepair, false) \
