@@ -22,6 +22,14 @@ typedef enum VamanaWorkingType
 	VAMANA_WORKING_FLOAT
 } VamanaWorkingType;
 
+/* What Vamana starts from.  The others are there to measure what the first is worth. */
+typedef enum VamanaStart
+{
+	VAMANA_START_DESCENT,
+	VAMANA_START_LEAVES, /* no nn-descent */
+	VAMANA_START_HASHED	 /* nor the leaves' neighbours */
+} VamanaStart;
+
 typedef struct VamanaBuildPlan
 {
 	VamanaLayout layout;
@@ -34,7 +42,7 @@ typedef struct VamanaBuildPlan
 	float alpha;		   /* 1 to 2; scales squared distances */
 	float passes;		   /* 0 to 8 */
 	uint32_t working_type; /* a VamanaWorkingType */
-	uint32_t unused;
+	uint32_t start;		   /* a VamanaStart */
 } VamanaBuildPlan;
 
 /* Goes with each point that is sent to a build. */

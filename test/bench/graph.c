@@ -14,6 +14,7 @@
 #include "helper/pool.h"
 
 #define QUERIES 2000
+#define USUAL_LIST 100
 
 typedef enum Option
 {
@@ -25,9 +26,10 @@ typedef enum Option
 	ALPHA,
 	PASSES,
 	TYPE,		/* a VamanaWorkingType */
+	START,		/* a VamanaStart */
 	LIMIT,		/* MB of GPU memory */
 	SEQUENTIAL, /* 1 builds a plain sequential Vamana graph instead */
-	RECALL,		/* 0 leaves the searches out */
+	RECALL,		/* 0 makes no search, 1 searches with the usual list, and 2 with many */
 	OPTION_COUNT
 } Option;
 
@@ -36,8 +38,9 @@ static struct
 	const char *name;
 	double value;
 } options[OPTION_COUNT] = {
-	{"gpu", 0},	   {"threads", 0}, {"rows", 1e10}, {"degree", 32},	  {"list", 64},	 {"alpha", 1.2},
-	{"passes", 1}, {"type", 0},	   {"limit", 0},   {"sequential", 0}, {"recall", 1},
+	{"gpu", 0},	  {"threads", 0}, {"rows", 1e10},	 {"degree", 32},
+	{"list", 64}, {"alpha", 1.2}, {"passes", 1},	 {"type", 0},
+	{"start", 0}, {"limit", 0},	  {"sequential", 0}, {"recall", 2},
 };
 
 typedef struct Bench
@@ -133,6 +136,17 @@ search_some(void *context, size_t begin, size_t end, uint32_t thread)
 	free(walk.stamps);
 }
 
+/* Returns the recall, and sets cost to the distances of an average search. */
+static double
+search_all(Bench *bench, uint32_t list_size, double *cost)
+{
+	bench->list_size = list_size;
+	bench->hits = bench->distances = 0;
+	vamana_pool_run(bench->pool, search_some, bench, QUERIES, QUERIES_AT_ONCE);
+	*cost = (double) bench->distances / QUERIES;
+	return (double) bench->hits / (QUERIES * TOP);
+}
+
 /* Widen the list until each recall is passed, and interpolate from the list before. */
 static void
 print_search_costs(Bench *bench)
@@ -140,32 +154,28 @@ print_search_costs(Bench *bench)
 	static const double targets[] = {0.95, 0.99};
 	size_t target = 0;
 	double recall = 0;
-	double cost = 0;
+	double cost;
 
 	if (bench->tops_rows != bench->rows.count)
 		vamana_pool_run(bench->pool, find_tops, bench, QUERIES, QUERIES_AT_ONCE);
 	bench->tops_rows = bench->rows.count;
-	for (bench->list_size = TOP; target < 2 && bench->list_size <= VAMANA_MAX_BUILD_LIST;
-		 bench->list_size += bench->list_size / 4)
+	printf("  recall %.4f at a list of %d", search_all(bench, USUAL_LIST, &cost), USUAL_LIST);
+	for (uint32_t size = TOP;
+		 options[RECALL].value > 1 && target < 2 && size <= VAMANA_MAX_BUILD_LIST; size += size / 4)
 	{
 		double last_recall = recall;
 		double last_cost = cost;
 
-		bench->hits = bench->distances = 0;
-		vamana_pool_run(bench->pool, search_some, bench, QUERIES, QUERIES_AT_ONCE);
-		recall = (double) bench->hits / (QUERIES * TOP);
-		cost = (double) bench->distances / QUERIES;
-		if (bench->list_size == TOP)
-			printf("  recall %.4f at a list of %d;", recall, TOP);
+		recall = search_all(bench, size, &cost);
 		for (; target < 2 && recall >= targets[target]; target++)
-			printf(" %.0f distances for %.2f;",
-				   bench->list_size == TOP
-					   ? cost
-					   : cost - (cost - last_cost) * (recall - targets[target]) /
-									(recall - last_recall),
+		{
+			double excess = size == TOP ? 0 : (recall - targets[target]) / (recall - last_recall);
+
+			printf("; %.0f distances for %.2f", cost - excess * (cost - last_cost),
 				   targets[target]);
+		}
 	}
-	printf(" the last search had recall %.4f\n", recall);
+	putchar('\n');
 }
 
 static void
@@ -199,6 +209,7 @@ measure(Bench *bench)
 	plan.passes = (float) options[PASSES].value;
 	plan.working_type = (uint32_t) options[TYPE].value;
 	plan.gpu_memory_limit = (uint64_t) options[LIMIT].value << 20;
+	plan.start = (uint32_t) options[START].value;
 	bench->rows = bench->data;
 	bench->rows.count = (uint32_t) fmin(options[ROWS].value, bench->data.count - QUERIES);
 	options[ROWS].value = bench->rows.count;

@@ -11,7 +11,7 @@ plan_is_valid(const VamanaBuildPlan *plan)
 	return vamana_layout_is_valid(&plan->layout) && plan->device <= VAMANA_DEVICE_GPU &&
 		   plan->list_size >= 1 && plan->list_size <= VAMANA_MAX_BUILD_LIST && plan->alpha >= 1 &&
 		   plan->alpha <= 2 && plan->passes >= 0 && plan->passes <= 8 &&
-		   plan->working_type <= VAMANA_WORKING_FLOAT;
+		   plan->working_type <= VAMANA_WORKING_FLOAT && plan->start <= VAMANA_START_HASHED;
 }
 
 VamanaBuilder *

@@ -124,12 +124,13 @@ vamana_link(VamanaBuilder *builder, uint32_t level, const VamanaNear *near)
 	VAMANA_DO(back_end, fill, link.inboxes, 0xFF,
 			  (size_t) near->count * VAMANA_INBOX_KEYS * sizeof(uint64_t));
 	VAMANA_EACH(back_end, hash_edges, &link, near->count);
-	prune(builder, &link,
-		  (VamanaPrune){.nodes = near->order,
-						.candidates = near->groups,
-						.inboxes = link.inboxes,
-						.count = near->count,
-						.width = VAMANA_NEAR_GROUP});
+	prune(
+		builder, &link,
+		(VamanaPrune){.nodes = near->order,
+					  .candidates = near->groups,
+					  .inboxes = link.inboxes,
+					  .count = near->count,
+					  .width = builder->plan.start == VAMANA_START_HASHED ? 0 : VAMANA_NEAR_GROUP});
 	add_reverse_edges(builder, link);
 
 	/* Routers are few, and a scan is lost without their long edges. */

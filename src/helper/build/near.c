@@ -112,7 +112,8 @@ sample(VamanaBackEnd *back_end, VamanaNear *near)
 void
 vamana_descend(VamanaBuilder *builder, uint32_t level, VamanaNear *near)
 {
-	uint32_t rounds = near->count <= VAMANA_MAX_GROUP ? 0 : MAX_ROUNDS;
+	bool wanted = near->count > VAMANA_MAX_GROUP && builder->plan.start == VAMANA_START_DESCENT;
+	uint32_t rounds = wanted ? MAX_ROUNDS : 0;
 
 	for (uint32_t round = 0; sample(builder->back_end, near) > SETTLED_SHARE && round < rounds;
 		 round++)
