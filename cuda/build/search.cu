@@ -197,6 +197,8 @@ __launch_bounds__(SEARCH_WARPS *WARP_SIZE, 8)
 	meet<TYPE>(job.working, searcher, lane_number() == 0 ? 0 : VAMANA_NONE);
 	for (uint32_t level = job.graph_count; level-- > 0;)
 		expanded = search_graph<TYPE>(job, searcher, level, found);
+	if (job.nearest && lane_number() == 0)
+		job.nearest[item] = searcher.list[0] | VAMANA_FRESH;
 	for (uint32_t i = expanded + lane_number(); i < job.width; i += WARP_SIZE)
 		found[i] = VAMANA_NONE;
 }

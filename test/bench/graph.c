@@ -29,6 +29,7 @@ typedef enum Option
 	START,		/* a VamanaStart */
 	LIMIT,		/* MB of GPU memory */
 	SEQUENTIAL, /* 1 builds a plain sequential Vamana graph instead */
+	ROUTING,	/* the list of a search among the routers */
 	RECALL,		/* 0 makes no search, 1 searches with the usual list, and 2 with many */
 	OPTION_COUNT
 } Option;
@@ -38,9 +39,10 @@ static struct
 	const char *name;
 	double value;
 } options[OPTION_COUNT] = {
-	{"gpu", 0},	  {"threads", 0}, {"rows", 1e10},	 {"degree", 32},
-	{"list", 64}, {"alpha", 1.2}, {"passes", 1},	 {"type", 0},
-	{"start", 0}, {"limit", 0},	  {"sequential", 0}, {"recall", 2},
+	{"gpu", 0},	   {"threads", 0}, {"rows", 1e10},	  {"degree", 32},
+	{"list", 64},  {"alpha", 1.2}, {"passes", 1},	  {"type", 0},
+	{"start", 0},  {"limit", 0},   {"sequential", 0}, {"routing", ROUTER_LIST},
+	{"recall", 2},
 };
 
 typedef struct Bench
@@ -126,10 +128,10 @@ static void
 search_some(void *context, size_t begin, size_t end, uint32_t thread)
 {
 	Bench *bench = context;
-	Walk walk = {.built = &bench->built, .rows = &bench->rows};
+	Walk walk = open_walk(&bench->built, &bench->rows);
 
 	(void) thread;
-	walk.stamps = zeroed(bench->built.summary.nodes, sizeof(uint32_t));
+	walk.router_list = (uint32_t) fmin(fmax(options[ROUTING].value, 1), TOP);
 	for (size_t i = begin; i < end; i++)
 		bench->hits += walk_hits(&walk, query(bench, i), bench->list_size, bench->tops[i]);
 	bench->distances += walk.distances;

@@ -128,10 +128,21 @@ typedef struct Walk
 	const float *query;
 	uint32_t *stamps; /* [nodes] the last query to meet each */
 	uint32_t stamp;
+	uint32_t router_list;
 	uint64_t distances;
 	uint32_t count;
 	Met list[VAMANA_MAX_BUILD_LIST];
 } Walk;
+
+/* The caller frees its stamps. */
+static inline Walk
+open_walk(const Built *built, const Rows *rows)
+{
+	return (Walk){.built = built,
+				  .rows = rows,
+				  .stamps = zeroed(built->summary.nodes, sizeof(uint32_t)),
+				  .router_list = ROUTER_LIST};
+}
 
 static inline void
 walk_meet(Walk *walk, uint32_t node, uint32_t room)
@@ -183,7 +194,7 @@ walk_to(Walk *walk, const float *query, uint32_t list_size, Met *told)
 				told[expanded++] = walk->list[i];
 			for (uint32_t j = 0; j < node->edge_count; j++)
 				walk_meet(walk, vamana_node_edges(&built->layout, node)[j],
-						  level > 0 ? ROUTER_LIST : list_size);
+						  level > 0 ? walk->router_list : list_size);
 			i = UINT32_MAX;
 		}
 		for (uint32_t i = 0; level > 0 && i < walk->count; i++)

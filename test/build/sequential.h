@@ -105,7 +105,7 @@ static inline Built
 build_sequentially(const VamanaBuildPlan *plan, const Rows *rows)
 {
 	Built built = {.layout = plan->layout, .summary.nodes = rows->count};
-	Walk walk = {.built = &built, .rows = rows, .stamps = zeroed(rows->count, sizeof(uint32_t))};
+	Walk walk = open_walk(&built, rows);
 	Met *pool = zeroed(rows->count, sizeof(Met));
 	uint32_t *order = zeroed(rows->count, sizeof(uint32_t));
 

@@ -19,12 +19,11 @@ static double
 recall_of(const Built *built, const Rows *rows)
 {
 	const uint32_t queries = 100;
-	Walk walk = {.built = built, .rows = rows};
+	Walk walk = open_walk(built, rows);
 	float *query = zeroed(rows->dims, sizeof(float));
 	uint32_t hits = 0;
 	double top = 0;
 
-	walk.stamps = zeroed(built->summary.nodes, sizeof(uint32_t));
 	for (uint32_t i = 0; i < queries; i++)
 	{
 		const float *point = row_point(rows, i * (rows->count - 1) / queries);
@@ -218,6 +217,29 @@ far_clusters_get_a_centre_each(void)
 	}
 }
 
+/* Clusters too small to have routers, in which a list of their own size gets stuck. */
+static void
+small_far_clusters_are_found(void)
+{
+	VamanaBuildPlan plan = suite_plan(64);
+	Rows rows = plain_rows(8000, 64, 1);
+	uint32_t lost = 0;
+	Built built;
+	Walk walk;
+
+	plan.layout.degree = 12;
+	plan.passes = 0;
+	scatter_rows(&rows, 16, 1e3);
+	built = build_rows(&plan, &rows);
+	walk = open_walk(&built, &rows);
+	for (uint32_t i = 0; built.records && i < rows.count; i += 16)
+		lost += walk_hits(&walk, row_point(&rows, i), 16, 1e3) == 0;
+	CHECK(built.records && lost <= 15);
+	free(walk.stamps);
+	free_built(&built);
+	free_rows(&rows);
+}
+
 static void
 inner_product_tells_lengths_apart(void)
 {
@@ -334,6 +356,7 @@ run_build_suite(VamanaDevice device)
 	RUN(repeated_rows_form_one_chain);
 	RUN(near_duplicates_get_a_finer_type_and_a_centre);
 	RUN(far_clusters_get_a_centre_each);
+	RUN(small_far_clusters_are_found);
 	RUN(inner_product_tells_lengths_apart);
 	RUN(the_memory_that_a_refusal_names_is_enough);
 	RUN(shards_widen_their_type_and_keep_far_clusters);

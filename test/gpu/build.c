@@ -42,7 +42,7 @@ a_build_that_outgrows_the_gpu_late_starts_again(void)
 	Rows rows = plain_rows(4100, 2048, 1);
 	VamanaBuildSummary summary;
 
-	scatter_rows(&rows, 205, 1e5);
+	scatter_rows(&rows, 200, 1e5);
 	plan.gpu_memory_limit = sizeof(float) * rows.count * rows.dims +
 							vamana_graph_memory(&plan, rows.count, VAMANA_WORKING_BYTE);
 	summary = check_build(&plan, rows, 0.9);

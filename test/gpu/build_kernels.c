@@ -209,6 +209,7 @@ try_search(VamanaBackEnd *back_end, const Case *test, Output *outputs)
 	for (uint32_t i = 0; i < job.graph_count; i++)
 		job.graphs[i] = make_graph(back_end, NODES >> 3 * i, test->degree);
 	job.found = make_output(back_end, &outputs[0], sizeof(uint32_t) * job.count * job.width, 0xAB);
+	job.nearest = make_output(back_end, &outputs[1], sizeof(uint64_t) * job.count, 0xAB);
 	VAMANA_DO(back_end, search, &job);
 }
 

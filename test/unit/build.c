@@ -118,6 +118,66 @@ a_full_disk_is_a_fault(void)
 	free_rows(&rows);
 }
 
+static VamanaOperations failing_operations;
+static void *(*real_allocate)(VamanaBackEnd *self, size_t bytes);
+static uint32_t allocations_left;
+
+static void *
+failing_allocate(VamanaBackEnd *self, size_t bytes)
+{
+	if (allocations_left-- > 0)
+		return real_allocate(self, bytes);
+	vamana_fail(&self->fault, VAMANA_HOST_MEMORY, "Injected.");
+	return NULL;
+}
+
+/* Returns whether the run worked, with so many allocations left to both of its back ends. */
+static bool
+run_with_allocations(const VamanaBuildPlan *plan, const Rows *rows, uint32_t allocations)
+{
+	FILE *scratch = tmpfile();
+	VamanaFault fault = {0};
+	VamanaBuildSummary summary;
+	VamanaBuilder *builder = vamana_builder_open(plan, fileno(scratch), &fault);
+	bool worked;
+
+	failing_operations = *builder->back_end->operations;
+	real_allocate = failing_operations.allocate;
+	failing_operations.allocate = failing_allocate;
+	builder->back_end->operations = &failing_operations;
+	if (plan->gpu_memory_limit > 0)
+	{
+		emulate_small_gpu(builder);
+		builder->shard_device->operations = &failing_operations;
+	}
+	allocations_left = allocations;
+	worked = vamana_builder_add(builder, rows->points, rows->tags, rows->count, &fault) &&
+			 vamana_builder_run(builder, NULL, &summary, &fault);
+	CHECK(worked ? allocations_left <= allocations : fault.status == VAMANA_HOST_MEMORY);
+	vamana_builder_close(builder);
+	(void) fclose(scratch);
+	return worked;
+}
+
+static void
+each_allocation_may_fail(void)
+{
+	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, 8);
+	Rows rows = plain_rows(140, 8, 1);
+
+	plan.threads = 1;
+	plan.layout.degree = plan.list_size = 4;
+	for (; plan.gpu_memory_limit <= 1U << 30; plan.gpu_memory_limit += 1U << 30)
+	{
+		uint32_t allocations = 0;
+
+		while (allocations < 1000 && !run_with_allocations(&plan, &rows, allocations))
+			allocations++;
+		CHECK(allocations > 50 && allocations < 1000);
+	}
+	free_rows(&rows);
+}
+
 static void
 bad_plans_are_refused(void)
 {
@@ -140,6 +200,7 @@ main(void)
 	RUN(inbox_does_not_depend_on_the_order_of_offers);
 	RUN(vector_distances_match_plain_ones);
 	RUN(a_full_disk_is_a_fault);
+	RUN(each_allocation_may_fail);
 	RUN(bad_plans_are_refused);
 	run_build_suite(VAMANA_DEVICE_CPU);
 	return check_exit_status();

@@ -215,6 +215,8 @@ vamana_cpu_search(void *context, size_t begin, size_t end, uint32_t thread)
 		meet(&searcher, &entry, 1, 1);
 		for (uint32_t level = job->graph_count; level-- > 0;)
 			expanded = search_graph(&searcher, level, found);
+		if (job->nearest)
+			job->nearest[item] = searcher.list[0] | VAMANA_FRESH;
 		memset(found + expanded, 0xFF, (job->width - expanded) * sizeof(uint32_t));
 	}
 }

@@ -82,6 +82,7 @@ typedef struct VamanaSearch
 	VamanaGraph graphs[VAMANA_MAX_LEVEL + 1];
 	const uint32_t *nodes; /* [count] */
 	uint32_t *found;	   /* [count][width] mentions, filled up with VAMANA_NONE */
+	uint64_t *nearest; /* unless NULL, [count] the key of the nearest node that each search met */
 	uint32_t graph_count;
 	uint32_t count;
 	uint32_t width;

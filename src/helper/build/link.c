@@ -7,6 +7,11 @@
 /* Nodes of one batch do not see each other's new edges. */
 #define BATCHES 2
 
+/* Of level 0, one node in so many is checked to be found with this list; and how often, if not. */
+#define CHECK_STRIDE 8
+#define CHECK_LIST 16
+#define CHECK_ROUNDS 4
+
 /* Room for the nodes that a search expands on its way, beyond those that stay in its list. */
 #define PATH_ROOM 32
 
@@ -35,34 +40,41 @@ add_reverse_edges(VamanaBuilder *builder, VamanaLink link)
 
 	for (link.first = 0; link.first < link.graph.count; link.first += VAMANA_MAX_BATCH)
 	{
-		VAMANA_DO(back_end, fill, link.crowded, 0, sizeof(uint32_t));
+		VAMANA_DO(back_end, fill, link.listed, 0, sizeof(uint32_t));
 		VAMANA_EACH(back_end, take_offers, &link,
 					VAMANA_MIN(link.graph.count - link.first, VAMANA_MAX_BATCH));
 		prune(builder, &link,
 			  (VamanaPrune){.nodes = link.nodes,
 							.candidates = link.candidates,
-							.count = vamana_fetch(back_end, link.crowded),
+							.count = vamana_fetch(back_end, link.listed),
 							.width = VAMANA_INBOX_KEYS});
 	}
 }
 
-/* Search for count nodes of the link's choosing, through so many graphs, and prune them. */
-static void
-refine(VamanaBuilder *builder, uint32_t level, uint32_t graph_count, const VamanaLink *link,
-	   uint32_t count)
+/* A search of a level, through the routers above it, that writes to the link's candidates. */
+static VamanaSearch
+plan_search(const VamanaBuilder *builder, uint32_t level, const VamanaLink *link,
+			uint32_t list_size)
 {
 	uint32_t width = vamana_search_width(&builder->plan);
-	uint32_t list_size = VAMANA_MAX(builder->plan.list_size, VAMANA_ROUTER_LIST);
 	VamanaSearch search = {.working = builder->conversion.working,
-						   .nodes = link->nodes,
 						   .found = link->candidates,
-						   .graph_count = graph_count,
-						   .count = count,
+						   .graph_count = builder->level_count - level,
 						   .width = width,
-						   .list_size = VAMANA_MIN(list_size, width)};
+						   .list_size =
+							   VAMANA_MIN(VAMANA_MAX(list_size, VAMANA_ROUTER_LIST), width)};
 
 	for (uint32_t i = 0; i < search.graph_count; i++)
 		search.graphs[i] = builder->levels[level + i].graph;
+	return search;
+}
+
+/* Search for count nodes of the link's choosing, and prune them. */
+static void
+refine(VamanaBuilder *builder, const VamanaLink *link, VamanaSearch search, uint32_t count)
+{
+	search.nodes = link->nodes;
+	search.count = count;
 	VAMANA_EACH(builder->back_end, pick_batch, link, count);
 	VAMANA_DO(builder->back_end, search, &search);
 	prune(builder, link,
@@ -70,7 +82,7 @@ refine(VamanaBuilder *builder, uint32_t level, uint32_t graph_count, const Vaman
 						.candidates = link->candidates,
 						.inboxes = link->inboxes,
 						.count = count,
-						.width = width});
+						.width = search.width});
 }
 
 /*
@@ -89,8 +101,10 @@ run_passes(VamanaBuilder *builder, uint32_t level, VamanaLink link, double passe
 	for (uint32_t batch = 0; batch < passes * batches; batch++)
 	{
 		double share = VAMANA_MIN(passes * batches - batch, 1);
-		uint32_t graph_count = (batch + batch / batches) % 2 ? 1 : builder->level_count - level;
+		VamanaSearch search = plan_search(builder, level, &link, builder->plan.list_size);
 
+		if ((batch + batch / batches) % 2)
+			search.graph_count = 1;
 		link.stride = (uint32_t) VAMANA_MIN(round(batches / share), count);
 		for (uint64_t first = batch % batches; first < count;
 			 first += (uint64_t) link.stride * VAMANA_MAX_BATCH)
@@ -98,10 +112,51 @@ run_passes(VamanaBuilder *builder, uint32_t level, VamanaLink link, double passe
 			uint32_t left = VAMANA_DIVIDE_UP(count - first, link.stride);
 
 			link.first = first;
-			refine(builder, level, graph_count, &link, VAMANA_MIN(left, VAMANA_MAX_BATCH));
+			refine(builder, &link, search, VAMANA_MIN(left, VAMANA_MAX_BATCH));
 		}
 		add_reverse_edges(builder, link);
 		vamana_report(builder, level, (batch + share) / (passes * batches));
+	}
+}
+
+/*
+ * Search for some nodes with a short list, as a scan does.  Where a search ends without its node,
+ * no edge leads any nearer, so a prune keeps an edge from there to the node.  This is what joins
+ * clusters that are all about as far from each other.
+ */
+static void
+link_lost_nodes(VamanaBuilder *builder, const VamanaLink *link, VamanaSearch search)
+{
+	VamanaBackEnd *back_end = builder->back_end;
+
+	search.nodes = link->sought;
+	search.nearest = link->nearest;
+	VAMANA_EACH(back_end, pick_batch, link, search.count);
+	VAMANA_DO(back_end, copy, link->sought, link->nodes, search.count * sizeof(uint32_t));
+	for (uint32_t round = 0; round < CHECK_ROUNDS && search.count > 0; round++)
+	{
+		VAMANA_DO(back_end, search, &search);
+		VAMANA_DO(back_end, fill, link->listed, 0, sizeof(uint32_t));
+		VAMANA_EACH(back_end, offer_lost, link, search.count);
+		search.count = vamana_fetch(back_end, link->listed);
+		VAMANA_DO(back_end, copy, link->sought, link->nodes, search.count * sizeof(uint32_t));
+		add_reverse_edges(builder, *link);
+	}
+}
+
+static void
+check_searches(VamanaBuilder *builder, uint32_t level, VamanaLink link)
+{
+	VamanaSearch search =
+		plan_search(builder, level, &link, level == 0 ? CHECK_LIST : VAMANA_ROUTER_LIST);
+
+	link.stride = level == 0 ? CHECK_STRIDE : 1;
+	for (link.first = 0; link.first < link.graph.count;
+		 link.first += link.stride * VAMANA_MAX_BATCH)
+	{
+		search.count = VAMANA_MIN(VAMANA_DIVIDE_UP(link.graph.count - link.first, link.stride),
+								  VAMANA_MAX_BATCH);
+		link_lost_nodes(builder, &link, search);
 	}
 }
 
@@ -119,7 +174,9 @@ vamana_link(VamanaBuilder *builder, uint32_t level, const VamanaNear *near)
 
 	link.nodes = vamana_borrow(back_end, batch, sizeof(uint32_t));
 	link.candidates = vamana_borrow(back_end, batch, width * sizeof(uint32_t));
-	link.crowded = vamana_borrow(back_end, 1, sizeof(uint32_t));
+	link.sought = vamana_borrow(back_end, batch, sizeof(uint32_t));
+	link.nearest = vamana_borrow(back_end, batch, sizeof(uint64_t));
+	link.listed = vamana_borrow(back_end, 1, sizeof(uint32_t));
 
 	VAMANA_DO(back_end, fill, link.inboxes, 0xFF,
 			  (size_t) near->count * VAMANA_INBOX_KEYS * sizeof(uint64_t));
@@ -136,5 +193,6 @@ vamana_link(VamanaBuilder *builder, uint32_t level, const VamanaNear *near)
 	/* Routers are few, and a scan is lost without their long edges. */
 	run_passes(builder, level, link,
 			   level == 0 ? builder->plan.passes : VAMANA_MAX(builder->plan.passes, 2));
+	check_searches(builder, level, link);
 	vamana_return_to(back_end, loans);
 }

@@ -33,6 +33,7 @@
 	X(sample_near, VamanaNear, false) \
 	X(hash_edges, VamanaLink, false) \
 	X(pick_batch, VamanaLink, false) \
+	X(offer_lost, VamanaLink, false) \
 	X(take_offers, VamanaLink, true) \
 	X(gather_item, VamanaGather, false) \
 	X(rename_group, VamanaRenaming, false) \

@@ -13,9 +13,11 @@ typedef struct VamanaLink
 	VamanaGraph graph;
 	const uint32_t *order;
 	uint64_t *inboxes;
-	uint32_t *nodes;	  /* those to be pruned */
+	uint32_t *nodes;	  /* those to be searched for or pruned */
 	uint32_t *candidates; /* a row for each of them */
-	uint32_t *crowded;	  /* counts the nodes that take_offers adds */
+	uint32_t *listed;	  /* counts the nodes that a step adds to them */
+	uint32_t *sought;	  /* nodes whose searches are being checked */
+	uint64_t *nearest;	  /* where each of those ended */
 	uint64_t seed;
 	uint32_t first; /* items stand for the places first, first + stride and so on, of order */
 	uint32_t stride;
@@ -46,6 +48,19 @@ VAMANA_INLINE void
 step_pick_batch(const VamanaLink *link, uint32_t item)
 {
 	link->nodes[item] = link->order[link->first + item * link->stride];
+}
+
+/* Offer a node that was not found to the one at which its search ended, and list it. */
+VAMANA_INLINE void
+step_offer_lost(const VamanaLink *link, uint32_t item)
+{
+	uint32_t node = link->sought[item];
+	float distance = vamana_key_distance(link->nearest[item]);
+
+	if (distance == 0)
+		return;
+	vamana_offer(link->inboxes, vamana_key_node(link->nearest[item]), vamana_key(distance, node));
+	link->nodes[vamana_atomic_add(link->listed, 1U)] = node;
 }
 
 VAMANA_INLINE bool
@@ -87,7 +102,7 @@ step_take_offers(const VamanaLink *link, uint32_t item)
 
 	if (VAMANA_LANE == 0)
 	{
-		row = vamana_atomic_add(link->crowded, 1U);
+		row = vamana_atomic_add(link->listed, 1U);
 		link->nodes[row] = node;
 	}
 	row = vamana_lane_sum(row);
