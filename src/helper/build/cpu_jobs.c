@@ -127,6 +127,7 @@ typedef struct Searcher
 	uint32_t node;
 	uint32_t count;
 	uint64_t list[VAMANA_MAX_CANDIDATES];
+	uint32_t pending[VAMANA_MAX_DEGREE];
 	uint32_t seen[1U << SEEN_BITS];
 } Searcher;
 
@@ -135,7 +136,7 @@ static inline uint32_t
 meet(Searcher *searcher, const uint32_t *edges, uint32_t degree, uint32_t room)
 {
 	const VamanaWorking *working = &searcher->job->working;
-	uint32_t nodes[VAMANA_MAX_DEGREE];
+	uint32_t *nodes = searcher->pending;
 	float distances[VAMANA_MAX_DEGREE];
 	uint32_t count = 0;
 	uint32_t first = room;
