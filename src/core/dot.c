@@ -4,15 +4,11 @@
 #include <immintrin.h>
 #endif
 
-/* Define the 2-bit and 4-bit kernels from one that takes the width as a constant. */
-#define NARROW_KERNELS(isa, attributes) \
-	attributes static int32_t isa##_bits2(const uint8_t *code, const void *query, uint32_t bytes) \
+/* Define a kernel from the one that takes the width as a constant. */
+#define NARROW_KERNEL(isa, bits) \
+	static int32_t isa##_bits##bits(const uint8_t *code, const void *query, uint32_t bytes) \
 	{ \
-		return isa##_narrow(code, query, bytes, 2); \
-	} \
-	attributes static int32_t isa##_bits4(const uint8_t *code, const void *query, uint32_t bytes) \
-	{ \
-		return isa##_narrow(code, query, bytes, 4); \
+		return isa##_narrow(code, query, bytes, bits); \
 	}
 
 static bool
@@ -32,7 +28,8 @@ plain_narrow(const uint8_t *code, const int8_t *query, size_t bytes, int bits)
 	return sum;
 }
 
-NARROW_KERNELS(plain, )
+NARROW_KERNEL(plain, 2);
+NARROW_KERNEL(plain, 4);
 
 static int32_t
 plain_bits8(const uint8_t *code, const void *query, uint32_t bytes)
@@ -87,7 +84,8 @@ avx2_narrow(const uint8_t *code, const int8_t *query, size_t bytes, int bits)
 	return avx2_total(sums);
 }
 
-NARROW_KERNELS(avx2, AVX2)
+AVX2 NARROW_KERNEL(avx2, 2);
+AVX2 NARROW_KERNEL(avx2, 4);
 
 AVX2 static int32_t
 avx2_bits8(const uint8_t *code, const void *query, uint32_t bytes)
@@ -133,7 +131,8 @@ avx512_narrow(const uint8_t *code, const int8_t *query, size_t bytes, int bits)
 	return _mm512_reduce_add_epi32(_mm512_add_epi32(sums[0], sums[1]));
 }
 
-NARROW_KERNELS(avx512, AVX512)
+AVX512 NARROW_KERNEL(avx512, 2);
+AVX512 NARROW_KERNEL(avx512, 4);
 
 AVX512 static int32_t
 avx512_bits8(const uint8_t *code, const void *query, uint32_t bytes)
