@@ -2,16 +2,17 @@
 
 import pytest
 
-from harness import check_index, create_index, create_table, index_info, recall
+from harness import check_index, create_index, create_table, index_info, literal, recall, wait_until
 from harness.datasets import embed
 
 pytestmark = pytest.mark.settings({"vamana_gpu.search_list_size": 24})
 
 
-def test_racing_first_inserts_leave_every_row_reachable(cluster, db):
+@pytest.mark.parametrize("dims", [16, 48], ids=["exact", "coded"])
+def test_racing_first_inserts_leave_every_row_reachable(cluster, db, dims):
     """There are fewer rows than a node has edges, so only a race could leave one without any."""
     writers, rows = [cluster.connect() for _ in range(6)], 30
-    data = embed(rows, 16, queries=1)
+    data = embed(rows, dims, queries=1)
     create_table(db, data.base, "pool")
     create_table(db, data.base[:0])
     create_index(db)
@@ -24,6 +25,44 @@ def test_racing_first_inserts_leave_every_row_reachable(cluster, db):
             writer.finish()
         check_index(db)
         assert index_info(db, "unreachable_nodes") == 0
+
+
+def test_insert_under_way_holds_up_vacuum_and_nothing_else(cluster, db):
+    """The 33rd row of a far cluster reads the others' values, and the expression stops it there."""
+    rows = embed(36, 48).base
+    rows[1:] += 10
+    db.sql(
+        "CREATE FUNCTION halting(id int, v vector) RETURNS vector IMMUTABLE LANGUAGE plpgsql AS $$"
+        " BEGIN IF id >= 0 AND current_setting('application_name') = 'halts' THEN"
+        " PERFORM pg_advisory_lock(1); END IF; RETURN v; END $$"
+    )
+    create_table(db, rows[:0])
+    indexed = "(halting(id, v)::vector(48))"
+    db.sql(f"CREATE INDEX items_v ON items USING vamana_gpu ({indexed} vector_l2_ops)")
+    db.copy("items", rows[:33])
+    db.sql("DELETE FROM items WHERE id = 1")
+
+    def waits_for(session):
+        query = f"SELECT locktype FROM pg_locks WHERE pid = {session.pid} AND NOT granted"
+        return wait_until(lambda: db.column(query), "a wait for a lock")
+
+    halted, vacuum = cluster.connect(), cluster.connect()
+    db.sql("SELECT pg_advisory_lock(1)")
+    halted.set("application_name", "halts")
+    halted.start(f"INSERT INTO items VALUES (-1, {literal(rows[33])})")
+    assert waits_for(halted) == ["advisory"]
+
+    db.sql(f"INSERT INTO items VALUES (-2, {literal(rows[34])}), (-3, NULL)")
+    db.set("enable_seqscan", "off")
+    assert db.one(f"SELECT id FROM items ORDER BY {indexed} <-> {literal(rows[34])} LIMIT 1") == -2
+
+    vacuum.start("VACUUM items")
+    assert waits_for(vacuum) == ["page"]
+    db.sql("SELECT pg_advisory_unlock(1)")
+    halted.finish()
+    vacuum.finish()
+    db.sql("SELECT vamana_gpu_verify('items_v', heapallindexed => true)")
+    assert index_info(db, "unreachable_nodes") == 0
 
 
 def test_concurrent_inserts_have_the_recall_of_a_build(cluster, engine_db):
