@@ -25,7 +25,7 @@ extern void vamana_prune(VamanaPruner *pruner, const VamanaNode *record, const u
 
 /*
  * Offer node `to` an edge to `from`, which has just taken one to it and which from_probe stands
- * for.  Returns true, and the edit to make, if there is room or the edge survives a prune.
+ * for.  Returns true, and the edit to make, if there is room or a weaker edge can be spared.
  */
 extern bool vamana_offer_edge(VamanaPruner *pruner, uint32_t from, VamanaProbe *from_probe,
 							  uint32_t to, VamanaEdit *edit);

@@ -194,6 +194,10 @@ a_full_node_takes_only_an_edge_that_survives(void)
 	CHECK(!vamana_offer_edge(pruner, 2, probe, 0, &edit));
 
 	vamana_probe_set_point(probe, fan[6], 1);
+
+	/* Node 6 hides 4, whose edge may go only once there is another way to it. */
+	CHECK(!vamana_offer_edge(pruner, 6, probe, 0, &edit));
+	add_edge(&memory, 6, 4);
 	CHECK(vamana_offer_edge(pruner, 6, probe, 0, &edit));
 	CHECK(edges_are(&edit.after, (uint32_t[]){6, 1, 5, 3}, 4));
 	memory_close(&memory);
