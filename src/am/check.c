@@ -55,10 +55,8 @@ check_in_range(Check *check, uint32 node, uint32 target)
 static bool
 refers_to(Check *check, const VamanaNode *record, uint32 target)
 {
-	VamanaEdges edges;
-
-	vamana_edges_get(check->layout, record, &edges);
-	return vamana_edges_have(&edges, target) ||
+	return vamana_lists_node(vamana_node_edges(check->layout, record), record->edge_count,
+							 target) ||
 		   (vamana_node_level(record) > 0 && record->link == target);
 }
 
@@ -82,15 +80,13 @@ check_edges(Check *check, uint32 node, const VamanaNode *record)
 {
 	const uint32 *edges = vamana_node_edges(check->layout, record);
 	uint32 level = vamana_node_level(record);
-	VamanaEdges earlier = {0};
 
 	for (uint32 i = 0; i < record->edge_count; i++)
 	{
 		if (edges[i] == node)
 			DAMAGED(check, node, "Node %u has an edge to itself.", node);
-		if (vamana_edges_have(&earlier, edges[i]))
+		if (vamana_lists_node(edges, i, edges[i]))
 			DAMAGED(check, node, "Node %u has two edges to node %u.", node, edges[i]);
-		earlier.to[earlier.count++] = edges[i];
 		check_target(check, node, record, edges[i], level);
 	}
 	if (level > 0)

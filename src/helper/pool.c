@@ -77,12 +77,6 @@ vamana_pool_open(uint32_t threads, VamanaFault *fault)
 	return pool;
 }
 
-uint32_t
-vamana_pool_threads(const VamanaPool *pool)
-{
-	return pool->worker_count + 1;
-}
-
 void
 vamana_pool_run(VamanaPool *pool, VamanaTask *task, void *context, size_t count, size_t grain)
 {

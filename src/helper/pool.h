@@ -16,9 +16,6 @@ typedef void VamanaTask(void *context, size_t begin, size_t end, uint32_t thread
 /* The caller counts as one of the threads.  Returns NULL on failure. */
 extern VamanaPool *vamana_pool_open(uint32_t threads, VamanaFault *fault);
 
-/* How many threads there are: fewer than were asked for, if the system would start no more. */
-extern uint32_t vamana_pool_threads(const VamanaPool *pool);
-
 /* Do count items, grain at a time, and return when all are done. */
 extern void vamana_pool_run(VamanaPool *pool, VamanaTask *task, void *context, size_t count,
 							size_t grain);

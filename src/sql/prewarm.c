@@ -15,6 +15,7 @@
 #include "utils/snapmgr.h"
 
 #include "am/parcel.h"
+#include "am/sweep.h"
 #include "gpu/process.h"
 #include "sql/open.h"
 
@@ -162,68 +163,48 @@ send_round(Round *round, const VamanaIndex *index, Relation heap)
 	return sent;
 }
 
-/* A walk over the nodes that hold rows. */
-typedef struct Walk
-{
-	VamanaIndex *index;
-	BufferAccessStrategy strategy;
-	uint64 node;
-	uint64 end;
-	bool page_has_nodes;
-	PGAlignedBlock page;
-} Walk;
-
 static bool
-walk_next(Walk *walk, Listed *listed)
+list_next(VamanaSweep *sweep, Listed *listed)
 {
-	for (; walk->node < walk->end; walk->node++)
-	{
-		const VamanaNode *record;
+	uint32 node = vamana_sweep_row(sweep);
+	const VamanaNode *record;
 
-		if (walk->node % walk->index->nodes_per_page == 0)
-		{
-			CHECK_FOR_INTERRUPTS();
-			walk->page_has_nodes =
-				vamana_page_copy(walk->index, vamana_node_block(walk->index, walk->node),
-								 walk->strategy, walk->page.data) == VAMANA_NODE_PAGE;
-		}
-		record = vamana_page_node(walk->index, walk->page.data, walk->node);
-		if (walk->page_has_nodes && vamana_node_row(record) != VAMANA_NO_ROW)
-		{
-			*listed = (Listed){vamana_node_row(record), {walk->node++, record->version}};
-			return true;
-		}
-	}
-	return false;
+	if (node == VAMANA_NONE)
+		return false;
+	record = vamana_sweep_node(sweep, node);
+	*listed = (Listed){vamana_node_row(record), {node, record->version}};
+	return true;
 }
 
 /* Send up to `capacity` vectors, and return how many rows the index has, less any found dead. */
 static uint64
 load(VamanaIndex *index, Relation heap, uint64 capacity)
 {
-	Walk walk = {.index = index,
-				 .strategy = GetAccessStrategy(BAS_BULKREAD),
-				 .node = index->nodes_per_page, /* after the metapage */
-				 .end = (uint64) vamana_index_blocks(index) * index->nodes_per_page};
 	Size memory = Min((Size) maintenance_work_mem * 1024 / 2, MAX_ROUND_BYTES);
-	uint32 round_rows = (uint32) Min(memory / sizeof(Listed), walk.end);
-	Round *round = palloc(round_size(round_rows));
+	VamanaSweep sweep;
+	uint32 round_rows;
+	Round *round;
 	uint64 rows = 0;
+	bool more = true;
 
+	vamana_sweep_open(&sweep, index, GetAccessStrategy(BAS_BULKREAD));
+	round_rows = (uint32) Min(memory / sizeof(Listed), (uint64) sweep.end * index->nodes_per_page);
+	round = palloc(round_size(round_rows));
 	round->heap = RelationGetRelid(heap);
 	round->index = RelationGetRelid(index->rel);
-	while (rows < capacity && walk.node < walk.end)
+	while (rows < capacity && more)
 	{
 		round->count = 0;
 		while (round->count < Min(round_rows, capacity - rows) &&
-			   walk_next(&walk, &round->nodes[round->count]))
+			   (more = list_next(&sweep, &round->nodes[round->count])))
 			round->count++;
-		rows += send_round(round, index, heap);
+		if (round->count > 0)
+			rows += send_round(round, index, heap);
 	}
-	while (walk_next(&walk, &round->nodes[0]))
+	while (vamana_sweep_row(&sweep) != VAMANA_NONE)
 		rows++;
 	pfree(round);
-	FreeAccessStrategy(walk.strategy);
+	FreeAccessStrategy(sweep.strategy);
 	return rows;
 }
 
