@@ -8,9 +8,11 @@
 #include "varatt.h"
 #define vamana_locator(rel) ((rel)->rd_locator)
 #define vamana_file_number(rel) ((rel)->rd_locator.relNumber)
+#define vamana_guc_malloc(size) guc_malloc(LOG, size)
 #else
 #define vamana_locator(rel) ((rel)->rd_node)
 #define vamana_file_number(rel) ((rel)->rd_node.relNode)
+#define vamana_guc_malloc(size) malloc(size)
 #endif
 
 #if PG_VERSION_NUM >= 180000

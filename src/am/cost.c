@@ -52,7 +52,7 @@ vamana_cost_estimate(PlannerInfo *root, IndexPath *path, double loops, Cost *sta
 	IndexOptInfo *index = path->indexinfo;
 	RelOptInfo *table = index->rel;
 	double rows = Max(index->tuples, 1);
-	double estimates = Min(rows, (double) vamana_search_list_size * ESTIMATES_PER_PLACE);
+	double estimates = Min(rows, (double) vamana_search_list_size() * ESTIMATES_PER_PLACE);
 	double random_page;
 	double sequential_page;
 

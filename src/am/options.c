@@ -6,6 +6,7 @@
 #include "utils/guc.h"
 #include "utils/rel.h"
 
+#include "am/compat.h"
 #include "am/options.h"
 #include "core/layout.h"
 
@@ -25,7 +26,8 @@ typedef struct StoredOptions
 	int ef_construction;
 } StoredOptions;
 
-int vamana_search_list_size = DEFAULT_SEARCH_LIST_SIZE;
+static int search_list_size = DEFAULT_SEARCH_LIST_SIZE;
+static bool search_list_size_is_set;
 bool vamana_strict_order = true;
 int vamana_max_scan_rows;
 
@@ -51,14 +53,46 @@ define_index_options(void)
 					  VAMANA_MAX_BUILD_LIST, AccessExclusiveLock);
 }
 
+/* A value that somebody chose carries a mark, which RESET and a rollback put back with it. */
+static bool
+mark_if_chosen(int *value, void **mark, GucSource source)
+{
+	if (source == PGC_S_DEFAULT)
+		return true;
+	*mark = vamana_guc_malloc(1);
+	return *mark != NULL;
+}
+
+static void
+note_if_chosen(int value, void *mark)
+{
+	search_list_size_is_set = mark != NULL;
+}
+
+int
+vamana_search_list_size(void)
+{
+	const char *text;
+	int ef_search;
+
+	if (search_list_size_is_set)
+		return search_list_size;
+
+	/* Until pgvector's library is loaded, its setting is absent or unchecked. */
+	text = GetConfigOption("hnsw.ef_search", true, false);
+	if (text == NULL || !parse_int(text, &ef_search, 0, NULL))
+		return search_list_size;
+	return Max(search_list_size, Min(ef_search, MAX_SEARCH_LIST_SIZE));
+}
+
 void
 vamana_define_options(void)
 {
 	define_index_options();
 	DefineCustomIntVariable("vamana_gpu.search_list_size", "Sets the effort of a scan.",
 							"A larger value raises recall. It never limits the rows returned.",
-							&vamana_search_list_size, DEFAULT_SEARCH_LIST_SIZE, 1,
-							MAX_SEARCH_LIST_SIZE, PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
+							&search_list_size, DEFAULT_SEARCH_LIST_SIZE, 1, MAX_SEARCH_LIST_SIZE,
+							PGC_USERSET, GUC_EXPLAIN, mark_if_chosen, note_if_chosen, NULL);
 	DefineCustomBoolVariable("vamana_gpu.strict_order",
 							 "Skips a row that is found after a farther one was returned.",
 							 "If off, such a row is returned late.", &vamana_strict_order, true,

@@ -16,9 +16,11 @@ typedef struct VamanaOptions
 	double passes;
 } VamanaOptions;
 
-extern int vamana_search_list_size;
 extern bool vamana_strict_order;
 extern int vamana_max_scan_rows;
+
+/* The effort of a scan.  Where ours is not set, a larger hnsw.ef_search raises it. */
+extern int vamana_search_list_size(void);
 
 extern void vamana_define_options(void);
 extern bytea *vamana_parse_options(Datum reloptions, bool validate);

@@ -209,7 +209,7 @@ vamana_source_start(VamanaSource *source, const float *point, float length)
 	vamana_idset_clear(&source->offered);
 	source->candidate_count = source->pool.count = 0;
 	source->first_unused = VAMANA_NONE;
-	source->first_list_size = vamana_search_list_size;
+	source->first_list_size = vamana_search_list_size();
 	source->list_size = 0;
 	source->slots = (uint64) vamana_index_blocks(index) * index->nodes_per_page;
 	source->swept = false;

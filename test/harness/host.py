@@ -1,6 +1,7 @@
 """What this machine has: a PostgreSQL installation, cores, and perhaps a GPU."""
 
 import os
+import re
 import shutil
 import subprocess
 from functools import cache
@@ -16,6 +17,15 @@ def pg_config(option: str) -> Path:
     if not program.exists():
         raise SystemExit("PG_PREFIX must name a PostgreSQL installation; tools/with-env sets it.")
     return Path(subprocess.check_output([program, f"--{option}"], text=True).strip())
+
+
+def postgres_major() -> int:
+    return int(re.findall(r"\d+", str(pg_config("version")))[0])
+
+
+def pgvector_version() -> tuple[int, ...]:
+    control = (pg_config("sharedir") / "extension/vector.control").read_text()
+    return tuple(map(int, re.findall(r"default_version = '(.*)'", control)[0].split(".")))
 
 
 @cache

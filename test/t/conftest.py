@@ -7,7 +7,8 @@ make_index   makes the table `items` and its index; the test runs once for each 
 new_cluster  makes further servers, and standbys: `new_cluster(primary=cluster)`
 
 `@pytest.mark.gpu` skips a test where there is no real GPU. A server started with
-`environment={"CUDA_VISIBLE_DEVICES": ""}` sees none.
+`environment={"CUDA_VISIBLE_DEVICES": ""}` sees none. `@pytest.mark.postgres(17)` and
+`@pytest.mark.pgvector_0_7` skip it on older versions.
 """
 
 from contextlib import ExitStack
@@ -29,6 +30,11 @@ def pytest_addoption(parser):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (reason := host.why_no_gpu()):
         pytest.skip(reason)
+    if item.get_closest_marker("pgvector_0_7") and host.pgvector_version() < (0, 7):
+        pytest.skip("pgvector is older than 0.7")
+    for marker in item.iter_markers("postgres"):
+        if host.postgres_major() < marker.args[0]:
+            pytest.skip(f"PostgreSQL is older than {marker.args[0]}")
 
 
 @pytest.hookimpl(wrapper=True)
