@@ -20,6 +20,30 @@ CREATE FUNCTION vamana_gpu_vector_cosine() RETURNS integer
 CREATE FUNCTION vamana_gpu_vector_ip() RETURNS integer
 	AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE PARALLEL SAFE;
 
+CREATE FUNCTION vamana_gpu_vector_l1() RETURNS integer
+	AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE PARALLEL SAFE;
+
+CREATE FUNCTION vamana_gpu_halfvec_l2() RETURNS integer
+	AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE PARALLEL SAFE;
+
+CREATE FUNCTION vamana_gpu_halfvec_cosine() RETURNS integer
+	AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE PARALLEL SAFE;
+
+CREATE FUNCTION vamana_gpu_halfvec_ip() RETURNS integer
+	AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE PARALLEL SAFE;
+
+CREATE FUNCTION vamana_gpu_halfvec_l1() RETURNS integer
+	AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE PARALLEL SAFE;
+
+CREATE FUNCTION vamana_gpu_bit_hamming() RETURNS integer
+	AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE PARALLEL SAFE;
+
+CREATE FUNCTION vamana_gpu_bit_jaccard() RETURNS integer
+	AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE PARALLEL SAFE;
+
+CREATE FUNCTION vamana_gpu_sparsevec() RETURNS integer
+	AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE PARALLEL SAFE;
+
 CREATE OPERATOR CLASS vector_l2_ops FOR TYPE vector USING vamana_gpu AS
 	OPERATOR 1 <-> (vector, vector) FOR ORDER BY float_ops,
 	FUNCTION 1 (vector, vector) vamana_gpu_vector_l2();
@@ -31,6 +55,62 @@ CREATE OPERATOR CLASS vector_cosine_ops FOR TYPE vector USING vamana_gpu AS
 CREATE OPERATOR CLASS vector_ip_ops FOR TYPE vector USING vamana_gpu AS
 	OPERATOR 1 <#> (vector, vector) FOR ORDER BY float_ops,
 	FUNCTION 1 (vector, vector) vamana_gpu_vector_ip();
+
+-- The other types and operators came with pgvector 0.7.
+
+DO $$
+BEGIN
+	IF to_regtype('halfvec') IS NULL THEN
+		RETURN;
+	END IF;
+
+	CREATE OPERATOR CLASS vector_l1_ops FOR TYPE vector USING vamana_gpu AS
+		OPERATOR 1 <+> (vector, vector) FOR ORDER BY float_ops,
+		FUNCTION 1 (vector, vector) vamana_gpu_vector_l1();
+
+	CREATE OPERATOR CLASS halfvec_l2_ops FOR TYPE halfvec USING vamana_gpu AS
+		OPERATOR 1 <-> (halfvec, halfvec) FOR ORDER BY float_ops,
+		FUNCTION 1 (halfvec, halfvec) vamana_gpu_halfvec_l2();
+
+	CREATE OPERATOR CLASS halfvec_cosine_ops FOR TYPE halfvec USING vamana_gpu AS
+		OPERATOR 1 <=> (halfvec, halfvec) FOR ORDER BY float_ops,
+		FUNCTION 1 (halfvec, halfvec) vamana_gpu_halfvec_cosine();
+
+	CREATE OPERATOR CLASS halfvec_ip_ops FOR TYPE halfvec USING vamana_gpu AS
+		OPERATOR 1 <#> (halfvec, halfvec) FOR ORDER BY float_ops,
+		FUNCTION 1 (halfvec, halfvec) vamana_gpu_halfvec_ip();
+
+	CREATE OPERATOR CLASS halfvec_l1_ops FOR TYPE halfvec USING vamana_gpu AS
+		OPERATOR 1 <+> (halfvec, halfvec) FOR ORDER BY float_ops,
+		FUNCTION 1 (halfvec, halfvec) vamana_gpu_halfvec_l1();
+
+	CREATE OPERATOR CLASS bit_hamming_ops FOR TYPE bit USING vamana_gpu AS
+		OPERATOR 1 <~> (bit, bit) FOR ORDER BY float_ops,
+		FUNCTION 1 (bit, bit) vamana_gpu_bit_hamming();
+
+	CREATE OPERATOR CLASS bit_jaccard_ops FOR TYPE bit USING vamana_gpu AS
+		OPERATOR 1 <%> (bit, bit) FOR ORDER BY float_ops,
+		FUNCTION 1 (bit, bit) vamana_gpu_bit_jaccard();
+
+	-- These exist only so that CREATE INDEX can say why it refuses.
+
+	CREATE OPERATOR CLASS sparsevec_l2_ops FOR TYPE sparsevec USING vamana_gpu AS
+		OPERATOR 1 <-> (sparsevec, sparsevec) FOR ORDER BY float_ops,
+		FUNCTION 1 (sparsevec, sparsevec) vamana_gpu_sparsevec();
+
+	CREATE OPERATOR CLASS sparsevec_cosine_ops FOR TYPE sparsevec USING vamana_gpu AS
+		OPERATOR 1 <=> (sparsevec, sparsevec) FOR ORDER BY float_ops,
+		FUNCTION 1 (sparsevec, sparsevec) vamana_gpu_sparsevec();
+
+	CREATE OPERATOR CLASS sparsevec_ip_ops FOR TYPE sparsevec USING vamana_gpu AS
+		OPERATOR 1 <#> (sparsevec, sparsevec) FOR ORDER BY float_ops,
+		FUNCTION 1 (sparsevec, sparsevec) vamana_gpu_sparsevec();
+
+	CREATE OPERATOR CLASS sparsevec_l1_ops FOR TYPE sparsevec USING vamana_gpu AS
+		OPERATOR 1 <+> (sparsevec, sparsevec) FOR ORDER BY float_ops,
+		FUNCTION 1 (sparsevec, sparsevec) vamana_gpu_sparsevec();
+END
+$$;
 
 -- An index's health
 

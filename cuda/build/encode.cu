@@ -163,7 +163,7 @@ encode_kernel(const __grid_constant__ VamanaEncode job)
 	largest = (float) reduce(largest, Larger());
 
 	float rms = (float) sqrt(squares / padded);
-	float step = unit == 0 ? 1 : vamana_code_step(job.layout.code_bits, largest, rms);
+	float step = unit == 0 ? 1 : vamana_code_step(&job.layout, largest, rms);
 	double product = pack(job.layout, residual, 1 / step, reinterpret_cast<uint8_t *>(code + 1));
 
 	if (threadIdx.x == 0 && unit != 0)

@@ -98,6 +98,8 @@ check_code(Check *check, uint32 node, const VamanaCode *code)
 {
 	VamanaStore *store = &check->graph->store;
 
+	if (vamana_metric_is_of_bits(check->layout->metric))
+		return;
 	if (vamana_layout_is_exact(check->layout))
 	{
 		for (uint32 i = 0; i < check->layout->dims; i++)

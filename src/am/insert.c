@@ -37,7 +37,7 @@ vamana_inserter_create(Relation rel, Relation heap)
 	vamana_index_set_heap(index, heap);
 	inserter->coder = vamana_coder_create(inserter->linker, heap);
 	inserter->record = palloc0(index->node_size);
-	inserter->point = palloc(index->meta.layout.dims * sizeof(float));
+	inserter->point = palloc(vamana_point_floats(&index->meta.layout) * sizeof(float));
 	inserter->row_memory =
 		AllocSetContextCreate(CurrentMemoryContext, "vamana_gpu insert", ALLOCSET_DEFAULT_SIZES);
 	return inserter;

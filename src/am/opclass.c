@@ -11,6 +11,7 @@
 
 /* An operator class's support function returns its type and metric, packed so. */
 #define TYPE_SHIFT 8
+#define SPARSEVEC 0
 #define DESCRIBE_FUNCTION(name, type, metric) \
 	PG_FUNCTION_INFO_V1(name); \
 	Datum name(FunctionCallInfo fcinfo) \
@@ -22,6 +23,14 @@
 DESCRIBE_FUNCTION(vamana_gpu_vector_l2, VAMANA_TYPE_VECTOR, VAMANA_L2);
 DESCRIBE_FUNCTION(vamana_gpu_vector_cosine, VAMANA_TYPE_VECTOR, VAMANA_COSINE);
 DESCRIBE_FUNCTION(vamana_gpu_vector_ip, VAMANA_TYPE_VECTOR, VAMANA_INNER_PRODUCT);
+DESCRIBE_FUNCTION(vamana_gpu_vector_l1, VAMANA_TYPE_VECTOR, VAMANA_L1);
+DESCRIBE_FUNCTION(vamana_gpu_halfvec_l2, VAMANA_TYPE_HALFVEC, VAMANA_L2);
+DESCRIBE_FUNCTION(vamana_gpu_halfvec_cosine, VAMANA_TYPE_HALFVEC, VAMANA_COSINE);
+DESCRIBE_FUNCTION(vamana_gpu_halfvec_ip, VAMANA_TYPE_HALFVEC, VAMANA_INNER_PRODUCT);
+DESCRIBE_FUNCTION(vamana_gpu_halfvec_l1, VAMANA_TYPE_HALFVEC, VAMANA_L1);
+DESCRIBE_FUNCTION(vamana_gpu_bit_hamming, VAMANA_TYPE_BIT, VAMANA_HAMMING);
+DESCRIBE_FUNCTION(vamana_gpu_bit_jaccard, VAMANA_TYPE_BIT, VAMANA_JACCARD);
+DESCRIBE_FUNCTION(vamana_gpu_sparsevec, SPARSEVEC, 0);
 
 void
 vamana_opclass_describe(Relation rel, VamanaType *type, VamanaMetric *metric)
@@ -31,6 +40,12 @@ vamana_opclass_describe(Relation rel, VamanaType *type, VamanaMetric *metric)
 
 	*type = packed >> TYPE_SHIFT;
 	*metric = packed & ((1 << TYPE_SHIFT) - 1);
+	if (*type == SPARSEVEC)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("access method \"vamana_gpu\" does not support type sparsevec"),
+						errhint("Use hnsw, or index a cast to vector or halfvec of up to %d "
+								"dimensions.",
+								VAMANA_MAX_DIMS)));
 }
 
 bool

@@ -11,6 +11,7 @@ typedef struct VamanaOptions
 {
 	int degree;
 	int code_bits; /* 0 leaves the choice to the dimensions */
+	bool edge_codes;
 	int build_list_size;
 	double alpha;
 	double passes;

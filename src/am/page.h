@@ -46,7 +46,9 @@ typedef enum VamanaAside
 /* The type of the indexed value.  Stored in the metapage: add values, never renumber. */
 typedef enum VamanaType
 {
-	VAMANA_TYPE_VECTOR = 1
+	VAMANA_TYPE_VECTOR = 1,
+	VAMANA_TYPE_HALFVEC = 2,
+	VAMANA_TYPE_BIT = 3
 } VamanaType;
 
 typedef enum VamanaBuiltBy

@@ -38,6 +38,7 @@ vamana_source_create(VamanaGraph *graph)
 
 	source->graph = graph;
 	source->search = vamana_search_create(&graph->store, SEARCH_SIGMAS);
+	source->search->context = source;
 	source->member = MemoryContextAlloc(graph->memory, graph->index.node_size);
 	return source;
 }
@@ -145,36 +146,17 @@ sweep_the_rest(VamanaSource *source)
 		fill_from_sorter(source);
 }
 
-/* Move to the pool each head that may lie within the list.  Most that a search sees never do. */
 static void
-admit_sightings(VamanaSource *source)
+admit_head(void *context, const VamanaSighting *head)
 {
-	VamanaSearch *search = source->search;
-	double horizon = vamana_search_horizon(search, 0);
+	VamanaSource *source = context;
 
-	/* A search vouches for no distance that is not finite. */
-	source->beyond = FLT_MAX;
-	for (uint32 i = 0; i < search->sighting_count; i++)
-	{
-		VamanaSighting *head = &search->sightings[i];
-		bool has_row = head->row != VAMANA_NO_ROW;
-
-		if (head->level != 0 || (!has_row && head->link == VAMANA_NONE))
-			continue;
-		if (head->floor > horizon)
-		{
-			source->beyond = Min(source->beyond, head->floor);
-			continue;
-		}
-		(void) offer_row(source, (VamanaSorted){head->floor, head->row, head->node, head->version},
-						 true);
-		if (head->link != VAMANA_NONE)
-			add_to_pool(source, head->floor,
-						(VamanaCandidate){.counts = !has_row,
-										  .chain = vamana_chain_open(head->node, head->version)});
-		head->row = VAMANA_NO_ROW;
-		head->link = VAMANA_NONE;
-	}
+	(void) offer_row(source, (VamanaSorted){head->floor, head->row, head->node, head->version},
+					 true);
+	if (head->link != VAMANA_NONE)
+		add_to_pool(source, head->floor,
+					(VamanaCandidate){.counts = head->row == VAMANA_NO_ROW,
+									  .chain = vamana_chain_open(head->node, head->version)});
 }
 
 static uint64
@@ -194,7 +176,7 @@ widen(VamanaSource *source, double wanted)
 		vamana_search_run(source->search, 0, (uint32) list_size, most))
 	{
 		source->list_size = (uint32) list_size;
-		admit_sightings(source);
+		source->beyond = vamana_search_harvest(source->search, admit_head);
 	}
 	else
 		sweep_the_rest(source);

@@ -7,8 +7,9 @@
 #include "am/page.h"
 
 /*
- * The floats of a value that is not NULL, detoasted into the current memory context if need be.
- * Raises an error unless it has the index's dimensions.
+ * The vamana_point_floats() floats of a value that is not NULL (see core/space.h).  Detoasting it,
+ * or converting any type but vector, allocates in the current memory context.  Raises an error
+ * unless it has the index's dimensions.
  */
 extern const float *vamana_value_floats(const VamanaIndex *index, Datum value);
 

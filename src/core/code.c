@@ -1,8 +1,10 @@
 #include "core/code.h"
 
+#include <endian.h>
 #include <float.h>
 #include <string.h>
 
+#include "core/node.h"
 #include "core/simd.h"
 
 VAMANA_VECTORISED double
@@ -29,7 +31,8 @@ vamana_rotated_difference(const VamanaRotation *rotation, const float *a, const 
 	factor = ldexp(1, -exponent);
 	for (uint32_t i = 0; i < dims; i++)
 		difference[i] = (float) (difference[i] * factor);
-	vamana_rotate(rotation, difference);
+	if (vamana_layout_rotates(&rotation->layout))
+		vamana_rotate(rotation, difference);
 	return 2 / factor;
 }
 
@@ -83,18 +86,43 @@ vamana_encode(const VamanaRotation *rotation, const float *point, const float *c
 		squares += (double) scratch[i] * scratch[i];
 		largest = fabsf(scratch[i]) > largest ? fabsf(scratch[i]) : largest;
 	}
-	step = unit == 0 ? 1 : vamana_code_step(bits, largest, (float) sqrt(squares / padded));
+	step = unit == 0 ? 1 : vamana_code_step(layout, largest, (float) sqrt(squares / padded));
 	product = quantise(bits, 1 / step, scratch, padded);
 	if (unit != 0)
 	{
 		code->radius = (float) fmin(sqrt(squares) * unit, FLT_MAX);
-		code->scale = (float) fmin(squares / product * unit, FLT_MAX);
+		code->scale =
+			(float) fmin((layout->metric == VAMANA_L1 ? step : squares / product) * unit, FLT_MAX);
 	}
 
 	memset(packed, 0, bytes);
 	for (uint32_t shift = 0; shift < 8; shift += bits, scratch += bytes)
 		for (size_t j = 0; j < bytes; j++)
 			packed[j] |= (uint8_t) ((int) scratch[j] << shift);
+}
+
+VAMANA_VECTORISED void
+vamana_encode_edge(const VamanaLayout *layout, const float *difference, double unit, float length,
+				   VamanaEdgeCode *code)
+{
+	uint32_t padded = vamana_padded_dims(layout);
+	uint32_t *signs = (uint32_t *) (code + 1);
+	double squares = 0;
+
+#pragma omp simd reduction(+ : squares)
+	for (uint32_t i = 0; i < padded; i++)
+		squares += (double) difference[i] * difference[i];
+	*code = (VamanaEdgeCode){(float) fmin(sqrt(squares) * unit, FLT_MAX), length};
+
+	for (size_t word = 0; word < layout->edge_bits / 32; word++)
+	{
+		uint32_t bits = 0;
+
+#pragma omp simd reduction(| : bits)
+		for (uint32_t i = 0; i < 32; i++)
+			bits |= (uint32_t) (difference[word * 32 + i] > 0) << i;
+		signs[word] = htole32(bits);
+	}
 }
 
 VAMANA_VECTORISED void

@@ -14,6 +14,9 @@
  * scale * y then stands for the residual, with an error at right angles to it.  The same point and
  * centre must give the same bytes on every device, since that is how an insert finds a row's twin.
  *
+ * Under L1, step 3 is left out, nothing is clipped, and scale is the step with 1 and 2 undone.  So
+ * scale * y is within scale / 2 of the residual in every dimension.
+ *
  * An exact layout stores the point's floats instead, with no centre, and radius and scale 0.
  */
 #ifndef VAMANA_CORE_CODE_H
@@ -56,11 +59,14 @@ vamana_blind_ratio(const VamanaLayout *layout)
  * few levels it pays to clip the largest values.
  */
 VAMANA_INLINE float
-vamana_code_step(uint32_t bits, float largest, float rms)
+vamana_code_step(const VamanaLayout *layout, float largest, float rms)
 {
+	uint32_t bits = layout->code_bits;
 	float unclipped = largest / (float) (1U << (bits - 1));
 
-	return bits == 8 ? unclipped : fminf(unclipped, rms * (bits == 4 ? 0.4F : 1.0F));
+	if (bits == 8 || layout->metric == VAMANA_L1)
+		return unclipped;
+	return fminf(unclipped, rms * (bits == 4 ? 0.4F : 1.0F));
 }
 
 VAMANA_INLINE uint32_t
@@ -84,6 +90,11 @@ extern double vamana_rotated_difference(const VamanaRotation *rotation, const fl
  */
 extern void vamana_encode(const VamanaRotation *rotation, const float *point, const float *centre,
 						  float *scratch, VamanaCode *code);
+
+/* Code an edge from unit * difference, which is rotated and has vamana_padded_dims() floats. */
+struct VamanaEdgeCode;
+extern void vamana_encode_edge(const VamanaLayout *layout, const float *difference, double unit,
+							   float length, struct VamanaEdgeCode *code);
 
 /* Write y, the levels about their middle, as vamana_padded_dims() floats. */
 extern void vamana_unpack(const VamanaLayout *layout, const VamanaCode *code, float *levels);

@@ -10,6 +10,7 @@
 #include "core/hash.h"
 
 #define VAMANA_MAX_DIMS 16000
+#define VAMANA_MAX_STRING_BITS 64000
 #define VAMANA_MIN_DEGREE 4
 #define VAMANA_MAX_DEGREE 200
 #define VAMANA_MAX_BUILD_LIST 1000
@@ -17,41 +18,56 @@
 /* code_bits of a layout that stores each point itself, and has no centres. */
 #define VAMANA_EXACT_BITS 32
 
+/* code_bits of a layout for bit strings, which also stores each point itself. */
+#define VAMANA_STRING_BITS 1
+
 /* A quantised code is a whole number of these, the width of one AVX2 load. */
 #define VAMANA_CODE_UNIT 32
+
+/* edge_bits is a multiple of this. */
+#define VAMANA_EDGE_UNIT 32
+
+#define VAMANA_MAX_FILTER_BYTES 512
 
 /* Stored in the metapage: add values, never renumber. */
 typedef enum VamanaMetric
 {
 	VAMANA_L2 = 1,
 	VAMANA_COSINE = 2,
-	VAMANA_INNER_PRODUCT = 3
+	VAMANA_INNER_PRODUCT = 3,
+	VAMANA_L1 = 4,
+	VAMANA_HAMMING = 5,
+	VAMANA_JACCARD = 6
 } VamanaMetric;
 
 typedef struct VamanaLayout
 {
-	uint64_t seed;	 /* fixes the rotation, the levels and the build */
-	uint32_t metric; /* a VamanaMetric */
-	uint32_t dims;
-	uint32_t code_bits; /* 2, 4, 8 or VAMANA_EXACT_BITS */
-	uint32_t degree;	/* the most edges that a node can have */
+	uint64_t seed;		   /* fixes the rotation, the levels and the build */
+	uint32_t metric;	   /* a VamanaMetric */
+	uint32_t dims;		   /* or a string's bits */
+	uint32_t code_bits;	   /* 2, 4, 8, VAMANA_EXACT_BITS or VAMANA_STRING_BITS */
+	uint32_t degree;	   /* the most edges that a node can have */
+	uint32_t edge_bits;	   /* the signs in an edge's code; 0 if edges have none */
+	uint32_t filter_bytes; /* what a record holds of the filter columns; a multiple of 4 */
 } VamanaLayout;
 
 VAMANA_INLINE bool
-vamana_layout_is_valid(const VamanaLayout *layout)
+vamana_metric_is_of_bits(uint32_t metric)
 {
-	uint32_t bits = layout->code_bits;
-
-	return layout->metric >= VAMANA_L2 && layout->metric <= VAMANA_INNER_PRODUCT &&
-		   layout->dims >= 1 && layout->dims <= VAMANA_MAX_DIMS &&
-		   layout->degree >= VAMANA_MIN_DEGREE && layout->degree <= VAMANA_MAX_DEGREE &&
-		   (bits == 2 || bits == 4 || bits == 8 || bits == VAMANA_EXACT_BITS);
+	return metric == VAMANA_HAMMING || metric == VAMANA_JACCARD;
 }
 
 VAMANA_INLINE bool
 vamana_layout_is_exact(const VamanaLayout *layout)
 {
-	return layout->code_bits == VAMANA_EXACT_BITS;
+	return layout->code_bits == VAMANA_EXACT_BITS || layout->code_bits == VAMANA_STRING_BITS;
+}
+
+/* Whether residuals are rotated before they are coded.  A rotation would change L1 distances. */
+VAMANA_INLINE bool
+vamana_layout_rotates(const VamanaLayout *layout)
+{
+	return !vamana_layout_is_exact(layout) && layout->metric != VAMANA_L1;
 }
 
 VAMANA_INLINE uint32_t
@@ -67,6 +83,29 @@ VAMANA_INLINE uint32_t
 vamana_padded_dims(const VamanaLayout *layout)
 {
 	return vamana_code_bytes(layout) * 8 / layout->code_bits;
+}
+
+/* The size of a value or a point, in floats.  A string's bits are packed into them. */
+VAMANA_INLINE uint32_t
+vamana_point_floats(const VamanaLayout *layout)
+{
+	return vamana_metric_is_of_bits(layout->metric) ? (layout->dims + 31) / 32 : layout->dims;
+}
+
+VAMANA_INLINE bool
+vamana_layout_is_valid(const VamanaLayout *layout)
+{
+	uint32_t bits = layout->code_bits;
+	bool values_suit = vamana_metric_is_of_bits(layout->metric)
+						   ? layout->dims <= VAMANA_MAX_STRING_BITS && bits == VAMANA_STRING_BITS
+						   : layout->dims <= VAMANA_MAX_DIMS &&
+								 (bits == 2 || bits == 4 || bits == 8 || bits == VAMANA_EXACT_BITS);
+
+	return layout->metric >= VAMANA_L2 && layout->metric <= VAMANA_JACCARD && layout->dims >= 1 &&
+		   values_suit && layout->degree >= VAMANA_MIN_DEGREE &&
+		   layout->degree <= VAMANA_MAX_DEGREE && layout->edge_bits % VAMANA_EDGE_UNIT == 0 &&
+		   layout->edge_bits <= (vamana_layout_rotates(layout) ? vamana_padded_dims(layout) : 0) &&
+		   layout->filter_bytes % 4 == 0 && layout->filter_bytes <= VAMANA_MAX_FILTER_BYTES;
 }
 
 #endif

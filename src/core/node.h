@@ -1,5 +1,6 @@
 /*
- * The record of one node: a header, a code, and room for `degree` edges.
+ * The record of one node: a header, a code, the row's filter values, and room for `degree` edges
+ * and then for their codes.
  *
  * A record is one of three things.
  *
@@ -56,17 +57,62 @@ typedef struct VamanaMembership
 	uint32_t head_version;
 } VamanaMembership;
 
+/*
+ * What a node knows of where an edge leads, so that a search can judge the edge without reading
+ * another page.  edge_bits signs follow: bit i % 8 of byte i / 8 is set if value i of the rotated
+ * difference, target less node, is above zero.  Either the points or their codes may be subtracted.
+ */
+typedef struct VamanaEdgeCode
+{
+	float apart;  /* the difference's length, capped at FLT_MAX */
+	float length; /* the target's; see space.h */
+} VamanaEdgeCode;
+
 /* The size of the header and the code. */
+VAMANA_INLINE size_t
+vamana_filters_offset(const VamanaLayout *layout)
+{
+	return sizeof(VamanaNode) + vamana_code_bytes(layout);
+}
+
+/* The size of all that comes before the edges. */
 VAMANA_INLINE size_t
 vamana_edges_offset(const VamanaLayout *layout)
 {
-	return sizeof(VamanaNode) + vamana_code_bytes(layout);
+	return vamana_filters_offset(layout) + layout->filter_bytes;
+}
+
+/* The size of all that comes before the edges' codes. */
+VAMANA_INLINE size_t
+vamana_edge_codes_offset(const VamanaLayout *layout)
+{
+	return vamana_edges_offset(layout) + layout->degree * sizeof(uint32_t);
+}
+
+VAMANA_INLINE size_t
+vamana_edge_code_size(const VamanaLayout *layout)
+{
+	return layout->edge_bits ? sizeof(VamanaEdgeCode) + layout->edge_bits / 8 : 0;
 }
 
 VAMANA_INLINE size_t
 vamana_node_size(const VamanaLayout *layout)
 {
-	return vamana_edges_offset(layout) + layout->degree * sizeof(uint32_t);
+	return vamana_edge_codes_offset(layout) + layout->degree * vamana_edge_code_size(layout);
+}
+
+/* These are the row's own, in a member too.  They mean nothing in a node with no row. */
+VAMANA_INLINE char *
+vamana_node_filters(const VamanaLayout *layout, const VamanaNode *node)
+{
+	return (char *) node + vamana_filters_offset(layout);
+}
+
+VAMANA_INLINE VamanaEdgeCode *
+vamana_node_edge_code(const VamanaLayout *layout, const VamanaNode *node, uint32_t edge)
+{
+	return (VamanaEdgeCode *) ((char *) node + vamana_edge_codes_offset(layout) +
+							   edge * vamana_edge_code_size(layout));
 }
 
 VAMANA_INLINE uint32_t *

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "core/dot.h"
+#include "core/l1.h"
 #include "core/simd.h"
 #include "core/space.h"
 
@@ -24,6 +25,9 @@
 #define SHORTEST_SQUARABLE 1e-17
 #define LONGEST_SQUARABLE 1e19
 
+/* Below this, a code's scale may have underflowed. */
+#define SHORTEST_SUMMABLE 1e-30
+
 /* The probe as seen from one centre; its quantised values follow. */
 typedef struct Table
 {
@@ -33,6 +37,7 @@ typedef struct Table
 	double reach;	/* |s| */
 	double step;	/* s is about step * values */
 	double middle;	/* what the product would be if every y were 0 */
+	double unit;	/* under L1, s is unit * floats, which follow the values */
 	int16_t values[];
 } Table;
 
@@ -93,7 +98,7 @@ void
 vamana_probe_set_point(VamanaProbe *probe, const float *point, float length)
 {
 	start_afresh(probe, length, false);
-	memcpy(probe->point, point, probe->layout->dims * sizeof(float));
+	memcpy(probe->point, point, vamana_point_floats(probe->layout) * sizeof(float));
 }
 
 void
@@ -199,17 +204,25 @@ shift_own_code(VamanaProbe *probe, uint32_t centre, Table *table)
 	table->squared -= squares * code->scale * code->scale - (double) code->radius * code->radius;
 }
 
+static inline float *
+table_floats(const VamanaProbe *probe, const Table *table)
+{
+	return (float *) (table->values + probe->padded);
+}
+
 static void
 fill_table(VamanaProbe *probe, uint32_t centre, Table *table)
 {
 	VamanaStore *store = probe->store;
 
 	if (!probe->from_code)
-		quantise_difference(probe,
-							vamana_rotated_difference(&store->rotation, probe->point,
-													  store->centre(store, centre),
-													  probe->difference),
-							table);
+	{
+		table->unit = vamana_rotated_difference(&store->rotation, probe->point,
+												store->centre(store, centre), probe->difference);
+		quantise_difference(probe, table->unit, table);
+		if (probe->layout->metric == VAMANA_L1)
+			memcpy(table_floats(probe, table), probe->difference, probe->padded * sizeof(float));
+	}
 	else if (centre == probe->code->centre)
 		copy_own_code(probe, table);
 	else
@@ -226,7 +239,9 @@ table_for(VamanaProbe *probe, uint32_t centre)
 
 	if (*place == NULL)
 	{
-		*place = vamana_allocate(probe->store, sizeof(Table) + probe->padded * sizeof(int16_t));
+		size_t each = sizeof(int16_t) + (probe->layout->metric == VAMANA_L1 ? sizeof(float) : 0);
+
+		*place = vamana_allocate(probe->store, sizeof(Table) + probe->padded * each);
 		(*place)->epoch = 0;
 	}
 	if ((*place)->epoch != probe->epoch || (*place)->centre != centre)
@@ -253,7 +268,16 @@ estimate_squared(const VamanaProbe *probe, const Table *table, const VamanaCode 
 static inline double
 exact_squared(const VamanaProbe *probe, const VamanaCode *code)
 {
-	return vamana_point_distance(probe->point, (const float *) (code + 1), probe->layout->dims);
+	const float *point = (const float *) (code + 1);
+	uint32_t metric = probe->layout->metric;
+
+	/* Hamming distance is squared L2 distance, and Jaccard's is close to that of the directions. */
+	if (vamana_metric_is_of_bits(metric))
+		return memcmp(probe->point, point, probe->code_bytes) == 0
+				   ? 0
+				   : vamana_string_distance(metric, probe->point, point,
+											vamana_point_floats(probe->layout));
+	return vamana_point_distance(probe->point, point, probe->layout->dims);
 }
 
 double
@@ -297,13 +321,41 @@ is_squarable(double length)
 	return length > SHORTEST_SQUARABLE && length < LONGEST_SQUARABLE;
 }
 
+static VamanaEstimate
+estimate_l1(VamanaProbe *probe, const VamanaCode *code)
+{
+	VamanaEstimate estimate;
+
+	if (vamana_layout_is_exact(probe->layout))
+		estimate.floor = estimate.distance =
+			vamana_l1_distance(probe->point, (const float *) (code + 1), probe->layout->dims);
+	else
+	{
+		const Table *table = table_for(probe, code->centre);
+
+		estimate = vamana_l1_estimate(probe->layout, table_floats(probe, table), table->unit, code);
+	}
+	estimate.floor *= 1 - probe->rounding;
+	return (VamanaEstimate){at_least_zero(estimate.distance),
+							estimate.floor > SHORTEST_SUMMABLE ? estimate.floor : 0};
+}
+
 VamanaEstimate
 vamana_probe_estimate(VamanaProbe *probe, const VamanaCode *code, double sigmas)
 {
+	uint32_t metric = probe->layout->metric;
 	double squared;
 	double least;
 	double lengths = (double) probe->length * code->length;
 
+	if (metric == VAMANA_L1)
+		return estimate_l1(probe, code);
+	if (vamana_metric_is_of_bits(metric))
+	{
+		least = vamana_string_distance(metric, probe->point, (const float *) (code + 1),
+									   vamana_point_floats(probe->layout));
+		return (VamanaEstimate){least, least};
+	}
 	if (vamana_layout_is_exact(probe->layout))
 		least = squared = at_least_zero(exact_squared(probe, code));
 	else

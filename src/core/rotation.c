@@ -12,7 +12,7 @@ typedef uint32_t Words __attribute__((vector_size(LANES * sizeof(uint32_t))));
 void
 vamana_rotation_init(VamanaRotation *rotation, const VamanaLayout *layout)
 {
-	uint32_t words = (vamana_padded_dims(layout) + 63) / 64;
+	uint32_t words = vamana_layout_rotates(layout) ? (vamana_padded_dims(layout) + 63) / 64 : 0;
 
 	rotation->layout = *layout;
 	for (uint32_t round = 0; round < VAMANA_ROTATION_ROUNDS; round++)

@@ -38,7 +38,7 @@ vamana_rotation_negates(const VamanaRotation *rotation, uint32_t round, uint32_t
 
 extern void vamana_rotation_init(VamanaRotation *rotation, const VamanaLayout *layout);
 
-/* Rotate vamana_padded_dims() values in place.  The layout must not be exact. */
+/* Rotate vamana_padded_dims() values in place.  The layout must be one that rotates. */
 extern void vamana_rotate(const VamanaRotation *rotation, float *values);
 
 #ifdef __cplusplus

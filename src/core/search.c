@@ -69,14 +69,15 @@ sight(VamanaSearch *search, uint32_t level, const uint32_t *nodes, uint32_t coun
 			estimate.distance <= TWIN_NOISE * record->code.radius * record->code.radius)
 			search->twin = fresh[i];
 
-		search->sightings[search->sighting_count] =
-			(VamanaSighting){.floor = estimate.floor,
-							 .row = vamana_node_row(record),
-							 .node = fresh[i],
-							 .version = record->version,
-							 .link = record->link,
-							 .level = (uint8_t) level,
-							 .live = vamana_node_state(record) == VAMANA_LIVE};
+		search->sightings[search->sighting_count] = (VamanaSighting){
+			.floor = estimate.floor,
+			.row = vamana_node_row(record),
+			.node = fresh[i],
+			.version = record->version,
+			.link = record->link,
+			.level = (uint8_t) level,
+			.live = vamana_node_state(record) == VAMANA_LIVE,
+			.rejected = search->rejects && level == 0 && search->rejects(search->context, record)};
 		vamana_heap_push(store, &search->levels[level].frontier, estimate.distance,
 						 search->sighting_count++);
 	}
@@ -216,6 +217,32 @@ vamana_search_run(VamanaSearch *search, uint32_t level, uint32_t list_size, uint
 	if (converge(search, level, list_size, max_sightings) && is_far_outside(search, list, LOST))
 		(void) converge(search, level, list_size + LOST_LIST, max_sightings);
 	return converge(search, level, list_size, max_sightings);
+}
+
+double
+vamana_search_harvest(VamanaSearch *search, void (*take)(void *context, const VamanaSighting *head))
+{
+	double horizon = vamana_search_horizon(search, 0);
+
+	/* A search vouches for no distance that is not finite. */
+	double beyond = FLT_MAX;
+
+	for (uint32_t i = 0; i < search->sighting_count; i++)
+	{
+		VamanaSighting *head = &search->sightings[i];
+
+		if (head->level != 0 || (head->row == VAMANA_NO_ROW && head->link == VAMANA_NONE))
+			continue;
+		if (head->floor > horizon)
+		{
+			beyond = fmin(beyond, head->floor);
+			continue;
+		}
+		take(search->context, head);
+		head->row = VAMANA_NO_ROW;
+		head->link = VAMANA_NONE;
+	}
+	return beyond;
 }
 
 uint32_t

@@ -27,6 +27,7 @@ typedef struct VamanaSighting
 	uint32_t link;
 	uint8_t level;
 	bool live;
+	bool rejected; /* its own row fails the search's filter */
 } VamanaSighting;
 
 /* In these heaps an id is a place in the search's sightings. */
@@ -48,6 +49,10 @@ typedef struct VamanaSearch
 	/* While this is set, the search stops as soon as it sees a head that may be at the probe. */
 	bool seeks_twin;
 	uint32_t twin; /* that head, or VAMANA_NONE */
+
+	/* If set, this judges each head's own row.  A head that it rejects still steers the search. */
+	bool (*rejects)(void *context, const VamanaNode *record);
+	void *context;
 
 	VamanaIdSet seen;
 	VamanaSighting *sightings;
@@ -81,6 +86,13 @@ vamana_search_horizon(const VamanaSearch *search, uint32_t level)
 {
 	return -vamana_heap_least(&search->levels[level].list);
 }
+
+/*
+ * After a run on level 0, pass to `take` each head with rows that may lie within the list, unless
+ * it was passed before.  Most that a search sees never do.  Returns a floor under the others.
+ */
+extern double vamana_search_harvest(VamanaSearch *search,
+									void (*take)(void *context, const VamanaSighting *head));
 
 /* Write a level's list as (distance, node), nearest first, and return its length. */
 extern uint32_t vamana_search_nearest(const VamanaSearch *search, uint32_t level,

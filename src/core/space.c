@@ -22,9 +22,9 @@ vamana_place(const VamanaLayout *layout, const float *value, float *point, float
 	double norm;
 	double inverse;
 
-	if (layout->metric == VAMANA_L2)
+	if (layout->metric != VAMANA_COSINE && layout->metric != VAMANA_INNER_PRODUCT)
 	{
-		memmove(point, value, layout->dims * sizeof(float));
+		memmove(point, value, vamana_point_floats(layout) * sizeof(float));
 		*length = 1;
 		return true;
 	}
@@ -52,4 +52,48 @@ vamana_point_distance(const float *a, const float *b, uint32_t dims)
 		sum += difference * difference;
 	}
 	return sum;
+}
+
+/* Word number `at` of a string, whose last word may be half of one. */
+static inline uint64_t
+string_word(const float *string, uint32_t at, size_t bytes)
+{
+	uint64_t word = 0;
+
+	memcpy(&word, string + at, bytes);
+	return word;
+}
+
+VAMANA_VECTORISED double
+vamana_string_distance(uint32_t metric, const float *a, const float *b, uint32_t floats)
+{
+	uint32_t both = 0;
+	uint32_t either = 0;
+
+	for (uint32_t at = 0; at < floats; at += 2)
+	{
+		bool whole = at + 1 < floats;
+		uint64_t one = whole ? string_word(a, at, 8) : string_word(a, at, 4);
+		uint64_t other = whole ? string_word(b, at, 8) : string_word(b, at, 4);
+
+		both += __builtin_popcountll(one & other);
+		either += __builtin_popcountll(one | other);
+	}
+	if (metric == VAMANA_HAMMING)
+		return either - both;
+	return both == 0 ? 1 : 1 - (double) both / either;
+}
+
+VAMANA_VECTORISED void
+vamana_widen_halves(const uint16_t *halves, uint32_t count, float *floats)
+{
+	/* The fields are moved to a float's places, and the product corrects the exponent's bias. */
+	for (uint32_t i = 0; i < count; i++)
+	{
+		uint32_t bits = (halves[i] & 0x8000U) << 16 | (halves[i] & 0x7FFFU) << 13;
+		float value;
+
+		memcpy(&value, &bits, sizeof(value));
+		floats[i] = value * 0x1p112F;
+	}
 }

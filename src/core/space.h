@@ -1,11 +1,14 @@
 /*
  * The space in which rows are coded and linked.
  *
- * A row's value becomes a *point* and a *length*.  Under L2 the point is the value and the length
- * is 1.  Under cosine and inner product the point is the value's direction.
+ * A row's value becomes a *point* and a *length*.  Under cosine and inner product the point is the
+ * value's direction.  Otherwise it is the value, and the length is 1.
  *
- * The graph is always Euclidean.  Inner product is no metric, so there the graph is built on the
- * point with one more coordinate, the *height*, and only the scan ranks by inner product.
+ * The graph of vectors is always Euclidean, and only a scan ranks by L1 or by inner product.  That
+ * is no metric, so there the graph is built on the point with one more coordinate, the *height*.
+ *
+ * A bit string's bytes, padded with zeros, lie in the place of vamana_point_floats() floats.  They
+ * are only ever copied, never loaded as floats.
  */
 #ifndef VAMANA_CORE_SPACE_H
 #define VAMANA_CORE_SPACE_H
@@ -28,6 +31,16 @@ extern bool vamana_place(const VamanaLayout *layout, const float *value, float *
 /* Both are in a type that no finite floats can overflow; the distance is squared too. */
 extern double vamana_squared_length(const float *value, uint32_t dims);
 extern double vamana_point_distance(const float *a, const float *b, uint32_t dims);
+
+/*
+ * The operator's own result for two strings of this many floats.  That makes an empty string's
+ * Jaccard distance 1, even from itself.
+ */
+extern double vamana_string_distance(uint32_t metric, const float *a, const float *b,
+									 uint32_t floats);
+
+/* Turn finite IEEE halves into floats. */
+extern void vamana_widen_halves(const uint16_t *halves, uint32_t count, float *floats);
 
 /*
  * The graph's extra coordinate.  The logarithm keeps angles as they are between the values

@@ -14,9 +14,9 @@ PAGE = {"lower": (12, "H"), "next": (BLOCK - 8, "I"), "kind": (BLOCK - 4, "H")}
 PAGE |= {"page_id": (BLOCK - 2, "H"), "first_float": (HEADER, "f")}
 PAGE |= {"first_tid_block": (HEADER, "H"), "first_tid_offset": (HEADER + 4, "H")}
 META = {"magic": (0, "I"), "format_version": (4, "I"), "metric": (16, "I"), "dims": (20, "I")}
-META |= {"code_bits": (24, "I"), "degree": (28, "I"), "entry": (48, "I")}
-META |= {"entry_level": (52, "I"), "last_centre_block": (60, "I"), "null_first": (64, "I")}
-META |= {"null_with_room": (72, "I")}
+META |= {"code_bits": (24, "I"), "degree": (28, "I"), "edge_bits": (32, "I")}
+META |= {"filter_bytes": (36, "I"), "entry": (56, "I"), "entry_level": (60, "I")}
+META |= {"last_centre_block": (68, "I"), "null_first": (72, "I"), "null_with_room": (80, "I")}
 NODE = {"row_block": (0, "I"), "row_offset": (4, "H"), "flags": (6, "B"), "edge_count": (7, "B")}
 NODE |= {"version": (8, "I"), "link": (12, "I"), "centre": (16, "I"), "radius": (20, "f")}
 NODE |= {"scale": (24, "f"), "length": (28, "f"), "first_float": (32, "f")}
@@ -53,9 +53,12 @@ class IndexFile:
         ]
         unit = 4 if self.meta["code_bits"] == 32 else 32
         edges = 32 + -(-self.meta["dims"] * self.meta["code_bits"] // (8 * unit)) * unit
-        size = edges + 4 * self.meta["degree"]
+        edges += self.meta["filter_bytes"]
+        edge_code = self.meta["edge_bits"] and 8 + self.meta["edge_bits"] // 8
+        size = edges + (4 + edge_code) * self.meta["degree"]
         self.per_page = (BLOCK - HEADER - 8) // size
         places = NODE | {f"edge{i}": (edges + 4 * i, "I") for i in range(self.meta["degree"])}
+        places |= {"apart0": (edges + 4 * self.meta["degree"], "f")}
         places |= {"head": places["edge0"], "head_version": places["edge1"]}
         self.nodes = {
             (number := page.number * self.per_page + slot): Fields(

@@ -132,7 +132,7 @@ DAMAGE = [
     (lambda f: put(f.page(NODE_PAGE), page_id=1), "frame is not valid"),
     (lambda f: put(f.page(NODE_PAGE), kind=9), "frame is not valid"),
     (lambda f: put(f.page(NODE_PAGE), lower=100), "frame is not valid"),
-    (lambda f: put(f.page(NULL_PAGE), kind=META_PAGE, lower=HEADER + 80), "second metapage"),
+    (lambda f: put(f.page(NULL_PAGE), kind=META_PAGE, lower=HEADER + 88), "second metapage"),
     (lambda f: put(page := f.page(NULL_PAGE), next=page.number), "links backwards"),
     (lambda f: put(f.page(NULL_PAGE), first_tid_offset=0), "invalid TID"),
     (lambda f: put(f.page(NULL_PAGE), first_tid_block=9), "outside the table"),

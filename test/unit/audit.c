@@ -46,7 +46,8 @@ make_graph(uint32_t code_bits)
 {
 	bool exact = code_bits == VAMANA_EXACT_BITS;
 
-	layout = (VamanaLayout){1, VAMANA_L2, DIMS, code_bits, DEGREE};
+	layout = (VamanaLayout){
+		.seed = 1, .metric = VAMANA_L2, .dims = DIMS, .code_bits = code_bits, .degree = DEGREE};
 	summary = (VamanaBuildSummary){
 		.nodes = NODES, .centres = exact ? 0 : 2, .entry = ROUTER, .entry_level = 1};
 	sent = (VamanaRowSum){0};

@@ -16,7 +16,8 @@
 #define DIMS 64
 #define ROWS 20
 
-static const VamanaLayout layout = {1, VAMANA_L2, DIMS, 8, 4};
+static const VamanaLayout layout = {
+	.seed = 1, .metric = VAMANA_L2, .dims = DIMS, .code_bits = 8, .degree = 4};
 
 static pid_t engine;
 static int parent;
