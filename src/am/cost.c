@@ -1,18 +1,39 @@
+/*
+ * The planner takes a path's cost to grow in step with the rows fetched, and takes a distance to be
+ * as cheap as any operator.  Neither is so.  A scan's time is therefore worked out for the query's
+ * own LIMIT and filter, and put in the startup cost.  From it is taken the time, which the planner
+ * does not count, that any plan with a sort spends on distances.
+ */
 #include "postgres.h"
 
+#include "access/genam.h"
+#include "catalog/pg_type_d.h"
 #include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
+#include "optimizer/pathnode.h"
+#include "parser/parsetree.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
 #include "utils/spccache.h"
 
 #include "am/cost.h"
 #include "am/options.h"
+#include "am/pace.h"
 
-/* A search estimates this many distances for each place in its list, at the default degree. */
-#define ESTIMATES_PER_PLACE 20
+/* Times in microseconds, fitted to `make bench-plans` with every page cached. */
+#define EDGE_US(bytes) (0.15 + (bytes) *0.00004)
+#define SWEPT_SLOT_US(bytes) (0.18 + (bytes) *0.00004)
+#define FETCH_US 2.0
+#define DISTANCE_US(bytes) (0.2 + (bytes) *0.0002)
+#define DETOAST_US(bytes) (2.5 + (bytes) *0.001)
 
-/* The rows that are read before the first is returned. */
-#define FIRST_RERANK 4
+/* What the planner charges for a page of 20 rows, which take 2 us to read from the cache. */
+#define COST_OF_US(page_cost) (((page_cost) + 20 * cpu_tuple_cost) / 2)
+
+#define RERANKED_PER_ROW 1.3
+#define USUAL_LIMIT 10
 
 /*
  * Far above disable_cost, for a path that cannot run.  It is finite, or the planner's sums would
@@ -45,6 +66,84 @@ sort_cost(PlannerInfo *root, double rows, int width)
 	return sort.total_cost;
 }
 
+/* The size of a vector or bit string, or 0 if it has no declared dimensions. */
+static double
+value_bytes(const Node *value)
+{
+	return Max(exprTypmod(value), 0) * (exprType(value) == BITOID ? 0.125 : sizeof(float));
+}
+
+/* The time to compute one row's distance, from reading its columns on. */
+static double
+distance_us(PlannerInfo *root, RelOptInfo *table, Node *value)
+{
+	Oid relation = planner_rt_fetch(table->relid, root)->relid;
+	double us = DISTANCE_US(value_bytes(value));
+	ListCell *cell;
+
+	foreach (cell, pull_var_clause(value, 0))
+	{
+		Var *column = lfirst(cell);
+		double bytes = Max(value_bytes((Node *) column), value_bytes(value));
+		double stored = get_attavgwidth(relation, column->varattno);
+
+		if (stored == 0)
+			stored = (double) table->pages * BLCKSZ / Max(table->tuples, 1);
+
+		/* Even a halfvec in its row takes half that size. */
+		if (stored < bytes / 4)
+			us += DETOAST_US(bytes);
+	}
+	return us;
+}
+
+/* The rows that the index must return, so that enough pass the filter. */
+static double
+rows_to_fetch(PlannerInfo *root, IndexOptInfo *index)
+{
+	RelOptInfo *table = index->rel;
+	double limit = root->limit_tuples > 0 ? root->limit_tuples : USUAL_LIMIT;
+	double passing = table->rows;
+	int parent;
+
+	if (root->tuple_fraction <= 0)
+		return index->tuples;
+
+	/* Partitions fill a LIMIT between them. */
+	if (bms_get_singleton_member(table->top_parent_relids, &parent))
+		passing = find_base_rel(root, parent)->rows;
+	return index->tuples * Min(limit / Max(passing, 1), 1);
+}
+
+/* The time that a scan spends in the index to find this many rows. */
+static double
+search_us(IndexOptInfo *index, double fetched, double bytes)
+{
+	Relation rel = index_open(index->indexoid, NoLock);
+	int degree = vamana_options_of(rel).degree;
+	double first = vamana_search_list_size();
+	double list = Max(first, vamana_list_for_rank(first, fetched));
+	double longest = vamana_longest_list(index->tuples, degree);
+
+	index_close(rel, NoLock);
+	if (list < longest)
+		return list * degree * EDGE_US(bytes);
+	return (first < longest ? longest * degree * EDGE_US(bytes) : 0) +
+		   index->tuples * SWEPT_SLOT_US(bytes);
+}
+
+/* How much longer the scan takes than a sort's distances do. */
+static double
+extra_us(PlannerInfo *root, IndexOptInfo *index)
+{
+	Node *value = (Node *) linitial_node(TargetEntry, index->indextlist)->expr;
+	double each = distance_us(root, index->rel, value);
+	double fetched = rows_to_fetch(root, index);
+
+	return search_us(index, fetched, value_bytes(value)) +
+		   fetched * RERANKED_PER_ROW * (FETCH_US + each) - index->rel->rows * each;
+}
+
 void
 vamana_cost_estimate(PlannerInfo *root, IndexPath *path, double loops, Cost *startup, Cost *total,
 					 Selectivity *selectivity, double *correlation, double *pages)
@@ -52,7 +151,6 @@ vamana_cost_estimate(PlannerInfo *root, IndexPath *path, double loops, Cost *sta
 	IndexOptInfo *index = path->indexinfo;
 	RelOptInfo *table = index->rel;
 	double rows = Max(index->tuples, 1);
-	double estimates = Min(rows, (double) vamana_search_list_size() * ESTIMATES_PER_PLACE);
 	double random_page;
 	double sequential_page;
 
@@ -72,10 +170,9 @@ vamana_cost_estimate(PlannerInfo *root, IndexPath *path, double loops, Cost *sta
 	keep_first_distance(path);
 
 	get_tablespace_page_costs(index->reltablespace, &random_page, &sequential_page);
-	*startup = estimates * cpu_operator_cost + Min(rows, FIRST_RERANK) * cpu_tuple_cost;
+	*startup = Max(extra_us(root, index), 0) * COST_OF_US(sequential_page);
 
 	/* Only a sort is sure to return every row, so a scan to the end must cost more than one. */
-	*total = *startup + (index->pages + table->pages) * sequential_page +
-			 rows * (cpu_index_tuple_cost + cpu_tuple_cost) +
-			 2 * sort_cost(root, rows, table->reltarget->width);
+	*total = *startup + table->pages * sequential_page + table->tuples * cpu_tuple_cost +
+			 2 * sort_cost(root, table->rows, table->reltarget->width);
 }

@@ -3,6 +3,7 @@
 #include "miscadmin.h"
 
 #include "am/options.h"
+#include "am/pace.h"
 #include "am/source.h"
 #include "am/sweep.h"
 
@@ -13,14 +14,7 @@
 #define SEARCH_SIGMAS 2.5
 #define SWEEP_SIGMAS 6.0
 
-/* The first list serves this many rows.  Each further one lengthens it by a share of its size. */
-#define FIRST_ROWS 10
-#define SHARE_PER_ROW (1 / 32.0)
-#define LEAST_PER_ROW 1.25
 #define LEAST_GROWTH 1.25
-
-/* A place in the list costs as much as sweeping this many times `degree` nodes. */
-#define SWEPT_PER_EDGE 2
 
 /* A search may take this much even where work_mem is less, since a sweep is so much dearer. */
 #define LEAST_SEARCH_KB (32 * 1024)
@@ -169,11 +163,11 @@ static void
 widen(VamanaSource *source, double wanted)
 {
 	double list_size = Max(wanted, ceil(source->list_size * LEAST_GROWTH));
-	double cost = list_size * source->graph->index.meta.layout.degree * SWEPT_PER_EDGE;
+	double longest =
+		vamana_longest_list((double) source->slots, source->graph->index.meta.layout.degree);
 	uint32 most = Min(source->slots / 2, search_memory() / BYTES_PER_SIGHTING);
 
-	if (cost < (double) source->slots &&
-		vamana_search_run(source->search, 0, (uint32) list_size, most))
+	if (list_size < longest && vamana_search_run(source->search, 0, (uint32) list_size, most))
 	{
 		source->list_size = (uint32) list_size;
 		source->beyond = vamana_search_harvest(source->search, admit_head);
@@ -210,9 +204,7 @@ vamana_source_stop(VamanaSource *source)
 void
 vamana_source_keep_ahead(VamanaSource *source, uint64 passed)
 {
-	double rank = (double) passed + 1;
-	double per_row = Max(source->first_list_size * SHARE_PER_ROW, LEAST_PER_ROW);
-	double wanted = Max(rank, source->first_list_size + (rank - FIRST_ROWS) * per_row);
+	double wanted = vamana_list_for_rank(source->first_list_size, (double) passed + 1);
 
 	if (!source->swept && wanted > source->list_size)
 		widen(source, ceil(wanted));

@@ -15,6 +15,24 @@ def create_table(db: Session, vectors: Vectors, table: str = "items", kind: str 
     db.copy(table, vectors)
 
 
+def create_tagged_table(db: Session, vectors: Vectors, toasted: bool) -> None:
+    """The analysed table `items`, for filters on `bare` and on `indexed`, which has a B-tree.
+
+    Both are uniform from 0 to 1. A narrow vector is pushed to TOAST by padding its row.
+    """
+    dims = vectors.shape[1]
+    padding = max(0, 2100 - 4 * dims) if toasted else 0
+    db.sql(
+        f"CREATE TABLE items (id int, v vector({dims}), bare float8 DEFAULT random(),"
+        f" indexed float8 DEFAULT random(), body text DEFAULT repeat('x', {padding}));"
+        f" ALTER TABLE items ALTER v SET STORAGE {'external' if toasted else 'plain'},"
+        " ALTER body SET STORAGE plain; SELECT setseed(0)"
+    )
+    db.copy("items", vectors)
+    db.sql("CREATE INDEX ON items (indexed)")
+    db.sql("VACUUM (ANALYZE) items")
+
+
 def create_index(db: Session, metric: Metric = L2, table: str = "items", **options: object) -> None:
     """Make the index TABLE_v."""
     listed = ", ".join(f"{name} = {value}" for name, value in options.items())

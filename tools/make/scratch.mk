@@ -36,6 +36,10 @@ bench-changes:
 	$(BUILD) install
 	$(RUN) -m bench.changes $(ARGS)
 
+bench-plans:
+	$(BUILD) install
+	$(RUN) -m bench.plans $(ARGS)
+
 soak:
 	$(BUILD) install
 	$(RUN) -m bench.soak $(ARGS)

@@ -1,0 +1,32 @@
+/*
+ * How a scan's search lengthens as rows are taken.  The scan follows it, and the planner predicts
+ * it.
+ */
+#ifndef VAMANA_AM_PACE_H
+#define VAMANA_AM_PACE_H
+
+/* The first list serves this many rows.  Each further one lengthens it by a share of its size. */
+#define VAMANA_FIRST_ROWS 10
+#define VAMANA_SHARE_PER_ROW (1 / 32.0)
+#define VAMANA_LEAST_PER_ROW 1.25
+
+/* A place in the list costs as much as sweeping this many times `degree` nodes. */
+#define VAMANA_SWEPT_PER_EDGE 2
+
+/* The list that a row of this rank, counted from 1, lies well inside. */
+static inline double
+vamana_list_for_rank(double first_list, double rank)
+{
+	double per_row = Max(first_list * VAMANA_SHARE_PER_ROW, VAMANA_LEAST_PER_ROW);
+
+	return Max(rank, first_list + (rank - VAMANA_FIRST_ROWS) * per_row);
+}
+
+/* From this length on, reading every node page is cheaper. */
+static inline double
+vamana_longest_list(double slots, double degree)
+{
+	return slots / (degree * VAMANA_SWEPT_PER_EDGE);
+}
+
+#endif
