@@ -42,34 +42,6 @@ vamana_change_end(VamanaChange *change, bool keep)
 		UnlockReleaseBuffer(change->buffers[i]);
 }
 
-uint32
-vamana_apply_edits(VamanaIndex *index, const VamanaEdit *edits, uint32 count, uint32 watched)
-{
-	const VamanaLayout *layout = &index->meta.layout;
-	uint32 linked = 0;
-
-	for (uint32 i = 0; i < count;)
-	{
-		BlockNumber block = vamana_node_block(index, edits[i].node);
-		VamanaChange change;
-		bool changed = false;
-
-		vamana_change_begin(&change, index, block, block);
-		for (; i < count && vamana_node_block(index, edits[i].node) == block; i++)
-		{
-			VamanaNode *record = vamana_change_node(&change, edits[i].node);
-
-			if (vamana_node_state(record) != VAMANA_LIVE || vamana_node_is_member(record))
-				continue;
-			changed |= vamana_edit_apply(layout, &edits[i], record);
-			linked +=
-				vamana_lists_node(vamana_node_edges(layout, record), record->edge_count, watched);
-		}
-		vamana_change_end(&change, changed);
-	}
-	return linked;
-}
-
 bool
 vamana_swap_entry(VamanaIndex *index, uint32 expected, VamanaEntry entry)
 {

@@ -9,7 +9,6 @@
 #include "access/generic_xlog.h"
 
 #include "am/page.h"
-#include "core/edges.h"
 
 /* One or two node pages, locked exclusively, that will change in one WAL record. */
 typedef struct VamanaChange
@@ -30,13 +29,6 @@ extern VamanaNode *vamana_change_node(VamanaChange *change, uint32 node);
 
 /* Unlock the pages, and either keep what was written or drop it. */
 extern void vamana_change_end(VamanaChange *change, bool keep);
-
-/*
- * Apply edits to those of their nodes that are still live, with a WAL record for each page.  Edits
- * of one page should be adjacent.  Returns how many of the nodes now have an edge to `watched`.
- */
-extern uint32 vamana_apply_edits(VamanaIndex *index, const VamanaEdit *edits, uint32 count,
-								 uint32 watched);
 
 /* Replace the entry if it is still the expected node, and return whether it was. */
 extern bool vamana_swap_entry(VamanaIndex *index, uint32 expected, VamanaEntry entry);

@@ -87,6 +87,10 @@ check_edges(Check *check, uint32 node, const VamanaNode *record)
 			DAMAGED(check, node, "Node %u has an edge to itself.", node);
 		if (vamana_lists_node(edges, i, edges[i]))
 			DAMAGED(check, node, "Node %u has two edges to node %u.", node, edges[i]);
+		if (check->layout->edge_bits > 0 &&
+			!vamana_edge_code_is_sound(vamana_node_edge_code(check->layout, record, i)))
+			DAMAGED(check, node, "The code of the edge from node %u to node %u is not valid.", node,
+					edges[i]);
 		check_target(check, node, record, edges[i], level);
 	}
 	if (level > 0)

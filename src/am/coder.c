@@ -201,6 +201,8 @@ add_centre_if_blind(VamanaCoder *coder, const float *point, double squared_radiu
 	centre = vamana_centre_add(&coder->graph->index, point);
 	for (uint32 i = 0; i < count; i++)
 		recode(coder, &witnesses[i], centre, &coder->linker->other->code);
+	for (uint32 i = 0; i < count; i++)
+		vamana_recode_edges(coder->linker->editor, witnesses[i].node);
 	return centre;
 }
 

@@ -21,6 +21,7 @@ vamana_linker_create(Relation rel)
 	linker->graph = graph;
 	linker->search = vamana_search_create(&graph->store, 0);
 	linker->pruner = vamana_pruner_create(&graph->store, options.alpha);
+	linker->editor = vamana_editor_create(graph);
 	linker->list_size = Max(options.build_list_size, VAMANA_BLIND_NEIGHBOURS);
 	linker->nearest = palloc(linker->list_size * sizeof(VamanaKeyed));
 	linker->candidates = palloc((linker->list_size + degree) * sizeof(uint32));
@@ -86,7 +87,7 @@ offer_edges(VamanaLinker *linker, uint32 node, const uint32 *others, uint32 coun
 	for (uint32 i = 0; i < count; i++)
 		edits += vamana_offer_edge(linker->pruner, node, linker->search->probe, others[i],
 								   &linker->edits[edits]);
-	return vamana_apply_edits(&linker->graph->index, linker->edits, edits, node);
+	return vamana_apply_edits(linker->editor, linker->edits, edits, node);
 }
 
 /*
@@ -145,11 +146,11 @@ splice_in(VamanaLinker *linker, uint32 from, uint32 node)
 			vamana_read_node(&graph->store, node, linker->other);
 			vamana_edit_begin(layout, node, linker->other, &onward);
 			force_edge(&onward.after, layout->degree, displaced);
-			(void) vamana_apply_edits(&graph->index, &onward, 1, VAMANA_NONE);
+			(void) vamana_apply_edits(linker->editor, &onward, 1, VAMANA_NONE);
 		}
 	}
 	force_edge(&edit.after, layout->degree, node);
-	return vamana_apply_edits(&graph->index, &edit, 1, node) > 0;
+	return vamana_apply_edits(linker->editor, &edit, 1, node) > 0;
 }
 
 /*
@@ -186,7 +187,7 @@ link_stored(VamanaLinker *linker, uint32 node, VamanaLinking linking)
 		vamana_linker_start(linker);
 		vamana_read_node(&graph->store, node, linker->record);
 		choose_edges(linker, node, linker->record, &edit);
-		(void) vamana_apply_edits(&graph->index, &edit, 1, VAMANA_NONE);
+		(void) vamana_apply_edits(linker->editor, &edit, 1, VAMANA_NONE);
 	} while (!attach(linker, node, vamana_node_level(linker->record), &edit.after, linking));
 }
 
@@ -199,7 +200,7 @@ vamana_link_new(VamanaLinker *linker, VamanaNode *record)
 
 	record->edge_count = 0;
 	choose_edges(linker, VAMANA_NONE, record, &edit);
-	(void) vamana_edit_apply(&index->meta.layout, &edit, record);
+	vamana_edit_record(linker->editor, &edit, record);
 	node = vamana_store_node(index, record);
 	if (!attach(linker, node, vamana_node_level(record), &edit.after, VAMANA_LINK_BY_PRUNING))
 		link_stored(linker, node, VAMANA_LINK_BY_PRUNING);

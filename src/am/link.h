@@ -4,7 +4,7 @@
 #ifndef VAMANA_AM_LINK_H
 #define VAMANA_AM_LINK_H
 
-#include "am/graph.h"
+#include "am/editor.h"
 #include "core/prune.h"
 #include "core/search.h"
 
@@ -13,6 +13,7 @@ typedef struct VamanaLinker
 	VamanaGraph *graph;
 	VamanaSearch *search;
 	VamanaPruner *pruner;
+	VamanaEditor *editor;
 	uint32 list_size;
 	uint32 entry; /* where the search began */
 

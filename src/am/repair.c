@@ -6,7 +6,6 @@
 
 #include "commands/vacuum.h"
 
-#include "am/change.h"
 #include "am/compat.h"
 #include "am/repair.h"
 #include "am/sweep.h"
@@ -134,7 +133,7 @@ vamana_repair_edges(VamanaLinker *linker, BufferAccessStrategy strategy, const V
 				note_starved(repair.store, starved, node);
 			count++;
 		}
-		(void) vamana_apply_edits(index, edits, count, VAMANA_NONE);
+		(void) vamana_apply_edits(linker->editor, edits, count, VAMANA_NONE);
 		vamana_vacuum_delay();
 	}
 	pfree(edits);

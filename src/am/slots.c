@@ -112,6 +112,9 @@ begin_filling(VamanaChange *change, VamanaIndex *index, const VamanaNode *record
 				continue;
 			memcpy(slot, record,
 				   vamana_edges_offset(&index->meta.layout) + record->edge_count * sizeof(uint32));
+			memcpy(vamana_node_edge_code(&index->meta.layout, slot, 0),
+				   vamana_node_edge_code(&index->meta.layout, record, 0),
+				   record->edge_count * vamana_edge_code_size(&index->meta.layout));
 			slot->version = version;
 			return node;
 		}

@@ -12,6 +12,12 @@
  */
 typedef int32_t (*VamanaDot)(const uint8_t *code, const void *query, uint32_t bytes);
 
+/*
+ * The sum of the values whose signs are set.  count is a multiple of VAMANA_EDGE_UNIT, up to
+ * VAMANA_MAX_EDGE_BITS, and no value is -128.
+ */
+typedef int32_t (*VamanaSignedSum)(const uint8_t *signs, const int8_t *values, uint32_t count);
+
 typedef struct VamanaDotKernels
 {
 	const char *name;
@@ -19,11 +25,15 @@ typedef struct VamanaDotKernels
 	VamanaDot bits2;
 	VamanaDot bits4;
 	VamanaDot bits8;
+	VamanaSignedSum signs;
 } VamanaDotKernels;
 
 /* Fastest first.  The last is plain C, and runs anywhere. */
 extern const VamanaDotKernels vamana_dot_kernels[];
 extern const uint32_t vamana_dot_kernel_count;
+
+/* The fastest that run here. */
+extern const VamanaDotKernels *vamana_dot_fastest(void);
 
 extern VamanaDot vamana_dot_choose(uint32_t code_bits);
 

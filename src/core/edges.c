@@ -18,34 +18,54 @@ vamana_edit_begin(const VamanaLayout *layout, uint32_t node, const VamanaNode *r
 	vamana_edges_get(layout, record, &edit->after);
 }
 
-bool
-vamana_edit_apply(const VamanaLayout *layout, const VamanaEdit *edit, VamanaNode *record)
+static void
+put_edge(const VamanaLayout *layout, VamanaNode *record, uint32_t place, uint32_t to,
+		 const void *codes, uint32_t code_place)
 {
-	uint32_t *edges = vamana_node_edges(layout, record);
+	size_t size = vamana_edge_code_size(layout);
+
+	vamana_node_edges(layout, record)[place] = to;
+	if (size > 0)
+		memmove(vamana_node_edge_code(layout, record, place),
+				(const char *) codes + code_place * size, size);
+}
+
+bool
+vamana_edit_apply(const VamanaLayout *layout, const VamanaEdit *edit, const char *codes,
+				  VamanaNode *record)
+{
+	const uint32_t *edges = vamana_node_edges(layout, record);
 	uint32_t count = record->edge_count;
+	uint32_t added[VAMANA_MAX_DEGREE]; /* places in edit->after */
+	uint32_t added_count = 0;
 	uint32_t taken = 0;
 	bool dropped = false;
-	VamanaEdges now;
-	VamanaEdges added = {0};
 
-	vamana_edges_get(layout, record, &now);
 	for (uint32_t i = 0; i < edit->after.count; i++)
-	{
-		uint32_t to = edit->after.to[i];
-
-		if (!vamana_edges_have(&edit->before, to) && !vamana_edges_have(&now, to))
-			added.to[added.count++] = to;
-	}
+		if (!vamana_edges_have(&edit->before, edit->after.to[i]) &&
+			!vamana_lists_node(edges, count, edit->after.to[i]))
+			added[added_count++] = i;
 
 	for (uint32_t i = count; i-- > 0;)
-		if (vamana_edges_have(&edit->before, edges[i]) &&
-			!vamana_edges_have(&edit->after, edges[i]))
+	{
+		if (!vamana_edges_have(&edit->before, edges[i]) ||
+			vamana_edges_have(&edit->after, edges[i]))
+			continue;
+		dropped = true;
+		if (taken < added_count)
 		{
-			edges[i] = taken < added.count ? added.to[taken++] : edges[--count];
-			dropped = true;
+			put_edge(layout, record, i, edit->after.to[added[taken]], codes, added[taken]);
+			taken++;
 		}
-	while (taken < added.count && count < layout->degree)
-		edges[count++] = added.to[taken++];
+		else
+		{
+			count--;
+			put_edge(layout, record, i, edges[count], vamana_node_edge_code(layout, record, 0),
+					 count);
+		}
+	}
+	for (; taken < added_count && count < layout->degree; taken++)
+		put_edge(layout, record, count++, edit->after.to[added[taken]], codes, added[taken]);
 
 	record->edge_count = (uint8_t) count;
 	return dropped || taken > 0;

@@ -24,8 +24,9 @@
 /* A quantised code is a whole number of these, the width of one AVX2 load. */
 #define VAMANA_CODE_UNIT 32
 
-/* edge_bits is a multiple of this. */
+/* edge_bits is a multiple of the first, and no more than the second. */
 #define VAMANA_EDGE_UNIT 32
+#define VAMANA_MAX_EDGE_BITS 4096
 
 #define VAMANA_MAX_FILTER_BYTES 512
 
@@ -105,7 +106,8 @@ vamana_layout_is_valid(const VamanaLayout *layout)
 		   values_suit && layout->degree >= VAMANA_MIN_DEGREE &&
 		   layout->degree <= VAMANA_MAX_DEGREE && layout->edge_bits % VAMANA_EDGE_UNIT == 0 &&
 		   layout->edge_bits <= (vamana_layout_rotates(layout) ? vamana_padded_dims(layout) : 0) &&
-		   layout->filter_bytes % 4 == 0 && layout->filter_bytes <= VAMANA_MAX_FILTER_BYTES;
+		   layout->edge_bits <= VAMANA_MAX_EDGE_BITS && layout->filter_bytes % 4 == 0 &&
+		   layout->filter_bytes <= VAMANA_MAX_FILTER_BYTES;
 }
 
 #endif

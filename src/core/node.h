@@ -200,6 +200,13 @@ vamana_node_is_sound(const VamanaLayout *layout, const VamanaNode *node)
 		   code->scale <= FLT_MAX && code->length > 0 && code->length <= FLT_MAX;
 }
 
+VAMANA_INLINE bool
+vamana_edge_code_is_sound(const VamanaEdgeCode *code)
+{
+	return code->apart >= 0 && code->apart <= FLT_MAX && code->length > 0 &&
+		   code->length <= FLT_MAX;
+}
+
 /* The highest level on which a row's point appears. */
 VAMANA_INLINE uint32_t
 vamana_row_level(const VamanaLayout *layout, uint64_t row)

@@ -28,7 +28,7 @@ vamana_pruner_create(VamanaStore *store, double alpha)
 
 	*pruner = (VamanaPruner){.store = store, .alpha = alpha};
 	pruner->probe = vamana_probe_create(store);
-	pruner->offered = vamana_allocate(store, vamana_node_size(layout));
+	pruner->offered = vamana_allocate(store, vamana_edge_codes_offset(layout));
 	return pruner;
 }
 
@@ -46,8 +46,8 @@ make_room(VamanaPruner *pruner, uint32_t count)
 
 	if (count < pruner->capacity)
 		return;
-	pruner->records = store->resize(store, pruner->records,
-									capacity * vamana_node_size(vamana_store_layout(store)));
+	pruner->records = store->resize(
+		store, pruner->records, capacity * vamana_edge_codes_offset(vamana_store_layout(store)));
 	pruner->order = store->resize(store, pruner->order, capacity * sizeof(VamanaKeyed));
 	pruner->hidden = store->resize(store, pruner->hidden, capacity * sizeof(double));
 	pruner->capacity = (uint32_t) capacity;
@@ -118,7 +118,7 @@ vamana_prune(VamanaPruner *pruner, const VamanaNode *record, const uint32_t *can
 {
 	uint32_t live;
 
-	pruner->record_size = vamana_edges_offset(vamana_store_layout(pruner->store));
+	pruner->record_size = vamana_filters_offset(vamana_store_layout(pruner->store));
 	live = rank_candidates(pruner, record, candidates, count);
 	choose_ranked(pruner, candidates, live < most ? live : most, chosen);
 }
@@ -197,7 +197,7 @@ vamana_offer_edge(VamanaPruner *pruner, uint32_t from, VamanaProbe *from_probe, 
 
 	memcpy(candidates, edit->before.to, layout->degree * sizeof(uint32_t));
 	candidates[layout->degree] = from;
-	pruner->record_size = vamana_node_size(layout);
+	pruner->record_size = vamana_edge_codes_offset(layout);
 	live = rank_candidates(pruner, pruner->offered, candidates, layout->degree + 1);
 	while (rank < live && pruner->order[rank].id != layout->degree)
 		rank++;

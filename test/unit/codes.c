@@ -1,7 +1,6 @@
 /*
- * Rotation, codes, their products, and the estimates made from them.
+ * Rotation, codes, and the estimates made from them.
  */
-#include "core/dot.h"
 #include "core/probe.h"
 #include "core/space.h"
 #include "memory_store.h"
@@ -24,50 +23,6 @@ draw(Random *random, const float *around, double spread, uint32_t dims, float *p
 {
 	for (uint32_t i = 0; i < dims; i++)
 		point[i] = (float) ((around ? around[i] : 0) + spread * random_normal(random));
-}
-
-static void
-check_product(VamanaDot dot, const VamanaLayout *layout, Random *random, bool extreme)
-{
-	static uint8_t code[8192];
-	static int16_t query[VAMANA_MAX_DIMS];
-	uint32_t bytes = vamana_code_bytes(layout);
-	uint32_t bits = layout->code_bits;
-	int32_t limit = vamana_query_limit(layout);
-	int64_t expected = 0;
-
-	for (uint32_t j = 0; j < bytes; j++)
-		code[j] = extreme ? UINT8_MAX : (uint8_t) random_bits(random);
-	for (uint32_t i = 0; i < vamana_padded_dims(layout); i++)
-	{
-		int32_t value = extreme ? limit : (int32_t) (random_bits(random) % (2 * limit + 1)) - limit;
-
-		if (bits == 8)
-			query[i] = (int16_t) value;
-		else
-			((int8_t *) query)[i] = (int8_t) value;
-		expected += (int64_t) value * (code[i % bytes] >> (i / bytes * bits) & ((1 << bits) - 1));
-	}
-	CHECK(dot(code, query, bytes) == expected);
-}
-
-static const VamanaDotKernels *kernels;
-
-static void
-products_are_exact_and_never_overflow(void)
-{
-	static const uint32_t widths[] = {1, 33, 64, 127, 200, 768, 1025, 8000};
-	VamanaDot dots[] = {kernels->bits2, kernels->bits4, kernels->bits8};
-	Random random = {1, 0};
-
-	for (int b = 0; b < 3; b++)
-		for (size_t w = 0; w < sizeof(widths) / sizeof(widths[0]); w++)
-		{
-			VamanaLayout layout = layout_of(VAMANA_L2, widths[w], all_bits[b]);
-
-			check_product(dots[b], &layout, &random, false);
-			check_product(dots[b], &layout, &random, true);
-		}
 }
 
 static void
@@ -256,16 +211,6 @@ codes_compare_across_centres(void)
 int
 main(void)
 {
-	for (kernels = vamana_dot_kernels; kernels < vamana_dot_kernels + vamana_dot_kernel_count;
-		 kernels++)
-	{
-		char name[80];
-
-		(void) snprintf(name, sizeof(name), "products_are_exact_and_never_overflow_in_%s",
-						kernels->name);
-		check_skip_reason = kernels->runs_here() ? NULL : "this processor lacks the instructions";
-		check_run(products_are_exact_and_never_overflow, name);
-	}
 	RUN(rotation_keeps_length_and_spreads_a_spike);
 	RUN(codes_keep_their_bytes);
 	RUN(floors_hold_at_every_scale);

@@ -244,7 +244,7 @@ an_edit_respects_changes_made_meanwhile(void)
 		record->edge_count = 0;
 		for (uint32_t i = 0; i < edges.count; i++)
 			add_edge(&memory, 0, edges.to[i]);
-		changed = vamana_edit_apply(memory.layout, &edit, record);
+		changed = vamana_edit_apply(memory.layout, &edit, NULL, record);
 		vamana_edges_get(memory.layout, record, &edges);
 		for (uint32_t i = 0; i < edges.count; i++)
 			result |= 1U << edges.to[i];

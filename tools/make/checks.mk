@@ -26,6 +26,17 @@ pack-programs: $(PLAIN_TESTS) $(BENCHMARKS)
 test-programs pack-programs:
 	@printf '%s\n' $^ > build/programs
 
+# The core's tests for 64-bit Arm, with Debian's gcc-aarch64-linux-gnu and qemu-user.
+ARM_TESTS = $(addprefix build/arm/,dot codes)
+
+build/arm/%: test/unit/%.c $(wildcard src/core/*)
+	@mkdir -p $(@D)
+	aarch64-linux-gnu-gcc $(ENGINE_CFLAGS) -Werror -Itest -static $< src/core/*.c -lm -o $@
+
+.PHONY: test-arm
+test-arm: $(ARM_TESTS)
+	for program in $^; do qemu-aarch64 $$program || exit; done
+
 # A file is checked again when its object is remade, and so when one of its headers changes.
 BACKEND_LINT = $(patsubst %,build/lint/%.ok,$(filter-out $(CPU_SOURCES),$(OBJS:.o=.c)))
 ENGINE_LINT = $(patsubst %,build/lint/%.ok,$(CPU_SOURCES) src/helper/main.c)

@@ -1,0 +1,96 @@
+/*
+ * Each instruction set's integer kernels.  `make test-arm` runs NEON's under an emulator.
+ */
+#include "core/dot.h"
+#include "check.h"
+
+static void
+check_product(VamanaDot dot, const VamanaLayout *layout, Random *random, bool extreme)
+{
+	static uint8_t code[8192];
+	static int16_t query[VAMANA_MAX_DIMS];
+	uint32_t bytes = vamana_code_bytes(layout);
+	uint32_t bits = layout->code_bits;
+	int32_t limit = vamana_query_limit(layout);
+	int64_t expected = 0;
+
+	for (uint32_t j = 0; j < bytes; j++)
+		code[j] = extreme ? UINT8_MAX : (uint8_t) random_bits(random);
+	for (uint32_t i = 0; i < vamana_padded_dims(layout); i++)
+	{
+		int32_t value = extreme ? limit : (int32_t) (random_bits(random) % (2 * limit + 1)) - limit;
+
+		if (bits == 8)
+			query[i] = (int16_t) value;
+		else
+			((int8_t *) query)[i] = (int8_t) value;
+		expected += (int64_t) value * (code[i % bytes] >> (i / bytes * bits) & ((1 << bits) - 1));
+	}
+	CHECK(dot(code, query, bytes) == expected);
+}
+
+static const VamanaDotKernels *kernels;
+
+static void
+products_are_exact_and_never_overflow(void)
+{
+	static const uint32_t widths[] = {1, 33, 64, 127, 200, 768, 1025, 8000};
+	VamanaDot dots[] = {kernels->bits2, kernels->bits4, kernels->bits8};
+	Random random = {1, 0};
+
+	for (int b = 0; b < 3; b++)
+		for (size_t w = 0; w < sizeof(widths) / sizeof(widths[0]); w++)
+		{
+			VamanaLayout layout = {.dims = widths[w], .code_bits = 2U << b};
+
+			check_product(dots[b], &layout, &random, false);
+			check_product(dots[b], &layout, &random, true);
+		}
+}
+
+static void
+signed_sums_are_exact_and_never_overflow(void)
+{
+	static uint8_t signs[VAMANA_MAX_EDGE_BITS / 8 + 4];
+	static int8_t values[VAMANA_MAX_EDGE_BITS];
+	Random random = {2, 0};
+
+	for (uint32_t count = VAMANA_EDGE_UNIT; count <= VAMANA_MAX_EDGE_BITS;
+		 count += VAMANA_EDGE_UNIT)
+		for (int extreme = -1; extreme <= 1; extreme++)
+		{
+			int32_t expected = 0;
+
+			for (size_t j = 0; j < sizeof(signs); j++)
+				signs[j] = extreme ? UINT8_MAX : (uint8_t) random_bits(&random);
+			for (uint32_t i = 0; i < count; i++)
+			{
+				values[i] = (int8_t) (extreme ? extreme * INT8_MAX
+											  : (int) (random_bits(&random) % 255) - INT8_MAX);
+				expected += signs[i / 8] & 1 << i % 8 ? values[i] : 0;
+			}
+			CHECK(kernels->signs(signs, values, count) == expected);
+		}
+}
+
+static void
+run_with_kernels(void (*test)(void), const char *claim)
+{
+	char name[80];
+
+	(void) snprintf(name, sizeof(name), "%s_in_%s", claim, kernels->name);
+	check_skip_reason = kernels->runs_here() ? NULL : "this processor lacks the instructions";
+	check_run(test, name);
+}
+
+int
+main(void)
+{
+	for (kernels = vamana_dot_kernels; kernels < vamana_dot_kernels + vamana_dot_kernel_count;
+		 kernels++)
+	{
+		run_with_kernels(products_are_exact_and_never_overflow, "products_are_exact");
+		run_with_kernels(signed_sums_are_exact_and_never_overflow, "signed_sums_are_exact");
+	}
+	return check_exit_status();
+}
