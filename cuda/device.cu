@@ -1,10 +1,14 @@
 /*
  * Starting a GPU, and telling the reasons for failing apart.
  */
+#include <cerrno>
 #include <cstdio>
+#include <unistd.h>
 
 #include "common.cuh"
 #include "vamana_cuda.h"
+
+#define DRIVER_FILE "/dev/nvidiactl"
 
 static VamanaStatus
 status_of(cudaError_t error)
@@ -22,8 +26,9 @@ status_of(cudaError_t error)
 		case cudaErrorInvalidDevice:
 		case cudaErrorDevicesUnavailable:
 		case cudaErrorNoKernelImageForDevice:
-		case cudaErrorNotPermitted:
 			return VAMANA_NO_DEVICE;
+		case cudaErrorNotPermitted:
+			return VAMANA_NO_PERMISSION;
 		default:
 			return VAMANA_DEVICE_FAILED;
 	}
@@ -39,6 +44,19 @@ vamana_cuda_check(cudaError_t error, const char *what, VamanaFault *fault)
 	(void) cudaGetLastError();
 	return vamana_fail(fault, status_of(error), "CUDA reported \"%s\" in %s.",
 					   cudaGetErrorString(error), what);
+}
+
+/* CUDA takes a driver that it may not open for one that has no GPU. */
+static bool
+count_devices(int *devices, VamanaFault *fault)
+{
+	cudaError_t error = cudaGetDeviceCount(devices);
+
+	if (error != cudaSuccess && access(DRIVER_FILE, R_OK | W_OK) < 0 &&
+		(errno == EACCES || errno == EPERM))
+		return vamana_fail(fault, VAMANA_NO_PERMISSION,
+						   "The server's user may not open " DRIVER_FILE ".");
+	return vamana_cuda_check(error, "cudaGetDeviceCount", fault);
 }
 
 bool
@@ -59,7 +77,8 @@ vamana_cuda_start(uint32_t gpu_id, VamanaGpuInfo *info, VamanaFault *fault)
 						   "The NVIDIA driver supports CUDA %d, but the engine needs CUDA %d.",
 						   driver / 1000, CUDART_VERSION / 1000);
 
-	CUDA_TRY(cudaGetDeviceCount(&devices));
+	if (!count_devices(&devices, fault))
+		return false;
 	if (gpu_id >= (uint32_t) devices)
 		return vamana_fail(fault, VAMANA_NO_DEVICE,
 						   "There is no GPU %u: this host has %d, numbered from 0.", gpu_id,

@@ -131,19 +131,32 @@ CREATE FUNCTION vamana_gpu_info(
 	OUT degree bigint,
 	OUT code_bits bigint,
 	OUT bytes bigint,
-	OUT built_by text
+	OUT built_by text,
+	OUT reindex_reason text
 ) AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
 
 REVOKE ALL ON FUNCTION vamana_gpu_verify, vamana_gpu_info FROM PUBLIC;
 
 CREATE FUNCTION vamana_gpu_last_scan(
 	OUT list_size bigint,
+	OUT pages bigint,
 	OUT hops bigint,
 	OUT estimates bigint,
 	OUT reranked bigint,
+	OUT gpu_rows bigint,
+	OUT device text,
 	OUT late_rows bigint,
 	OUT swept boolean
 ) AS 'MODULE_PATHNAME' LANGUAGE C PARALLEL RESTRICTED;
+
+-- The GPU
+
+CREATE FUNCTION vamana_gpu_device(
+	OUT state text, OUT name text, OUT memory_free bigint, OUT memory_total bigint,
+	OUT detail text, OUT hint text)
+	AS 'MODULE_PATHNAME' LANGUAGE C;
+REVOKE ALL ON FUNCTION vamana_gpu_device() FROM PUBLIC;
+GRANT EXECUTE ON FUNCTION vamana_gpu_device() TO pg_monitor;
 
 -- The rerank service
 

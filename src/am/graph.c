@@ -81,6 +81,7 @@ lock_node_page(VamanaIndex *index, BlockNumber block, Guess guess)
 			LEAST_USAGE &&
 		ReadRecentBuffer(vamana_locator(rel), MAIN_FORKNUM, block, buffer))
 	{
+		index->pages_read++;
 		pgstat_count_buffer_read(rel);
 		pgstat_count_buffer_hit(rel);
 		LockBuffer(buffer, BUFFER_LOCK_SHARE);

@@ -9,6 +9,7 @@
 
 #include "am/build.h"
 #include "am/cost.h"
+#include "am/explain.h"
 #include "am/insert.h"
 #include "am/opclass.h"
 #include "am/options.h"
@@ -27,6 +28,7 @@ _PG_init(void)
 {
 	vamana_define_options();
 	vamana_define_device_settings();
+	vamana_hook_explain();
 	MarkGUCPrefixReserved("vamana_gpu");
 }
 

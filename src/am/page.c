@@ -127,6 +127,7 @@ vamana_page_read(VamanaIndex *index, BlockNumber block, VamanaPageKind kind, int
 	if (!vamana_block_exists(index, block))
 		vamana_corrupt(index, block,
 					   "The block is referred to, but lies past the end of the file.");
+	index->pages_read++;
 	buffer = ReadBuffer(index->rel, block);
 	LockBuffer(buffer, lock);
 	vamana_page_expect(index, buffer, kind);
@@ -139,6 +140,7 @@ vamana_page_copy(VamanaIndex *index, BlockNumber block, BufferAccessStrategy str
 	Buffer buffer = ReadBufferExtended(index->rel, MAIN_FORKNUM, block, RBM_NORMAL, strategy);
 	int kind;
 
+	index->pages_read++;
 	LockBuffer(buffer, BUFFER_LOCK_SHARE);
 	kind = vamana_page_check(index, buffer);
 	memcpy(copy, BufferGetPage(buffer), BLCKSZ);

@@ -92,6 +92,9 @@ typedef struct VamanaIndex
 	uint32 centres_per_page; /* 1 for a centre that spans pages */
 	BlockNumber blocks;		 /* the file has at least this many */
 
+	/* Pages visited since the index was opened, the metapage aside. */
+	uint64 pages_read;
+
 	/* Where the table is set, rows are checked to lie within it. */
 	Relation heap;
 	BlockNumber heap_blocks;

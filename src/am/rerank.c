@@ -41,6 +41,8 @@ struct VamanaReranker
 	Datum query;
 	bool service_failed;
 	uint64 reranked;
+	uint64 gpu_rows;
+	uint64 pages_before;
 	uint64 late;
 	uint64 passed;		  /* places in the graph whose rows were returned, skipped or invisible */
 	VamanaHeap waiting;	  /* visible rows, by the low ends of their distances */
@@ -84,6 +86,8 @@ vamana_reranker_start(VamanaReranker *reranker, ScanKey key, Datum query)
 	reranker->query = query;
 	reranker->service_failed = false;
 	reranker->reranked = reranker->late = reranker->passed = reranker->waiting.count = 0;
+	reranker->gpu_rows = 0;
+	reranker->pages_before = index->pages_read;
 	reranker->last = (VamanaCandidate){.low = -INFINITY, .high = -INFINITY};
 	vamana_source_start(reranker->source, reranker->point, length);
 
@@ -220,6 +224,7 @@ rerank_batch(VamanaReranker *reranker)
 		VamanaCandidate *candidate = &reranker->source->candidates[batch[i].id];
 
 		CHECK_FOR_INTERRUPTS();
+		reranker->gpu_rows += candidate->bounded;
 		if (candidate->bounded ? vamana_rows_visible(reranker->rows, candidate->row)
 							   : call_operator(reranker, candidate))
 		{
@@ -341,11 +346,14 @@ vamana_reranker_next(VamanaReranker *reranker, double *distance)
 												  : nearest.low;
 	}
 	vamana_rows_release(reranker->rows);
-	vamana_last_scan = (VamanaScanWork){.list_size = source->list_size,
-										.hops = source->search->hops,
-										.estimates = source->search->sighting_count,
-										.reranked = reranker->reranked,
-										.late = reranker->late,
-										.swept = source->swept};
+	vamana_last_scan =
+		(VamanaScanWork){.list_size = source->list_size,
+						 .pages = source->graph->index.pages_read - reranker->pages_before,
+						 .hops = source->search->hops,
+						 .estimates = source->search->sighting_count,
+						 .reranked = reranker->reranked,
+						 .gpu_rows = reranker->gpu_rows,
+						 .late = reranker->late,
+						 .swept = source->swept};
 	return row;
 }

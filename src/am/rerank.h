@@ -8,24 +8,14 @@
 
 #include "am/graph.h"
 #include "am/rows.h"
+#include "am/work.h"
 
 /* Stands for all the zero vectors, which have one distance and are not in the graph. */
 #define VAMANA_ZERO_ROWS PG_UINT64_MAX
 
 typedef struct VamanaReranker VamanaReranker;
 
-/* The work done for one query. */
-typedef struct VamanaScanWork
-{
-	uint64 list_size;
-	uint64 hops;
-	uint64 estimates;
-	uint64 reranked;
-	uint64 late; /* rows found after a farther one was returned */
-	bool swept;
-} VamanaScanWork;
-
-/* That of the ordered scan that this session last fetched from. */
+/* The work of the ordered scan that this session last fetched from. */
 extern VamanaScanWork vamana_last_scan;
 
 /* Lives in the current memory context, which is the graph's. */

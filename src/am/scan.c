@@ -40,6 +40,9 @@ typedef struct Scan
 	uint64 returned;
 	VamanaSweep *sweep;
 	VamanaAsideCursor *aside;
+
+	VamanaScanWork work;
+	VamanaScanWork earlier_work; /* before the last rescan */
 } Scan;
 
 IndexScanDesc
@@ -68,6 +71,8 @@ vamana_rescan(IndexScanDesc scan, ScanKey keys, int key_count, ScanKey orders, i
 	state->stage = STAGE_START;
 	state->returned = 0;
 	state->aside = NULL;
+	state->earlier_work = vamana_scan_work(scan);
+	state->work = (VamanaScanWork){0};
 	MemoryContextReset(state->query_memory);
 }
 
@@ -149,6 +154,7 @@ step(Scan *state, ItemPointerData *tid)
 	{
 		case STAGE_ORDERED:
 			row = vamana_reranker_next(state->reranker, &state->distance);
+			state->work = vamana_last_scan;
 			*tid = vamana_row_to_tid(row);
 			if (row != VAMANA_NO_ROW && row != VAMANA_ZERO_ROWS)
 				return true;
@@ -198,6 +204,14 @@ vamana_get_tuple(IndexScanDesc scan, ScanDirection direction)
 	scan->xs_orderbynulls[0] =
 		state->stage == STAGE_NULLS || (scan->orderByData->sk_flags & SK_ISNULL);
 	return found;
+}
+
+VamanaScanWork
+vamana_scan_work(IndexScanDesc scan)
+{
+	const Scan *state = scan->opaque;
+
+	return vamana_work_sum(&state->earlier_work, &state->work);
 }
 
 void

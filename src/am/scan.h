@@ -6,10 +6,15 @@
 
 #include "access/genam.h"
 
+#include "am/work.h"
+
 extern IndexScanDesc vamana_begin_scan(Relation rel, int key_count, int order_count);
 extern void vamana_rescan(IndexScanDesc scan, ScanKey keys, int key_count, ScanKey orders,
 						  int order_count);
 extern bool vamana_get_tuple(IndexScanDesc scan, ScanDirection direction);
 extern void vamana_end_scan(IndexScanDesc scan);
+
+/* Summed over its rescans. */
+extern VamanaScanWork vamana_scan_work(IndexScanDesc scan);
 
 #endif

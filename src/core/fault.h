@@ -17,7 +17,8 @@ typedef enum VamanaStatus
 	VAMANA_NO_CUDA, /* the engine was compiled without it */
 	VAMANA_NO_DRIVER,
 	VAMANA_OLD_DRIVER,
-	VAMANA_NO_DEVICE, /* none, not permitted, or too old for our kernels */
+	VAMANA_NO_PERMISSION,
+	VAMANA_NO_DEVICE, /* none, or too old for our kernels */
 	VAMANA_DEVICE_MEMORY,
 	VAMANA_DEVICE_FAILED, /* the CUDA context is lost: only a new process can go on */
 	VAMANA_HOST_MEMORY,

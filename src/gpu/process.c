@@ -200,6 +200,7 @@ vamana_fault_errcode(const VamanaFault *fault)
 			return errcode(ERRCODE_FEATURE_NOT_SUPPORTED);
 		case VAMANA_NO_DRIVER:
 		case VAMANA_OLD_DRIVER:
+		case VAMANA_NO_PERMISSION:
 		case VAMANA_NO_DEVICE:
 		case VAMANA_NO_ENGINE:
 			return errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE);
@@ -215,9 +216,8 @@ vamana_fault_errcode(const VamanaFault *fault)
 	}
 }
 
-/* What would let the GPU work, or NULL if the fault is not the GPU's. */
-static const char *
-gpu_remedy(VamanaStatus status)
+const char *
+vamana_gpu_remedy(VamanaStatus status)
 {
 	switch (status)
 	{
@@ -227,6 +227,8 @@ gpu_remedy(VamanaStatus status)
 			return "Install the NVIDIA driver";
 		case VAMANA_OLD_DRIVER:
 			return "Upgrade the NVIDIA driver";
+		case VAMANA_NO_PERMISSION:
+			return "Let the server's user read and write /dev/nvidia*";
 		case VAMANA_NO_DEVICE:
 			return "Check vamana_gpu.gpu_id and that the server's user can run nvidia-smi";
 		case VAMANA_DEVICE_MEMORY:
@@ -243,7 +245,7 @@ gpu_remedy(VamanaStatus status)
 int
 vamana_fault_errhint(const VamanaFault *fault, const char *device_setting)
 {
-	const char *remedy = gpu_remedy((VamanaStatus) fault->status);
+	const char *remedy = vamana_gpu_remedy((VamanaStatus) fault->status);
 
 	if (remedy)
 		return errhint("%s, or set %s to \"cpu\".", remedy, device_setting);

@@ -29,6 +29,9 @@ extern bool vamana_process_start(VamanaProcess *process, const char *mode, const
  */
 extern void vamana_process_stop(VamanaProcess *process, VamanaFault *fault);
 
+/* What would let the GPU work, with no full stop; or NULL if the fault is not the GPU's. */
+extern const char *vamana_gpu_remedy(VamanaStatus status);
+
 /* The SQLSTATE and the advice to report a fault with, for use inside ereport(). */
 extern int vamana_fault_errcode(const VamanaFault *fault);
 extern int vamana_fault_errhint(const VamanaFault *fault, const char *device_setting);

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "helper/build_loop.h"
+#include "helper/check_device.h"
 #include "helper/serve/serve.h"
 
 /* Each mode's loop returns true if it ended because its parent had no more work. */
@@ -20,6 +21,7 @@ static const struct
 	bool (*loop)(void);
 } modes[] = {
 	{"build", vamana_build_loop},
+	{"check", vamana_check_device},
 	{"serve", vamana_serve},
 	{NULL, NULL},
 };
@@ -83,7 +85,7 @@ main(int argc, char **argv)
 		/* The kernel frees everything sooner than CUDA's exit handlers would. */
 		_exit(modes[i].loop() ? EXIT_SUCCESS : EXIT_FAILURE);
 	}
-	(void) fputs("usage: vamana_gpu_engine build|serve PARENT_PID\n"
+	(void) fputs("usage: vamana_gpu_engine build|check|serve PARENT_PID\n"
 				 "The vamana_gpu extension starts this program when it needs it.\n",
 				 stderr);
 	return EXIT_FAILURE;

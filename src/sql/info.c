@@ -9,11 +9,16 @@
 #include "utils/builtins.h"
 
 #include "am/aside.h"
+#include "am/options.h"
 #include "am/reach.h"
 #include "am/sweep.h"
 #include "sql/open.h"
 
-/* The result's columns, which are all bigint but the last. */
+/* A rebuild pays where it gives back this share of the slots, and this much room. */
+#define WASTEFUL_SHARE (1 / 3.0)
+#define WASTEFUL_BYTES (1 << 20)
+
+/* The result's columns, which are all bigint but the last two. */
 enum
 {
 	ROWS,
@@ -29,6 +34,7 @@ enum
 	CODE_BITS,
 	BYTES,
 	BUILT_BY,
+	REINDEX_REASON,
 	COLUMNS
 };
 
@@ -64,6 +70,25 @@ count_pages(VamanaIndex *index, BufferAccessStrategy strategy, int64 *counts)
 	counts[BYTES] = (int64) sweep.end * BLCKSZ;
 }
 
+/* Why REINDEX would pay, or NULL.  Whatever VACUUM mends is no reason. */
+static const char *
+reindex_reason(const VamanaIndex *index, const int64 *counts)
+{
+	const VamanaLayout *layout = &index->meta.layout;
+	VamanaOptions options = vamana_options_of(index->rel);
+	int64 unused = counts[DEAD_SLOTS] + counts[FREE_SLOTS];
+	double wasted = (double) unused * BLCKSZ / index->nodes_per_page;
+	double share = wasted / (double) counts[BYTES];
+
+	if ((uint32) options.degree != layout->degree ||
+		options.edge_codes != (layout->edge_bits > 0) ||
+		(options.code_bits != 0 && (uint32) options.code_bits != layout->code_bits))
+		return "Its options were changed after it was built.";
+	if (share >= WASTEFUL_SHARE && wasted >= WASTEFUL_BYTES)
+		return psprintf("%.0f%% of it is unused, unless new rows come to fill it.", 100 * share);
+	return NULL;
+}
+
 PG_FUNCTION_INFO_V1(vamana_gpu_info);
 
 Datum
@@ -78,11 +103,13 @@ vamana_gpu_info(PG_FUNCTION_ARGS)
 							  [CODE_BITS] = meta->layout.code_bits};
 	Datum values[COLUMNS];
 	bool nulls[COLUMNS] = {0};
+	const char *reason;
 	TupleDesc columns;
 
 	count_pages(&linker->graph->index, strategy, counts);
 	counts[UNREACHABLE_NODES] = vamana_find_unreachable(
 		linker, strategy, (uint64) maintenance_work_mem * 1024, VAMANA_REACH_COUNT);
+	reason = reindex_reason(&linker->graph->index, counts);
 	vamana_sql_close(&opened);
 
 	for (int i = 0; i < BUILT_BY; i++)
@@ -91,6 +118,8 @@ vamana_gpu_info(PG_FUNCTION_ARGS)
 	values[BUILT_BY] = CStringGetTextDatum(meta->built_by == VAMANA_BUILT_BY_GPU   ? "gpu"
 										   : meta->built_by == VAMANA_BUILT_BY_CPU ? "cpu"
 																				   : "inserts");
+	nulls[REINDEX_REASON] = reason == NULL;
+	values[REINDEX_REASON] = CStringGetTextDatum(reason ? reason : "");
 	(void) get_call_result_type(fcinfo, NULL, &columns);
 	PG_RETURN_DATUM(HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(columns), values, nulls)));
 }

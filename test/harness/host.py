@@ -38,11 +38,13 @@ def gpu_name() -> str | None:
     return listing.stdout.partition("\n")[0] if listing.returncode == 0 else None
 
 
+def engine_has_cuda() -> bool:
+    return b"libcuda.so" in (pg_config("pkglibdir") / "vamana_gpu_engine").read_bytes()
+
+
 @cache
 def why_no_gpu() -> str | None:
     """Why the installed engine cannot use a GPU here; None if it should be able to."""
     if not gpu_name():
         return "this host has no GPU"
-    if b"libcuda.so" not in (pg_config("pkglibdir") / "vamana_gpu_engine").read_bytes():
-        return "the engine was built without nvcc"
-    return None
+    return None if engine_has_cuda() else "the engine was built without nvcc"

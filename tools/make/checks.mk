@@ -19,9 +19,16 @@ PLAIN_TESTS = $(call programs,build,test/unit) $(if $(NVCC),$(call programs,buil
 ASAN_TESTS = $(if $(HAVE_ASAN),$(call programs,build/asan,test/unit))
 BENCHMARKS = $(if $(NVCC),$(call programs,build,test/bench))
 
+# An engine whose CUDA calls fail as a test asks.
+MOCKED = cudaDriverGetVersion cudaGetDeviceCount cudaSetDevice access
+MOCK_ENGINE = $(if $(NVCC),build/test/mock/engine)
+
+build/test/mock/engine: build/test/mock/cuda.c.o build/src/helper/main.c.o build/libengine.a
+	$(ENGINE_LINK) $(MOCKED:%=-Xlinker --wrap=%) $^ -lm -o $@
+
 # build/programs lists what this build made, so that nothing left by another is run.
 .PHONY: test-programs pack-programs lint-compiled
-test-programs: $(PLAIN_TESTS) $(ASAN_TESTS)
+test-programs: $(PLAIN_TESTS) $(ASAN_TESTS) $(MOCK_ENGINE)
 pack-programs: $(PLAIN_TESTS) $(BENCHMARKS)
 test-programs pack-programs:
 	@printf '%s\n' $^ > build/programs
@@ -42,7 +49,7 @@ BACKEND_LINT = $(patsubst %,build/lint/%.ok,$(filter-out $(CPU_SOURCES),$(OBJS:.
 ENGINE_LINT = $(patsubst %,build/lint/%.ok,$(CPU_SOURCES) src/helper/main.c)
 CUDA_LINT = $(CUDA_SOURCES:%=build/lint/%.ok)
 TEST_LINT = $(patsubst %,build/lint/%.ok, \
-	$(wildcard test/unit/*.c $(if $(NVCC),test/gpu/*.c test/bench/*.c)))
+	$(wildcard test/unit/*.c $(if $(NVCC),test/gpu/*.c test/bench/*.c test/mock/*.c)))
 TIDY = clang-tidy --quiet $< -- -fno-caret-diagnostics
 PASSED = @mkdir -p $(@D) && touch $@
 
