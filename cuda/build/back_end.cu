@@ -259,7 +259,7 @@ vamana_cuda_back_end(const VamanaBuildPlan *plan, VamanaFault *fault)
 	cuda->capacity = free_memory();
 	if (plan->gpu_memory_limit > 0)
 		cuda->capacity = std::min(cuda->capacity, plan->gpu_memory_limit);
-	cuda->point_bytes = plan->layout.dims * sizeof(float);
+	cuda->point_bytes = vamana_row_floats(&plan->layout) * sizeof(float);
 	while (cuda->point_bytes << (cuda->chunk_shift + 1) <= VAMANA_CHUNK_BYTES)
 		cuda->chunk_shift++;
 	return cuda;

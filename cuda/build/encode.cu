@@ -3,9 +3,9 @@
  * here is spelled out, so that none is fused and the bytes are those that the CPU makes.
  *
  * In, out: see VamanaEncode
- * Launch:  a block of ENCODE_WARPS for each record
+ * Launch:  a block of ENCODE_WARPS for each record, and for each of its edges if those have codes
  * Scratch: shared memory for the padded residual, and for cub::BlockReduce
- * Twin:    vamana_encode()
+ * Twin:    vamana_encode(), and vamana_encode_edge()
  */
 #include <cub/block/block_reduce.cuh>
 
@@ -82,7 +82,7 @@ rotate(const VamanaRotation *rotation, float *values, uint32_t padded)
 	}
 }
 
-/* The twin of vamana_rotated_difference(). */
+/* The twin of vamana_rotated_difference().  A thread may read the values of its own stride. */
 static __device__ double
 rotated_difference(const VamanaEncode &job, const float *point, const float *centre, float *values)
 {
@@ -106,7 +106,8 @@ rotated_difference(const VamanaEncode &job, const float *point, const float *cen
 
 	for (uint32_t i = threadIdx.x; i < padded; i += THREADS)
 		values[i] = (float) (values[i] * factor);
-	rotate(job.rotation, values, padded);
+	if (vamana_layout_rotates(&job.layout))
+		rotate(job.rotation, values, padded);
 	return 2 / factor;
 }
 
@@ -135,22 +136,12 @@ pack(const VamanaLayout &layout, const float *values, float inverse_step, uint8_
 	return reduce(product, Plus());
 }
 
-static __global__ void
-encode_kernel(const __grid_constant__ VamanaEncode job)
+static __device__ void
+encode_point(const VamanaEncode &job, const float *point, float *residual, VamanaCode *code)
 {
-	extern __shared__ float residual[];
-	VamanaCode *code = &vamana_record(&job, blockIdx.x)->code;
-	const float *point = vamana_point(&job.points, job.slots[blockIdx.x]);
 	uint32_t padded = vamana_padded_dims(&job.layout);
 	double squares = 0;
 	float largest = 0;
-
-	if (vamana_layout_is_exact(&job.layout))
-	{
-		for (uint32_t i = threadIdx.x; i < padded; i += THREADS)
-			reinterpret_cast<float *>(code + 1)[i] = point[i];
-		return;
-	}
 
 	double unit = rotated_difference(job, point, vamana_centre(&job, code->centre), residual);
 
@@ -169,13 +160,60 @@ encode_kernel(const __grid_constant__ VamanaEncode job)
 	if (threadIdx.x == 0 && unit != 0)
 	{
 		code->radius = (float) fmin(sqrt(squares) * unit, (double) FLT_MAX);
-		code->scale = (float) fmin(squares / product * unit, (double) FLT_MAX);
+		code->scale = (float) fmin(
+			(job.layout.metric == VAMANA_L1 ? step : squares / product) * unit, (double) FLT_MAX);
 	}
+}
+
+static __device__ void
+encode_edge(const VamanaEncode &job, const float *point, uint32_t target, float *difference,
+			VamanaEdgeCode *code)
+{
+	double unit = rotated_difference(job, vamana_point(&job.points, target), point, difference);
+	double squares = 0;
+
+	static_assert(VAMANA_EDGE_UNIT == WARP_SIZE, "a warp votes on a word of signs");
+	for (uint32_t i = threadIdx.x; i < vamana_padded_dims(&job.layout); i += THREADS)
+		squares += (double) difference[i] * difference[i];
+	for (uint32_t i = threadIdx.x; i < job.layout.edge_bits; i += THREADS)
+	{
+		uint32_t signs = __ballot_sync(FULL_WARP, difference[i] > 0);
+
+		if (lane_number() == 0)
+			reinterpret_cast<uint32_t *>(code + 1)[i / WARP_SIZE] = signs;
+	}
+	squares = reduce(squares, Plus());
+	if (threadIdx.x == 0)
+		*code = {(float) fmin(sqrt(squares) * unit, (double) FLT_MAX),
+				 job.points.tags[target].length};
+}
+
+static __global__ void
+encode_kernel(const __grid_constant__ VamanaEncode job)
+{
+	extern __shared__ float encode_memory[];
+	uint32_t item = blockIdx.x / vamana_codes_in_record(&job.layout);
+	uint32_t part = blockIdx.x % vamana_codes_in_record(&job.layout);
+	VamanaNode *node = vamana_record(&job, item);
+	const uint32_t *slots = vamana_record_slots(&job, item);
+	const float *point = vamana_point(&job.points, slots[0]);
+
+	if (vamana_layout_is_exact(&job.layout))
+		for (uint32_t i = threadIdx.x; i < job.points.dims; i += THREADS)
+			reinterpret_cast<uint32_t *>(node + 1)[i] =
+				vamana_point_words(&job.points, slots[0])[i];
+	else if (part == 0)
+		encode_point(job, point, encode_memory, &node->code);
+	else if (part <= node->edge_count)
+		encode_edge(job, point, slots[part], encode_memory,
+					vamana_node_edge_code(&job.layout, node, part - 1));
 }
 
 cudaError_t
 vamana_launch_encode(const VamanaEncode &job)
 {
-	return launch(encode_kernel, job.count, ENCODE_WARPS,
-				  vamana_padded_dims(&job.layout) * sizeof(float), job);
+	size_t floats = vamana_layout_is_exact(&job.layout) ? 0 : vamana_padded_dims(&job.layout);
+
+	return launch(encode_kernel, (size_t) job.count * vamana_codes_in_record(&job.layout),
+				  ENCODE_WARPS, floats * sizeof(float), job);
 }

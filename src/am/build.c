@@ -46,7 +46,8 @@ take_wait(VamanaBuild *build)
 static void
 advise_on_workers(const VamanaBuild *build, const VamanaCollection *collection)
 {
-	uint64 bytes = collection->sent.count * build->index.meta.layout.dims * sizeof(float);
+	uint64 bytes =
+		collection->sent.count * vamana_row_floats(&build->index.meta.layout) * sizeof(float);
 	int wanted = collection->workers_wanted;
 
 	if (collection->workers >= wanted)

@@ -103,17 +103,18 @@ static float *
 next_point(const Collector *collector)
 {
 	return (float *) vamana_link_next_slot(collector->hand->link) +
-		   (Size) collector->filled * collector->layout->dims;
+		   (Size) collector->filled * vamana_row_floats(collector->layout);
 }
 
-/* Send the point that was written at next_point(). */
+/* Send the point and the filter bytes that were written at next_point(). */
 static void
 send_point(Collector *collector, const VamanaRowTag *tag)
 {
 	char *slot = vamana_link_next_slot(collector->hand->link);
 
+	vamana_row_sum_add(&collector->sent, collector->layout, tag->row,
+					   vamana_row_filters(collector->layout, next_point(collector)));
 	vamana_slot_tags(collector->layout, slot)[collector->filled++] = *tag;
-	vamana_row_sum_add(&collector->sent, tag->row);
 	if (collector->filled == collector->slot_rows)
 		flush_slot(collector, VAMANA_RING_SLOTS - 1);
 }
@@ -142,32 +143,49 @@ hold_point(Collector *collector, VamanaHeldRow *row)
 		row = lfirst(cell);
 		if (vamana_hand_stopped(hand))
 			break;
-		memcpy(next_point(collector), row->point, collector->layout->dims * sizeof(float));
+		memcpy(next_point(collector), row->point,
+			   vamana_row_floats(collector->layout) * sizeof(float));
 		send_point(collector, &row->tag);
 	}
 	list_free_deep(collector->held);
 	collector->held = NIL;
 }
 
+/* Write a row as it is sent.  Returns false for a value that has no point. */
+static bool
+form_row(Collector *collector, const Datum *values, const bool *is_null, float *point,
+		 float *length)
+{
+	VamanaIndex *index = collector->hand->index;
+	MemoryContext outer = MemoryContextSwitchTo(collector->row_context);
+	const float *value = vamana_value_floats(index, vamana_toast_read(collector->toast, values[0]));
+	bool placed = vamana_place(collector->layout, value, point, length);
+
+	memset(vamana_row_filters(collector->layout, point), 0, collector->layout->filter_bytes);
+	MemoryContextSwitchTo(outer);
+	MemoryContextReset(collector->row_context);
+	return placed;
+}
+
 /* Returns false for a value that has no point. */
 static bool
-collect_value(Collector *collector, const float *value, uint64 row)
+collect_value(Collector *collector, const Datum *values, const bool *is_null, uint64 row)
 {
-	const VamanaLayout *layout = collector->layout;
 	VamanaRowTag tag = {.row = row};
 	VamanaHeldRow *held;
 
 	if (!is_holding(collector))
 	{
-		if (!vamana_place(layout, value, next_point(collector), &tag.length))
+		if (!form_row(collector, values, is_null, next_point(collector), &tag.length))
 			return false;
 		send_point(collector, &tag);
 		return true;
 	}
 
-	held = palloc(offsetof(VamanaHeldRow, point) + layout->dims * sizeof(float));
+	held = palloc(offsetof(VamanaHeldRow, point) +
+				  vamana_row_floats(collector->layout) * sizeof(float));
 	held->tag = tag;
-	if (!vamana_place(layout, value, held->point, &held->tag.length))
+	if (!form_row(collector, values, is_null, held->point, &held->tag.length))
 	{
 		pfree(held);
 		return false;
@@ -181,24 +199,13 @@ static void
 collect_row(Relation rel, ItemPointer tid, Datum *values, bool *is_null, bool is_alive, void *state)
 {
 	Collector *collector = state;
-	MemoryContext outer;
-	const float *value;
 
 	if (vamana_hand_stopped(collector->hand))
 		return;
 	if (is_null[0])
-	{
 		set_aside(collector, VAMANA_ASIDE_NULL, tid);
-		return;
-	}
-
-	outer = MemoryContextSwitchTo(collector->row_context);
-	value =
-		vamana_value_floats(collector->hand->index, vamana_toast_read(collector->toast, values[0]));
-	MemoryContextSwitchTo(outer);
-	if (!collect_value(collector, value, vamana_tid_to_row(tid)))
+	else if (!collect_value(collector, values, is_null, vamana_tid_to_row(tid)))
 		set_aside(collector, VAMANA_ASIDE_ZERO, tid);
-	MemoryContextReset(collector->row_context);
 }
 
 /* Do one hand's share, and add it to the job.  Returns the points that were held back. */

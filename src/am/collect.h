@@ -10,7 +10,7 @@
 typedef struct VamanaHeldRow
 {
 	VamanaRowTag tag;
-	float point[FLEXIBLE_ARRAY_MEMBER];
+	float point[FLEXIBLE_ARRAY_MEMBER]; /* and then vamana_row_filters() */
 } VamanaHeldRow;
 
 typedef struct VamanaCollection

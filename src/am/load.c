@@ -125,7 +125,7 @@ static bool
 load_centres(VamanaHand *hand)
 {
 	const Job *job = hand->job;
-	Size dims = hand->index->meta.layout.dims;
+	Size dims = vamana_point_floats(&hand->index->meta.layout);
 	uint32 per_page = hand->index->centres_per_page;
 	uint32 per_batch = VAMANA_SLOT_BYTES / (per_page * dims * sizeof(float)) * per_page;
 	VamanaBatch batch;

@@ -2,11 +2,27 @@
 
 #include <float.h>
 #include <inttypes.h>
+#include <string.h>
 
 #include "core/simd.h"
 
 /* A build has about one router for every 31 rows, but a few rows may have several each. */
 #define SPARE_ROUTERS 64
+
+void
+vamana_row_sum_add(VamanaRowSum *sum, const VamanaLayout *layout, uint64_t row, const void *filters)
+{
+	uint64_t hash = vamana_hash(0, row);
+	uint32_t word;
+
+	for (size_t at = 0; at < layout->filter_bytes; at += sizeof(word))
+	{
+		memcpy(&word, (const char *) filters + at, sizeof(word));
+		hash = vamana_hash(hash, word);
+	}
+	sum->count++;
+	sum->hash += hash;
+}
 
 bool
 vamana_audit_summary(const VamanaLayout *layout, const VamanaBuildSummary *summary, uint64_t rows,
@@ -81,7 +97,8 @@ check_code(const VamanaLayout *layout, const VamanaBuildSummary *summary, const 
 		return "an invalid centre";
 	if (!vamana_node_is_sound(layout, node))
 		return "an invalid radius, scale or length";
-	if (exact && !all_finite((const float *) (code + 1), layout->dims))
+	if (layout->code_bits == VAMANA_EXACT_BITS &&
+		!all_finite((const float *) (code + 1), layout->dims))
 		return "a point that is not finite";
 	return NULL;
 }
@@ -120,6 +137,28 @@ check_edges(const VamanaLayout *layout, const VamanaBuildSummary *summary, uint3
 	return has_repeats(edges, node->edge_count) ? "a repeated edge" : NULL;
 }
 
+static bool
+all_zero(const char *bytes, size_t count)
+{
+	return count == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, count - 1) == 0);
+}
+
+/* The filter bytes and the edges' codes.  The count of edges has been checked. */
+static const char *
+check_extras(const VamanaLayout *layout, const VamanaNode *node)
+{
+	if (vamana_node_level(node) > 0 &&
+		!all_zero(vamana_node_filters(layout, node), layout->filter_bytes))
+		return "filter values but no row";
+	for (uint32_t i = 0; layout->edge_bits > 0 && i < node->edge_count; i++)
+		if (!vamana_edge_code_is_sound(vamana_node_edge_code(layout, node, i)))
+			return "an invalid code for an edge";
+	return all_zero((const char *) vamana_node_edge_code(layout, node, node->edge_count),
+					(layout->degree - node->edge_count) * vamana_edge_code_size(layout))
+			   ? NULL
+			   : "a code for an edge that it lacks";
+}
+
 /* A link adds (head, target) and a member takes (head, itself) away, so no walk can go in a loop.
  */
 static void
@@ -129,7 +168,8 @@ add_to_sums(const VamanaLayout *layout, uint32_t number, const VamanaNode *node,
 	bool is_member = vamana_node_is_member(node);
 	uint64_t head = is_member ? vamana_node_membership(layout, node)->head : number;
 
-	vamana_row_sum_add(&sums->rows, vamana_node_row(node));
+	vamana_row_sum_add(&sums->rows, layout, vamana_node_row(node),
+					   vamana_node_filters(layout, node));
 	if (node->link != VAMANA_NONE)
 		sums->chains += vamana_hash(0, head << 32 | node->link);
 	if (is_member)
@@ -144,6 +184,8 @@ vamana_audit_node(const VamanaLayout *layout, const VamanaBuildSummary *summary,
 
 	if (!flaw)
 		flaw = check_edges(layout, summary, number, node);
+	if (!flaw)
+		flaw = check_extras(layout, node);
 	if (!flaw)
 		flaw = check_code(layout, summary, node);
 	if (flaw)
@@ -163,7 +205,7 @@ vamana_audit_sums(const VamanaAuditSums *sums, const VamanaRowSum *sent, VamanaF
 						   sent->count, sums->rows.count);
 	if (sums->rows.hash != sent->hash)
 		return vamana_fail(fault, VAMANA_BAD_MESSAGE,
-						   "The engine returned other rows than it was sent.");
+						   "The engine returned other rows or filter values than it was sent.");
 	if (sums->chains != 0)
 		return vamana_fail(fault, VAMANA_BAD_MESSAGE,
 						   "The engine returned a broken chain of equal rows.");

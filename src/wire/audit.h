@@ -23,12 +23,9 @@ typedef struct VamanaAuditSums
 	uint64_t chains; /* cancels to 0 if each member is linked to once, from its own chain */
 } VamanaAuditSums;
 
-static inline void
-vamana_row_sum_add(VamanaRowSum *sum, uint64_t row)
-{
-	sum->count++;
-	sum->hash += vamana_hash(0, row);
-}
+/* Add a row, with its filter bytes. */
+extern void vamana_row_sum_add(VamanaRowSum *sum, const VamanaLayout *layout, uint64_t row,
+							   const void *filters);
 
 static inline void
 vamana_row_sum_merge(VamanaRowSum *sum, const VamanaRowSum *part)

@@ -73,11 +73,11 @@ vamana_ring_slot(char *ring, uint32_t slot)
 	return ring + slot * VAMANA_SLOT_BYTES;
 }
 
-/* A slot of rows has their points at its start, and their tags at its end. */
+/* A slot of rows has their floats at its start, and their tags at its end. */
 static inline uint32_t
 vamana_slot_rows(const VamanaLayout *layout)
 {
-	return VAMANA_SLOT_BYTES / (layout->dims * sizeof(float) + sizeof(VamanaRowTag));
+	return VAMANA_SLOT_BYTES / (vamana_row_floats(layout) * sizeof(float) + sizeof(VamanaRowTag));
 }
 
 static inline VamanaRowTag *

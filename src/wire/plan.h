@@ -45,7 +45,20 @@ typedef struct VamanaBuildPlan
 	uint32_t start;		   /* a VamanaStart */
 } VamanaBuildPlan;
 
-/* Goes with each point that is sent to a build. */
+/* A row is sent to a build as its point and then its filter bytes: this many floats in all. */
+VAMANA_INLINE uint32_t
+vamana_row_floats(const VamanaLayout *layout)
+{
+	return vamana_point_floats(layout) + layout->filter_bytes / sizeof(float);
+}
+
+VAMANA_INLINE char *
+vamana_row_filters(const VamanaLayout *layout, const float *point)
+{
+	return (char *) (point + vamana_point_floats(layout));
+}
+
+/* Goes with each row that is sent to a build. */
 typedef struct VamanaRowTag
 {
 	uint64_t row;

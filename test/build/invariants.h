@@ -57,6 +57,37 @@ check_member(const Built *built, uint32_t number, uint32_t head)
 		   CHECK(same_code(built, &node->code, &built_node(built, head)->code));
 }
 
+/* A node has its own row's filter bytes, and the codes that vamana_encode_edge() gives. */
+static inline bool
+check_extras(const Built *built, const Rows *rows, const VamanaRotation *rotation, uint32_t number)
+{
+	static float difference[VAMANA_MAX_DIMS];
+	const VamanaLayout *layout = &built->layout;
+	const VamanaNode *node = built_node(built, number);
+	const float *point = row_point(rows, row_of_node(built, number));
+	VamanaNode *twin = zeroed(1, vamana_node_size(layout));
+	size_t offset = vamana_filters_offset(layout);
+	bool holds;
+
+	if (vamana_node_level(node) == 0)
+		memcpy(vamana_node_filters(layout, twin), vamana_row_filters(layout, point),
+			   layout->filter_bytes);
+	memcpy(vamana_node_edges(layout, twin), vamana_node_edges(layout, node),
+		   layout->degree * sizeof(uint32_t));
+	for (uint32_t i = 0; layout->edge_bits > 0 && i < node->edge_count; i++)
+	{
+		uint32_t row = row_of_node(built, vamana_node_edges(layout, node)[i]);
+		double unit = vamana_rotated_difference(rotation, row_point(rows, row), point, difference);
+
+		vamana_encode_edge(layout, difference, unit, rows->tags[row].length,
+						   vamana_node_edge_code(layout, twin, i));
+	}
+	holds = CHECK(memcmp((const char *) node + offset, (char *) twin + offset,
+						 vamana_node_size(layout) - offset) == 0);
+	free(twin);
+	return holds;
+}
+
 /* Every row has one node, with the code that vamana_encode() gives. */
 static inline bool
 check_codes(const Built *built, const Rows *rows)
@@ -82,10 +113,12 @@ check_codes(const Built *built, const Rows *rows)
 		code->centre = made->centre;
 		code->length = rows->tags[row].length;
 		vamana_encode(&rotation, row_point(rows, row),
-					  built->centres + (exact ? 0 : (size_t) made->centre * rows->dims), scratch,
-					  code);
+					  built->centres + (exact ? 0 : (size_t) made->centre * built->layout.dims),
+					  scratch, code);
 		holds = CHECK(same_code(built, code, made) && isfinite(made->radius + 0.0 + made->scale));
 	}
+	for (uint32_t i = 0; holds && i < built->summary.nodes; i++)
+		holds = check_extras(built, rows, &rotation, i);
 	free(code);
 	free(seen);
 	return holds;

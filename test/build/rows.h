@@ -17,7 +17,8 @@ typedef struct Rows
 	float *points;
 	VamanaRowTag *tags;
 	uint32_t count;
-	uint32_t dims;
+	uint32_t dims;			/* the floats of a row */
+	uint32_t string_metric; /* 0 unless they hold bits */
 } Rows;
 
 static inline void *
@@ -43,6 +44,8 @@ distance_to(const Rows *rows, size_t i, const float *other)
 	const float *point = row_point(rows, i);
 	float sum = 0;
 
+	if (rows->string_metric)
+		return vamana_string_distance(rows->string_metric, point, other, rows->dims);
 #pragma omp simd reduction(+ : sum)
 	for (size_t j = 0; j < rows->dims; j++)
 		sum += (point[j] - other[j]) * (point[j] - other[j]);
@@ -66,7 +69,7 @@ static inline Rows
 zero_rows(uint32_t count, uint32_t dims)
 {
 	Rows rows = {(float *) zeroed(count, dims * sizeof(float)),
-				 (VamanaRowTag *) zeroed(count, sizeof(VamanaRowTag)), count, dims};
+				 (VamanaRowTag *) zeroed(count, sizeof(VamanaRowTag)), count, dims, 0};
 
 	for (uint32_t i = 0; i < count; i++)
 	{
@@ -94,6 +97,33 @@ free_rows(Rows *rows)
 {
 	free(rows->points);
 	free(rows->tags);
+}
+
+/*
+ * Strings whose bits say on which side of some planes a row of a few dimensions lies.  A positive
+ * bias moves the planes, so that the strings are sparse, and unequally so.
+ */
+static inline Rows
+string_rows(uint32_t count, uint32_t bits, VamanaMetric metric, float bias)
+{
+	const uint32_t latent = 8;
+	Rows places = plain_rows(count, latent, 1);
+	Rows planes = plain_rows(bits, latent, 2);
+	Rows rows = zero_rows(count, (bits + 31) / 32);
+
+	rows.string_metric = metric;
+	for (uint32_t i = 0; i < count; i++)
+		for (uint32_t bit = 0; bit < bits; bit++)
+		{
+			float side = 0;
+
+			for (uint32_t j = 0; j < latent; j++)
+				side += row_point(&places, i)[j] * row_point(&planes, bit)[j];
+			((uint8_t *) row_point(&rows, i))[bit / 8] |= (side > bias) << (7 - bit % 8);
+		}
+	free_rows(&places);
+	free_rows(&planes);
+	return rows;
 }
 
 /* Multiply and then add, within the range of a float. */

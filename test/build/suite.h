@@ -28,8 +28,12 @@ recall_of(const Built *built, const Rows *rows)
 	{
 		const float *point = row_point(rows, i * (rows->count - 1) / queries);
 
-		for (uint32_t j = 0; j < rows->dims; j++)
-			query[j] = (float) (0.7 * point[j] + 0.3 * point[rows->dims + j]);
+		memcpy(query, point, rows->dims * sizeof(float));
+		if (rows->string_metric)
+			memcpy(query, point + rows->dims, rows->dims * sizeof(float) * 3 / 10);
+		else
+			for (uint32_t j = 0; j < rows->dims; j++)
+				query[j] = (float) (0.7 * point[j] + 0.3 * point[rows->dims + j]);
 		top_distances(rows, query, 1, &top);
 		hits += walk_hits(&walk, query, 40, top);
 	}
@@ -275,6 +279,71 @@ inner_product_tells_lengths_apart(void)
 }
 
 static void
+l1_codes_are_not_rotated(void)
+{
+	VamanaBuildPlan plan = suite_plan(77);
+
+	plan.layout.metric = VAMANA_L1;
+	for (plan.layout.code_bits = 2; plan.layout.code_bits <= 8; plan.layout.code_bits *= 2)
+		check_build(&plan, plain_rows(300, 77, 1), 0.97);
+}
+
+static void
+strings_of_any_length_keep_their_recall(void)
+{
+	static const uint32_t shapes[][2] = {{1, 100},
+										 {13, 1000},
+										 {32, 600},
+										 {203, 1500},
+										 {VAMANA_MAX_DIMS + 9, 60},
+										 {VAMANA_MAX_STRING_BITS, 270}};
+
+	for (size_t i = 0; i < sizeof(shapes) / sizeof(*shapes); i++)
+		for (uint32_t metric = VAMANA_HAMMING; metric <= VAMANA_JACCARD; metric++)
+		{
+			VamanaBuildPlan plan = suite_plan(shapes[i][0]);
+			Rows rows = string_rows(shapes[i][1], shapes[i][0], metric, metric == VAMANA_JACCARD);
+
+			/* An empty string, and one that a float's two zeros would not tell from it. */
+			memset(rows.points, 0, 2 * sizeof(float) * rows.dims);
+			rows.points[0] = shapes[i][0] >= 32 ? -0.0F : 0;
+			plan.layout.metric = metric;
+			plan.layout.code_bits = VAMANA_STRING_BITS;
+			plan.layout.degree = shapes[i][0] > VAMANA_MAX_DIMS ? 8 : 16;
+			plan.passes = shapes[i][0] > VAMANA_MAX_DIMS ? 0 : 1;
+			CHECK(check_build(&plan, rows, 0.95).centres == 0);
+		}
+}
+
+/* Some rows are equal but for their filter bytes, and some but for their lengths. */
+static void
+records_have_their_filter_bytes_and_edge_codes(void)
+{
+	static const uint32_t shapes[][3] = {{3, 32, 4}, {70, 96, 0}, {200, 160, 20}, {9, 0, 512}};
+
+	for (size_t i = 0; i < sizeof(shapes) / sizeof(*shapes); i++)
+	{
+		VamanaBuildPlan plan = suite_plan(shapes[i][0]);
+		Rows rows = plain_rows(2100, shapes[i][0] + shapes[i][2] / sizeof(float), i);
+
+		plan.layout.metric = VAMANA_INNER_PRODUCT;
+		plan.layout.degree = 9;
+		plan.layout.code_bits = shapes[i][1] > 0 ? 8 : VAMANA_EXACT_BITS;
+		plan.layout.edge_bits = shapes[i][1];
+		plan.layout.filter_bytes = shapes[i][2];
+		plan.list_size = 12;
+		if (i % 2 == 0)
+			plan.gpu_memory_limit = vamana_graph_memory(&plan, 2048, VAMANA_WORKING_FLOAT);
+		for (uint32_t j = 1; j < 100; j++)
+		{
+			memcpy(row_point(&rows, j), rows.points, plan.layout.dims * sizeof(float));
+			rows.tags[j].length = (float) (1 + j % 3);
+		}
+		check_build(&plan, rows, 0);
+	}
+}
+
+static void
 the_memory_that_a_refusal_names_is_enough(void)
 {
 	VamanaBuildPlan plan = suite_plan(96);
@@ -358,6 +427,9 @@ run_build_suite(VamanaDevice device)
 	RUN(far_clusters_get_a_centre_each);
 	RUN(small_far_clusters_are_found);
 	RUN(inner_product_tells_lengths_apart);
+	RUN(l1_codes_are_not_rotated);
+	RUN(strings_of_any_length_keep_their_recall);
+	RUN(records_have_their_filter_bytes_and_edge_codes);
 	RUN(the_memory_that_a_refusal_names_is_enough);
 	RUN(shards_widen_their_type_and_keep_far_clusters);
 	RUN(only_the_rows_and_the_seed_decide_the_graph);

@@ -34,6 +34,29 @@ both_devices_build_the_same_records_from_bytes(void)
 	}
 }
 
+static void
+both_devices_build_the_same_records_from_strings(void)
+{
+	for (uint32_t metric = VAMANA_HAMMING; metric <= VAMANA_JACCARD; metric++)
+	{
+		VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, 203);
+		Rows rows = string_rows(2000, 203, metric, 1);
+		Built twin;
+		Built built;
+
+		plan.working_type = VAMANA_WORKING_BYTE;
+		plan.layout.metric = metric;
+		plan.layout.code_bits = VAMANA_STRING_BITS;
+		twin = build_rows(&plan, &rows);
+		plan.device = VAMANA_DEVICE_GPU;
+		built = build_rows(&plan, &rows);
+		CHECK(same_records(&built, &twin));
+		free_built(&twin);
+		free_built(&built);
+		free_rows(&rows);
+	}
+}
+
 /* These rows have room as bytes, and are found to need floats only after the last has come. */
 static void
 a_build_that_outgrows_the_gpu_late_starts_again(void)
@@ -54,6 +77,7 @@ main(void)
 {
 	skip_without_gpu();
 	RUN(both_devices_build_the_same_records_from_bytes);
+	RUN(both_devices_build_the_same_records_from_strings);
 	RUN(a_build_that_outgrows_the_gpu_late_starts_again);
 	run_build_suite(VAMANA_DEVICE_GPU);
 	return check_exit_status();

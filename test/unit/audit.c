@@ -20,7 +20,8 @@ enum
 #define ROWS ROUTER
 #define DIMS 8
 #define DEGREE 4
-#define RECORD_WORDS (sizeof(VamanaNode) / 4 + DIMS + DEGREE)
+#define RECORD_WORDS \
+	(sizeof(VamanaNode) / 4 + DIMS + 1 + DEGREE + DEGREE * sizeof(VamanaEdgeCode) / 4 + DEGREE)
 
 static VamanaLayout layout;
 static VamanaBuildSummary summary;
@@ -40,14 +41,31 @@ edges(uint32_t number)
 	return vamana_node_edges(&layout, node(number));
 }
 
+static char *
+filters(uint32_t number)
+{
+	return vamana_node_filters(&layout, node(number));
+}
+
+static VamanaEdgeCode *
+edge_code(uint32_t number, uint32_t edge)
+{
+	return vamana_node_edge_code(&layout, node(number), edge);
+}
+
 /* At DIMS dimensions, a quantised code and an exact one are the same size. */
 static void
 make_graph(uint32_t code_bits)
 {
 	bool exact = code_bits == VAMANA_EXACT_BITS;
 
-	layout = (VamanaLayout){
-		.seed = 1, .metric = VAMANA_L2, .dims = DIMS, .code_bits = code_bits, .degree = DEGREE};
+	layout = (VamanaLayout){.seed = 1,
+							.metric = VAMANA_L2,
+							.dims = DIMS,
+							.code_bits = code_bits,
+							.degree = DEGREE,
+							.edge_bits = exact ? 0 : VAMANA_EDGE_UNIT,
+							.filter_bytes = 4};
 	summary = (VamanaBuildSummary){
 		.nodes = NODES, .centres = exact ? 0 : 2, .entry = ROUTER, .entry_level = 1};
 	sent = (VamanaRowSum){0};
@@ -61,7 +79,8 @@ make_graph(uint32_t code_bits)
 		if (i == ROUTER)
 			continue;
 		vamana_node_set_row(node(i), 100 + i);
-		vamana_row_sum_add(&sent, 100 + i);
+		*filters(i) = (char) i;
+		vamana_row_sum_add(&sent, &layout, 100 + i, filters(i));
 	}
 	for (uint32_t i = MEMBER; i <= LAST_MEMBER; i++)
 	{
@@ -74,6 +93,8 @@ make_graph(uint32_t code_bits)
 	node(HEAD)->edge_count = 2;
 	edges(HEAD)[0] = OTHER_HEAD;
 	edges(HEAD)[1] = THIRD_HEAD;
+	if (!exact)
+		*edge_code(HEAD, 0) = *edge_code(HEAD, 1) = (VamanaEdgeCode){0, 1};
 }
 
 static bool
@@ -150,7 +171,7 @@ damaged_code_is_refused(void)
 	REFUSED(node(HEAD)->code.radius = -1, "radius");
 	REFUSED(node(MEMBER)->code.scale = NAN, "scale");
 	REFUSED(node(ROUTER)->code.length = INFINITY, "length");
-	REFUSED_IF_EXACT(edges(HEAD)[-1] = 0x7FC00000, "not finite");
+	REFUSED_IF_EXACT(edges(HEAD)[-2] = 0x7FC00000, "not finite");
 	CHECK(vamana_audit_centres(centre, 1, &fault) && !vamana_audit_centres(centre, 2, &fault));
 }
 
@@ -166,15 +187,21 @@ damaged_edges_are_refused(void)
 	REFUSED(edges(MEMBER)[2] = 1, "after its edges");
 	REFUSED(edges(MEMBER)[0] = NODES, "head");
 	REFUSED(edges(MEMBER)[1] = 2, "head");
+	REFUSED(edge_code(HEAD, 1)->apart = NAN, "invalid code for an edge");
+	REFUSED(edge_code(HEAD, 0)->length = 0, "invalid code for an edge");
+	REFUSED(edge_code(HEAD, DEGREE - 1)->length = 1, "edge that it lacks");
 }
 
 static void
 lost_or_changed_row_is_noticed(void)
 {
-	REFUSED(vamana_row_sum_add(&sent, 1), "sent 6 rows, but returned 5");
+	REFUSED(vamana_row_sum_add(&sent, &layout, 1, filters(HEAD)), "sent 6 rows, but returned 5");
 	REFUSED(node(HEAD)->row_high = 1, "other rows");
 	REFUSED(node(HEAD)->row_low = node(MEMBER)->row_low, "other rows");
 	REFUSED((node(HEAD)->row_low--, node(THIRD_HEAD)->row_low++), "other rows");
+	REFUSED(filters(MEMBER)[3] = 1, "filter values");
+	REFUSED(((*filters(MEMBER))++, (*filters(LAST_MEMBER))--), "filter values");
+	REFUSED(*filters(ROUTER) = 1, "filter values but no row");
 }
 
 static void

@@ -16,7 +16,8 @@ typedef struct VamanaPoints
 	const float *const *chunks; /* of 2^chunk_shift points each */
 	const VamanaRowTag *tags;
 	uint32_t chunk_shift;
-	uint32_t dims;
+	uint32_t dims;	 /* the floats of a point, after which come its row's filter bytes */
+	uint32_t stride; /* the floats of both */
 } VamanaPoints;
 
 VAMANA_INLINE const float *
@@ -24,7 +25,14 @@ vamana_point(const VamanaPoints *points, uint64_t slot)
 {
 	uint64_t chunk = slot >> points->chunk_shift;
 
-	return points->chunks[chunk] + (slot - (chunk << points->chunk_shift)) * points->dims;
+	return points->chunks[chunk] + (slot - (chunk << points->chunk_shift)) * points->stride;
+}
+
+/* A point as words, which is how a bit string and filter bytes must be read. */
+VAMANA_INLINE const uint32_t *
+vamana_point_words(const VamanaPoints *points, uint64_t slot)
+{
+	return (const uint32_t *) vamana_point(points, slot);
 }
 
 /* A row of the working copy is a whole number of these bytes. */

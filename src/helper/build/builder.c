@@ -72,8 +72,9 @@ rows_fit(const VamanaBuilder *builder)
 	const VamanaBuildPlan *plan = &builder->plan;
 	VamanaWorkingType type = VAMANA_MAX(plan->working_type, VAMANA_WORKING_BYTE);
 
-	return vamana_require(builder->back_end, sizeof(float) * builder->rows * plan->layout.dims +
-												 vamana_graph_memory(plan, builder->rows, type));
+	return vamana_require(builder->back_end,
+						  sizeof(float) * builder->rows * vamana_row_floats(&plan->layout) +
+							  vamana_graph_memory(plan, builder->rows, type));
 }
 
 static bool

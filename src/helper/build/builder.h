@@ -30,8 +30,8 @@ extern VamanaBuilder *vamana_builder_open(const VamanaBuildPlan *plan, int scrat
 extern void vamana_builder_pin(VamanaBuilder *builder, void *memory, size_t bytes);
 
 /*
- * Take points [count][dims] (see core/space.h), whose memory the caller may reuse on return.  The
- * order in which rows arrive does not change the result.
+ * Take points [count][vamana_row_floats()] (see core/space.h), whose memory the caller may reuse on
+ * return.  The order in which rows arrive does not change the result.
  */
 extern bool vamana_builder_add(VamanaBuilder *builder, const float *points,
 							   const VamanaRowTag *tags, uint32_t count, VamanaFault *fault);

@@ -262,7 +262,7 @@ vamana_cpu_back_end(const VamanaBuildPlan *plan, int scratch_fd, VamanaFault *fa
 	}
 	cpu->base.operations = &operations;
 	cpu->scratch_fd = scratch_fd;
-	cpu->point_bytes = plan->layout.dims * sizeof(float);
+	cpu->point_bytes = vamana_row_floats(&plan->layout) * sizeof(float);
 	cpu->pool = vamana_pool_open(plan->threads, fault);
 	if (cpu->pool)
 		return &cpu->base;

@@ -57,12 +57,12 @@ vamana_arrange(VamanaBuilder *builder)
 
 	nodes = buffer_room(node_size, builder->summary.nodes);
 	vamana_rotation_init(&rotation, layout);
-	emit->slots = vamana_borrow(back_end, nodes, sizeof(uint32_t));
 	emit->encode = (VamanaEncode){.layout = *layout,
 								  .points = builder->heads.points,
 								  .mean = builder->centres.mean,
-								  .centre_slots = builder->centres.centre_slots,
-								  .slots = emit->slots};
+								  .centre_slots = builder->centres.centre_slots};
+	emit->encode.slots =
+		vamana_borrow(back_end, nodes, vamana_codes_in_record(layout) * sizeof(uint32_t));
 	emit->encode.rotation = vamana_borrow_copy(back_end, &rotation, sizeof(rotation));
 	emit->encode.records =
 		vamana_borrow(back_end, VAMANA_MAX(nodes * node_size, centres * centre_size(builder)), 1);

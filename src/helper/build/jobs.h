@@ -113,7 +113,10 @@ vamana_hides(float factor, float between, float direct)
 	return factor * between < direct || between == 0;
 }
 
-/* Do what vamana_encode() does for records whose code is all zeros but its centre and length. */
+/*
+ * Do what vamana_encode() does for records whose code is all zeros but its centre and length; and,
+ * if the layout has codes for edges, what vamana_encode_edge() does for each of theirs.
+ */
 typedef struct VamanaEncode
 {
 	VamanaLayout layout;
@@ -121,7 +124,7 @@ typedef struct VamanaEncode
 	const VamanaRotation *rotation;
 	const float *mean;			  /* centre 0 */
 	const uint32_t *centre_slots; /* where each other centre is among the points */
-	const uint32_t *slots;		  /* [count] each record's point */
+	uint32_t *slots;			  /* see vamana_record_slots() */
 	uint8_t *records;
 	uint32_t count;
 } VamanaEncode;
@@ -130,6 +133,19 @@ VAMANA_INLINE VamanaNode *
 vamana_record(const VamanaEncode *job, uint32_t item)
 {
 	return (VamanaNode *) (job->records + item * vamana_node_size(&job->layout));
+}
+
+VAMANA_INLINE uint32_t
+vamana_codes_in_record(const VamanaLayout *layout)
+{
+	return 1 + (layout->edge_bits > 0 ? layout->degree : 0);
+}
+
+/* Where a record's own point is, and then each that a coded edge leads to. */
+VAMANA_INLINE uint32_t *
+vamana_record_slots(const VamanaEncode *job, uint32_t item)
+{
+	return job->slots + (size_t) item * vamana_codes_in_record(&job->layout);
 }
 
 VAMANA_INLINE const float *

@@ -39,6 +39,7 @@ vamana_lane_sum(T value)
 	return value;
 }
 
+#define vamana_count_ones(word) __popc(word)
 #define vamana_peek(place) __ldcg(place)
 
 static inline __device__ void
@@ -62,6 +63,8 @@ vamana_glimpse_two(const uint64_t *place, uint64_t *values)
 
 /* Every lane gets the sum of all lanes' values. */
 #define vamana_lane_sum(value) (value)
+
+#define vamana_count_ones(word) __builtin_popcount(word)
 
 /* Reads what other threads may be changing. */
 #define vamana_peek(place) __atomic_load_n(place, __ATOMIC_RELAXED)

@@ -79,7 +79,8 @@ prepare(VamanaBuilder *builder)
 	VamanaPoints *points = &builder->heads.points;
 
 	VAMANA_DO(back_end, seal, points);
-	points->dims = builder->plan.layout.dims;
+	points->dims = vamana_point_floats(&builder->plan.layout);
+	points->stride = vamana_row_floats(&builder->plan.layout);
 	points->tags =
 		vamana_borrow_copy(back_end, builder->tags, builder->rows * sizeof(VamanaRowTag));
 	vamana_find_heads(builder);

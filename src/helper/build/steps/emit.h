@@ -25,7 +25,6 @@ typedef struct VamanaEmit
 	const VamanaLevel *levels; /* one more than there are, whose first is past the last node */
 	uint32_t *numbers;		   /* [heads] the number of the head at each place of level 0 */
 	const uint32_t *centres;   /* [heads], or NULL for an exact layout */
-	uint32_t *slots;		   /* the encoding's */
 	uint32_t first;			   /* the node or centre for item 0 */
 } VamanaEmit;
 
@@ -68,18 +67,25 @@ chain_place(const VamanaEmit *emit, uint32_t number)
 
 /* Returns how many there are. */
 VAMANA_INLINE uint32_t
-write_edges(const VamanaEmit *emit, uint32_t level, uint32_t head, VamanaNode *node)
+write_edges(const VamanaEmit *emit, uint32_t level, uint32_t head, uint32_t item)
 {
+	const VamanaEncode *encode = &emit->encode;
 	const VamanaGraph *graph = &emit->levels[level].graph;
 	uint32_t count = vamana_edge_count(graph, head);
-	uint32_t *edges = vamana_node_edges(&emit->encode.layout, node);
+	uint32_t *edges = vamana_node_edges(&encode->layout, vamana_record(encode, item));
 
 	for (uint32_t i = VAMANA_LANE; i < count; i += VAMANA_LANES)
-		edges[i] = node_number(emit, level, vamana_edges(graph, head)[i]);
+	{
+		uint32_t target = vamana_edges(graph, head)[i];
+
+		edges[i] = node_number(emit, level, target);
+		if (encode->layout.edge_bits > 0)
+			vamana_record_slots(encode, item)[1 + i] = emit->heads.slots[target];
+	}
 	return count;
 }
 
-/* Give a head or a member its row and its link. */
+/* Give a head or a member its row, its filter bytes and its link. */
 VAMANA_INLINE void
 write_row(const VamanaEmit *emit, uint32_t head, uint32_t number, VamanaNode *node)
 {
@@ -87,8 +93,12 @@ write_row(const VamanaEmit *emit, uint32_t head, uint32_t number, VamanaNode *no
 	const uint32_t *start = &heads->chain_starts[heads->chains[head]];
 	uint32_t head_number = node_number(emit, 0, head);
 	uint32_t place = start[0] + (number - head_number);
+	uint32_t slot = heads->chained[place];
+	uint32_t *filters = (uint32_t *) vamana_node_filters(&heads->layout, node);
 
-	vamana_node_set_row(node, heads->points.tags[heads->chained[place]].row);
+	for (uint32_t i = heads->points.dims; i < heads->points.stride; i++)
+		*filters++ = vamana_point_words(&heads->points, slot)[i];
+	vamana_node_set_row(node, heads->points.tags[slot].row);
 	node->link = place + 1 < start[1] ? number + 1 : VAMANA_NONE;
 	if (number != head_number)
 	{
@@ -115,16 +125,16 @@ step_describe_node(const VamanaEmit *emit, uint32_t item)
 	head = emit->levels[level]
 			   .order[level == 0 ? chain_place(emit, number) : number - emit->levels[level].first];
 	if (number == node_number(emit, level, head))
-		edge_count = write_edges(emit, level, head, node);
+		edge_count = write_edges(emit, level, head, item);
 	if (VAMANA_LANE != 0)
 		return;
 
-	emit->slots[item] = emit->heads.slots[head];
+	*vamana_record_slots(&emit->encode, item) = emit->heads.slots[head];
 	node->flags = vamana_live_flags(level);
 	node->edge_count = (uint8_t) edge_count;
 	node->version = 1;
 	node->code.centre = emit->centres ? emit->centres[head] : VAMANA_NONE;
-	node->code.length = emit->heads.points.tags[emit->slots[item]].length;
+	node->code.length = emit->heads.points.tags[emit->heads.slots[head]].length;
 	if (level == 0)
 		write_row(emit, head, number, node);
 	else

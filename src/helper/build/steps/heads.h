@@ -29,30 +29,37 @@ step_key_by_row(const VamanaHeads *heads, uint32_t slot)
 	heads->chained[slot] = slot;
 }
 
+/* A word of a point, in which a float's two zeros are the same. */
+VAMANA_INLINE uint32_t
+plain_word(const VamanaHeads *heads, uint32_t word)
+{
+	return word == 1U << 31 && !vamana_metric_is_of_bits(heads->layout.metric) ? 0 : word;
+}
+
 VAMANA_INLINE void
 step_key_by_point(const VamanaHeads *heads, uint32_t place)
 {
 	uint32_t slot = heads->chained[place];
-	const float *point = vamana_point(&heads->points, slot);
+	const uint32_t *words = vamana_point_words(&heads->points, slot);
 	uint64_t sum = 0;
 
-	/* Adding zero gives both zeros the same bits. */
 	for (uint64_t i = VAMANA_LANE; i < heads->points.dims; i += VAMANA_LANES)
-		sum += vamana_hash(heads->layout.seed, i << 32 | vamana_float_bits(point[i] + 0.0F));
+		sum += vamana_hash(heads->layout.seed, i << 32 | plain_word(heads, words[i]));
 	sum = vamana_lane_sum(sum);
 	if (VAMANA_LANE == 0)
 		heads->keys[place] = vamana_hash(sum, vamana_float_bits(heads->points.tags[slot].length));
 }
 
 VAMANA_INLINE bool
-rows_differ(const VamanaPoints *points, uint32_t slot, uint32_t other_slot)
+rows_differ(const VamanaHeads *heads, uint32_t slot, uint32_t other_slot)
 {
-	const float *point = vamana_point(points, slot);
-	const float *other = vamana_point(points, other_slot);
+	const VamanaPoints *points = &heads->points;
+	const uint32_t *words = vamana_point_words(points, slot);
+	const uint32_t *other = vamana_point_words(points, other_slot);
 	uint32_t differences = points->tags[slot].length != points->tags[other_slot].length;
 
 	for (uint32_t i = VAMANA_LANE; i < points->dims; i += VAMANA_LANES)
-		differences += point[i] != other[i];
+		differences += plain_word(heads, words[i]) != plain_word(heads, other[i]);
 	return vamana_lane_sum(differences) > 0;
 }
 
@@ -62,7 +69,7 @@ step_mark_chain(const VamanaHeads *heads, uint32_t place)
 {
 	bool starts = place == 0 || place == heads->rows ||
 				  heads->keys[place] != heads->keys[place - 1] ||
-				  rows_differ(&heads->points, heads->chained[place], heads->chained[place - 1]);
+				  rows_differ(heads, heads->chained[place], heads->chained[place - 1]);
 
 	if (VAMANA_LANE == 0)
 		heads->marks[place] = starts;

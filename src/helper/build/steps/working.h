@@ -28,11 +28,57 @@ typedef struct VamanaConversion
 	uint32_t width; /* the dimensions of the graph's space */
 } VamanaConversion;
 
-/* The graph's space has a head's point, and under inner product this coordinate after it. */
+/*
+ * The graph's space has a head's point, and under inner product one more coordinate after it.  A
+ * string has a coordinate for each bit, unless that would make it wider than any vector.
+ */
 VAMANA_INLINE uint32_t
 vamana_graph_width(const VamanaLayout *layout)
 {
-	return layout->dims + (layout->metric == VAMANA_INNER_PRODUCT);
+	return VAMANA_MIN(layout->dims, VAMANA_MAX_DIMS) + (layout->metric == VAMANA_INNER_PRODUCT);
+}
+
+/* What a string's set bits are worth, and what is added to each of its coordinates. */
+typedef struct StringScale
+{
+	float weight;
+	float offset;
+} StringScale;
+
+/*
+ * Squared distances between plain bits are Hamming's.  For Jaccard a string is given a length of 1,
+ * and the empty one, which is as far as can be from all others, points away from them.
+ */
+VAMANA_INLINE StringScale
+string_scale(const VamanaConversion *conversion, const uint32_t *words)
+{
+	StringScale scale = {1, 0};
+	uint32_t ones = 0;
+
+	if (conversion->layout.metric == VAMANA_HAMMING)
+		return scale;
+	for (uint32_t i = VAMANA_LANE; i < conversion->points.dims; i += VAMANA_LANES)
+		ones += vamana_count_ones(words[i]);
+	ones = vamana_lane_sum(ones);
+	if (ones > 0)
+		scale.weight = 1 / sqrtf((float) ones);
+	else
+		scale.offset = -1 / sqrtf((float) conversion->width);
+	return scale;
+}
+
+/* Bits that share a coordinate get hashed signs, which keeps distances right on average. */
+VAMANA_INLINE float
+string_coordinate(const VamanaConversion *conversion, const uint32_t *words, StringScale scale,
+				  uint32_t i)
+{
+	const uint8_t *bytes = (const uint8_t *) words;
+	int sum = bytes[i / 8] >> (7 - i % 8) & 1;
+
+	while ((i += conversion->width) < conversion->layout.dims)
+		if (bytes[i / 8] >> (7 - i % 8) & 1)
+			sum += vamana_pick(conversion->layout.seed, i, 2) ? 1 : -1;
+	return (float) sum * scale.weight + scale.offset;
 }
 
 VAMANA_INLINE float
@@ -51,6 +97,14 @@ step_sample_head(const VamanaConversion *conversion, uint32_t item)
 	const float *point = vamana_point(&conversion->points, conversion->slots[head]);
 	float *sample = conversion->samples + (size_t) item * conversion->width;
 
+	if (vamana_metric_is_of_bits(conversion->layout.metric))
+	{
+		StringScale scale = string_scale(conversion, (const uint32_t *) point);
+
+		for (uint32_t i = VAMANA_LANE; i < conversion->width; i += VAMANA_LANES)
+			sample[i] = string_coordinate(conversion, (const uint32_t *) point, scale, i);
+		return;
+	}
 	for (uint32_t i = VAMANA_LANE; i < conversion->width; i += VAMANA_LANES)
 		sample[i] = i < conversion->layout.dims ? point[i] : extra_coordinate(conversion, head);
 }
@@ -121,17 +175,38 @@ convert_values(const VamanaConversion *conversion, const float *values, uint32_t
 	sums->byte_norm += byte_norm;
 }
 
+/* Each lane reads only those values of a piece that it wrote. */
+VAMANA_INLINE void
+convert_string(const VamanaConversion *conversion, const uint32_t *words, uint8_t *row,
+			   ConversionSums *sums)
+{
+	StringScale scale = string_scale(conversion, words);
+	float piece[VAMANA_ROW_UNIT];
+
+	for (uint32_t first = 0; first < conversion->width; first += VAMANA_ROW_UNIT)
+	{
+		uint32_t count = VAMANA_MIN(conversion->width - first, VAMANA_ROW_UNIT);
+
+		for (uint32_t i = VAMANA_LANE; i < count; i += VAMANA_LANES)
+			piece[i] = string_coordinate(conversion, words, scale, first + i);
+		convert_values(conversion, piece, first, count, row, sums);
+	}
+}
+
 /* The rows start as zeros. */
 VAMANA_INLINE void
 step_convert_head(const VamanaConversion *conversion, uint32_t head)
 {
 	uint32_t dims = conversion->layout.dims;
 	uint8_t *row = vamana_working_row(&conversion->working, head);
+	const float *point = vamana_point(&conversion->points, conversion->slots[head]);
 	float extra = extra_coordinate(conversion, head);
 	ConversionSums sums = {0, 0, 0};
 
-	convert_values(conversion, vamana_point(&conversion->points, conversion->slots[head]), 0, dims,
-				   row, &sums);
+	if (vamana_metric_is_of_bits(conversion->layout.metric))
+		convert_string(conversion, (const uint32_t *) point, row, &sums);
+	else
+		convert_values(conversion, point, 0, dims, row, &sums);
 	if (conversion->width > dims)
 		convert_values(conversion, &extra, dims, 1, row, &sums);
 	sums.error = vamana_lane_sum(sums.error);
