@@ -4,8 +4,8 @@
 #ifndef VAMANA_RERANK_H
 #define VAMANA_RERANK_H
 
-#include "core/bounds.h"
 #include "core/fault.h"
+#include "core/recipe.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -37,6 +37,7 @@ typedef struct VamanaJob
 	uint32_t metric;
 	uint32_t dims;
 	uint32_t count;
+	VamanaRecipe recipe;
 } VamanaJob;
 
 /* Host memory that belongs to the back end.  A job's addresses may point into the input's copy. */

@@ -220,7 +220,7 @@ scan_table(VamanaHand *hand, IndexInfo *info, bool parallel)
 	collector->hand = hand;
 	collector->layout = &hand->index->meta.layout;
 	collector->slot_rows = vamana_slot_rows(collector->layout);
-	collector->toast = vamana_toast_open(hand->heap);
+	collector->toast = vamana_toast_open(hand->heap, true);
 	collector->row_context =
 		AllocSetContextCreate(CurrentMemoryContext, "vamana_gpu row", ALLOCSET_DEFAULT_SIZES);
 

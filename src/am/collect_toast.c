@@ -35,6 +35,8 @@ struct VamanaToastReader
 {
 	Oid table_id; /* InvalidOid if there is nothing that we can read */
 	MemoryContext context;
+	bool is_bulk;
+	bool has_pins;
 
 	/* Opened for the first value. */
 	Relation table;
@@ -55,11 +57,12 @@ struct VamanaToastReader
 };
 
 VamanaToastReader *
-vamana_toast_open(Relation heap)
+vamana_toast_open(Relation heap, bool is_bulk)
 {
 	VamanaToastReader *reader = palloc0(sizeof(VamanaToastReader));
 
 	reader->context = CurrentMemoryContext;
+	reader->is_bulk = is_bulk;
 	if (heap->rd_rel->relam == HEAP_TABLE_AM_OID)
 		reader->table_id = heap->rd_rel->reltoastrelid;
 	return reader;
@@ -79,7 +82,7 @@ begin_scan(VamanaToastReader *reader)
 	reader->scan->xs_want_itup = true;
 	reader->slot = table_slot_create(reader->table, NULL);
 	reader->block = InvalidBlockNumber;
-	if (RelationGetNumberOfBlocks(reader->table) > (BlockNumber) NBuffers)
+	if (reader->is_bulk && RelationGetNumberOfBlocks(reader->table) > (BlockNumber) NBuffers)
 		reader->ring = GetAccessStrategy(BAS_BULKREAD);
 }
 
@@ -158,6 +161,7 @@ read_chunks(VamanaToastReader *reader, Oid id, Size size)
 	}
 	SET_VARSIZE(reader->value, VARHDRSZ + size);
 
+	reader->has_pins = true;
 	seek(reader, id);
 	for (Size done = 0; done < size; done += TOAST_MAX_CHUNK_SIZE)
 	{
@@ -191,6 +195,17 @@ vamana_toast_read(VamanaToastReader *reader, Datum value)
 	MemoryContextSwitchTo(outer);
 	reader->previous = complete ? pointer.va_valueid : InvalidOid;
 	return complete ? PointerGetDatum(reader->value) : value;
+}
+
+void
+vamana_toast_release(VamanaToastReader *reader)
+{
+	if (!reader->has_pins)
+		return;
+	ExecClearTuple(reader->slot);
+	index_rescan(reader->scan, NULL, 2, NULL, 0);
+	reader->has_pins = false;
+	reader->scan_end = InvalidOid;
 }
 
 void

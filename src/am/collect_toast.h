@@ -11,14 +11,17 @@
 
 typedef struct VamanaToastReader VamanaToastReader;
 
-/* Lives in the current memory context. */
-extern VamanaToastReader *vamana_toast_open(Relation heap);
+/* Lives in the current memory context.  A bulk reader leaves shared buffers as they were. */
+extern VamanaToastReader *vamana_toast_open(Relation heap, bool is_bulk);
 
 /*
  * A value from the table, brought in line and good until the next call.  A value that is stored in
  * any other way than plainly in the table's TOAST table, or is damaged, is returned as it came.
  */
 extern Datum vamana_toast_read(VamanaToastReader *reader, Datum value);
+
+/* Drop the pins that the last read left. */
+extern void vamana_toast_release(VamanaToastReader *reader);
 
 extern void vamana_toast_close(VamanaToastReader *reader);
 

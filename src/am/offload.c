@@ -13,12 +13,6 @@
 
 StaticAssertDecl(VAMANA_OFFLOAD_MAX_ROWS <= VAMANA_REQUEST_ROWS, "a batch is one request");
 
-/*
- * Under auto.  A scan that has come this far is expected to go as far again, and to save several
- * round trips' time in TOAST reads.  A top-10 query stops short of it.
- */
-#define DEEP_SCAN_ROWS 40
-
 /* A batch looks ahead, so up to half of the misses that it reads would never have been needed. */
 #define RESIDENT_SHARE 0.75
 
@@ -27,19 +21,15 @@ StaticAssertDecl(VAMANA_OFFLOAD_MAX_ROWS <= VAMANA_REQUEST_ROWS, "a batch is one
 
 typedef struct Offload
 {
-	const VamanaIndex *index;
-	VamanaRows *rows;
-	const float *query;
-	const VamanaOffloadRow *batch;
+	const VamanaMeasure *measure;
+	VamanaOffloadRow *batch;
 	VamanaAnswer answer;
 	VamanaFault fault;
 
 	uint32 missing[VAMANA_OFFLOAD_MAX_ROWS]; /* places in the batch */
 	int missing_count;
 	int sent_count;
-	VamanaOffloadRow bounded[VAMANA_OFFLOAD_MAX_ROWS];
 	int bounded_count;
-	bool needs_sort;
 } Offload;
 
 /*
@@ -51,20 +41,23 @@ values_are_toasted(const VamanaIndex *index)
 {
 	char storage = TupleDescAttr(RelationGetDescr(index->rel), 0)->attstorage;
 	Size inline_limit = storage == TYPSTORAGE_MAIN ? TOAST_TUPLE_TARGET_MAIN : TOAST_TUPLE_TARGET;
+	Size bits = index->meta.type == VAMANA_TYPE_BIT		  ? 1
+				: index->meta.type == VAMANA_TYPE_HALFVEC ? 16
+														  : 32;
 
 	return storage != TYPSTORAGE_PLAIN &&
-		   MAXALIGN(SizeofHeapTupleHeader) + index->meta.layout.dims * sizeof(float) >=
+		   MAXALIGN(SizeofHeapTupleHeader) + index->meta.layout.dims * bits / BITS_PER_BYTE >=
 			   inline_limit;
 }
 
 bool
-vamana_offload_wanted(const VamanaIndex *index, uint64 reranked)
+vamana_offload_wanted(const VamanaIndex *index, uint64 expected)
 {
 	VamanaRequest request;
 
 	if (vamana_rerank_device != VAMANA_CHOICE_AUTO)
 		return vamana_rerank_device == VAMANA_CHOICE_GPU;
-	if (reranked < DEEP_SCAN_ROWS || !values_are_toasted(index) || !vamana_service_running())
+	if (expected < VAMANA_DEEP_SCAN_ROWS || !values_are_toasted(index) || !vamana_service_running())
 		return false;
 	request = vamana_request_for(index);
 	return vamana_service_residence(&request.key) >= RESIDENT_SHARE;
@@ -82,15 +75,9 @@ collect(Offload *offload, const uint32 *places)
 {
 	const VamanaAnswer *answer = &offload->answer;
 
-	offload->needs_sort |= offload->bounded_count > 0 && answer->reply.bounded > 0;
 	for (uint32 i = 0; i < answer->reply.bounded; i++)
-	{
-		VamanaOffloadRow *row = &offload->bounded[offload->bounded_count++];
-
-		*row = offload->batch[places[answer->bounded[i]]];
-		row->low = answer->bounds[i].low;
-		row->high = answer->bounds[i].high;
-	}
+		offload->batch[places[answer->bounded[i]]].bounds = answer->bounds[i];
+	offload->bounded_count += (int) answer->reply.bounded;
 }
 
 /* On entry every row is missing. */
@@ -98,9 +85,11 @@ static bool
 measure_resident(Offload *offload)
 {
 	VamanaVectorName names[VAMANA_OFFLOAD_MAX_ROWS];
-	VamanaQuestion question = {vamana_request_for(offload->index), names, offload->query, NULL};
+	VamanaQuestion question = {vamana_request_for(offload->measure->index), names,
+							   offload->measure->floats, NULL};
 
 	question.request.flags = VAMANA_REQUEST_MEASURE;
+	question.request.recipe = vamana_index_recipe(offload->measure->index);
 	question.request.count = offload->missing_count;
 	for (int i = 0; i < offload->missing_count; i++)
 		names[i] = name_of(&offload->batch[i]);
@@ -125,13 +114,13 @@ compare_by_tid(const void *a, const void *b, void *batch)
 static bool
 measure_missing(Offload *offload)
 {
-	VamanaParcel *parcel =
-		vamana_parcel_create(offload->index, offload->query, offload->missing_count);
+	VamanaParcel *parcel = vamana_parcel_create(offload->measure->index, offload->measure->floats,
+												offload->missing_count);
 	uint32 places[VAMANA_OFFLOAD_MAX_ROWS] = {0};
 	bool answered = true;
 
 	qsort_arg(offload->missing, offload->missing_count, sizeof(uint32), compare_by_tid,
-			  unconstify(VamanaOffloadRow *, offload->batch));
+			  offload->batch);
 	for (int next = 0; answered && next < offload->missing_count;)
 	{
 		int count = 0;
@@ -140,17 +129,18 @@ measure_missing(Offload *offload)
 		{
 			const VamanaOffloadRow *row = &offload->batch[offload->missing[next]];
 
-			if (vamana_parcel_add(parcel, offload->rows, row->row, name_of(row)))
+			if (vamana_parcel_add(parcel, offload->measure->rows, row->row, name_of(row)))
 				places[count++] = offload->missing[next];
 		}
 		if (count == 0)
 			break;
 		offload->sent_count += count;
-		answered = vamana_parcel_send(parcel, offload->rows, &offload->answer, &offload->fault);
+		answered =
+			vamana_parcel_send(parcel, offload->measure->rows, &offload->answer, &offload->fault);
 		if (answered)
 			collect(offload, places);
 	}
-	vamana_rows_release(offload->rows);
+	vamana_rows_release(offload->measure->rows);
 	pfree(parcel);
 	return answered;
 }
@@ -159,7 +149,7 @@ measure_missing(Offload *offload)
 static void
 note_residence(const Offload *offload, int hits)
 {
-	VamanaRequest request = vamana_request_for(offload->index);
+	VamanaRequest request = vamana_request_for(offload->measure->index);
 	double rows = hits + offload->sent_count;
 
 	if (rows > 0)
@@ -168,13 +158,12 @@ note_residence(const Offload *offload, int hits)
 }
 
 static bool
-measure(Offload *offload, int count)
+measure_batch(Offload *offload, int count)
 {
-	bool may_be_resident = vamana_may_be_resident(offload->index);
+	bool may_be_resident = vamana_may_be_resident(offload->measure->index);
 
 	offload->missing_count = count;
 	offload->sent_count = offload->bounded_count = 0;
-	offload->needs_sort = false;
 	for (int i = 0; i < count; i++)
 		offload->missing[i] = i;
 
@@ -189,15 +178,6 @@ measure(Offload *offload, int count)
 	return true;
 }
 
-static int
-compare_by_low(const void *a, const void *b)
-{
-	double a_low = ((const VamanaOffloadRow *) a)->low;
-	double b_low = ((const VamanaOffloadRow *) b)->low;
-
-	return (a_low > b_low) - (a_low < b_low);
-}
-
 static void
 report_failure(const VamanaFault *fault)
 {
@@ -208,33 +188,24 @@ report_failure(const VamanaFault *fault)
 			 vamana_fault_errhint(fault, "vamana_gpu.rerank_device")));
 }
 
-int
-vamana_offload_measure(const VamanaIndex *index, VamanaRows *rows, const float *query,
-					   VamanaOffloadRow *batch, int count)
+bool
+vamana_offload_measure(const VamanaMeasure *measure, VamanaOffloadRow *batch, int count)
 {
 	Offload *offload;
-	int bounded = -1;
+	bool answered;
 
 	Assert(count <= VAMANA_OFFLOAD_MAX_ROWS);
 	if (count == 0)
-		return 0;
+		return true;
 	offload = palloc(sizeof(Offload));
-	offload->index = index;
-	offload->rows = rows;
-	offload->query = query;
+	offload->measure = measure;
 	offload->batch = batch;
-	if (measure(offload, count))
-	{
-		bounded = offload->bounded_count;
-		memcpy(batch, offload->bounded, bounded * sizeof(*batch));
-		if (offload->needs_sort)
-			qsort(batch, bounded, sizeof(*batch), compare_by_low);
-		vamana_service_count(VAMANA_COUNT_GPU_ROWS, bounded);
-	}
-	else
+	answered = measure_batch(offload, count);
+	vamana_service_count(VAMANA_COUNT_GPU_ROWS, offload->bounded_count);
+	if (!answered)
 		report_failure(&offload->fault);
 	pfree(offload);
-	return bounded;
+	return answered;
 }
 
 void

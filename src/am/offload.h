@@ -1,42 +1,54 @@
 /*
  * Asking the rerank service for a scan's distances.
  *
- * The service only saves work.  It bounds each distance tightly, and the scan calls the operator
- * wherever the bounds leave an order in doubt, so the rows are the same on either device.
+ * The service only saves work.  It gives the operator's own results, or else tight bounds, and the
+ * scan calls the operator wherever those leave an order in doubt.  So the rows are the same on
+ * either device.
  */
 #ifndef VAMANA_AM_OFFLOAD_H
 #define VAMANA_AM_OFFLOAD_H
 
-#include "am/rows.h"
+#include "am/measure.h"
+#include "am/source.h"
 
 /* The most rows in one call of vamana_offload_measure(). */
 #define VAMANA_OFFLOAD_MAX_ROWS 1024
+
+/*
+ * Under auto, a scan that reranks this many rows saves several round trips' time in TOAST reads.  A
+ * top-10 query stops short of it.
+ */
+#define VAMANA_DEEP_SCAN_ROWS 40
 
 typedef struct VamanaOffloadRow
 {
 	uint64 row;
 	uint32 node; /* with version, names the row's value for as long as the index lasts */
 	uint32 version;
-	uint32 tag; /* the caller's own */
-	double low; /* out: the operator's result is certain to lie in [low, high] */
-	double high;
+	uint32 id;			 /* the candidate's */
+	VamanaBounds bounds; /* NaN until the operator's result is certain to lie within them */
 } VamanaOffloadRow;
 
-/*
- * Whether a scan that has reranked this many rows so far should ask the service for its next ones.
- * Cheap, and starts nothing.
- */
-extern bool vamana_offload_wanted(const VamanaIndex *index, uint64 reranked);
+static inline VamanaOffloadRow
+vamana_offload_row(const VamanaCandidate *candidate, uint32 id)
+{
+	return (VamanaOffloadRow){candidate->row, candidate->node, candidate->version, id, {NAN, NAN}};
+}
 
 /*
- * Bound the distances from query (the value's floats, not its point) to a batch of rows, which need
- * not be visible.  Moves the rows that got finite bounds to the front, nearest first, and returns
- * how many they are; the others may be overwritten.  Holds no request, pin or lock on return.
- *
- * If the service fails, raises an error under rerank_device = gpu, and otherwise returns -1.
+ * Whether a scan that is expected to rerank this many more rows should ask the service for them.
+ * Starts nothing.
  */
-extern int vamana_offload_measure(const VamanaIndex *index, VamanaRows *rows, const float *query,
-								  VamanaOffloadRow *batch, int count);
+extern bool vamana_offload_wanted(const VamanaIndex *index, uint64 expected);
+
+/*
+ * Bound the distances of a batch of rows, which need not be visible.  Some may be left without
+ * bounds.  Holds no request, pin or lock on return.
+ *
+ * If the service fails, raises an error under rerank_device = gpu, and otherwise returns false.
+ */
+extern bool vamana_offload_measure(const VamanaMeasure *measure, VamanaOffloadRow *batch,
+								   int count);
 
 /* Count rows that a scan reranked by itself, for vamana_gpu_status. */
 extern void vamana_offload_count_local(uint64 rows);

@@ -5,8 +5,8 @@
 #include "miscadmin.h"
 
 #include "am/compat.h"
+#include "am/measure.h"
 #include "am/parcel.h"
-#include "am/value.h"
 
 /*
  * CREATE DATABASE copies build ids and file numbers from its template, and can be given the OID of
@@ -36,14 +36,14 @@ vamana_request_for(const VamanaIndex *index)
 								   .database = MyDatabaseId,
 								   .index = RelationGetRelid(index->rel),
 								   .file = vamana_file_number(index->rel),
-								   .dims = index->meta.layout.dims},
+								   .dims = vamana_point_floats(&index->meta.layout)},
 						   .metric = index->meta.layout.metric};
 }
 
 VamanaParcel *
 vamana_parcel_create(const VamanaIndex *index, const float *query, uint32 rows)
 {
-	Size dims = index->meta.layout.dims;
+	Size dims = vamana_point_floats(&index->meta.layout);
 	uint32 capacity = Min(rows, vamana_desk_capacity(dims));
 	VamanaParcel *parcel = palloc(sizeof(VamanaParcel) + capacity * dims * sizeof(float));
 
@@ -51,6 +51,8 @@ vamana_parcel_create(const VamanaIndex *index, const float *query, uint32 rows)
 		(VamanaQuestion){vamana_request_for(index), parcel->names, query, parcel->vectors};
 	parcel->question.request.flags = VAMANA_REQUEST_CARRIES | (query ? VAMANA_REQUEST_MEASURE : 0) |
 									 (vamana_may_be_resident(index) ? VAMANA_REQUEST_KEEP : 0);
+	if (query)
+		parcel->question.request.recipe = vamana_index_recipe(index);
 	parcel->index = index;
 	parcel->capacity = capacity;
 	return parcel;
@@ -66,7 +68,7 @@ vamana_parcel_add(VamanaParcel *parcel, VamanaRows *rows, uint64 row, VamanaVect
 	CHECK_FOR_INTERRUPTS();
 	if (!vamana_rows_fetch(rows, row, &value) || vamana_rows_superseded(rows))
 		return false;
-	memcpy(parcel->vectors + request->count * dims, vamana_value_floats(parcel->index, value),
+	memcpy(parcel->vectors + request->count * dims, vamana_rows_floats(rows, parcel->index, value),
 		   dims * sizeof(float));
 	parcel->names[request->count++] = name;
 	return true;

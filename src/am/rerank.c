@@ -9,13 +9,12 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
-#include "utils/float.h"
 
+#include "am/exhaust.h"
 #include "am/offload.h"
 #include "am/options.h"
 #include "am/rerank.h"
 #include "am/source.h"
-#include "am/value.h"
 #include "core/space.h"
 
 /* Rows are read in block order, in batches of this share of those read so far. */
@@ -24,43 +23,48 @@
 
 #define LEAST_LOOK_AHEAD 64
 
-/* Keys order as float8 does.  No operator returns a finite value beyond the range of float. */
-#define INFINITY_KEY DBL_MAX
-#define NAN_KEY INFINITY
+/* Having read this share of the rows one by one, reading all the rest in order costs no more. */
+#define EXHAUST_SHARE 8
+#define LEAST_EXHAUST_ROWS 16384
 
 struct VamanaReranker
 {
 	VamanaGraph *graph;
-	VamanaRows *rows;
+	VamanaMeasure measure;
 	VamanaSource *source;
+	float *floats;
 	float *point;
 	VamanaOffloadRow *request;
 	VamanaKeyed *ahead;
 
-	ScanKey key;
-	Datum query;
-	bool service_failed;
+	uint64 expected; /* rows to rerank, going by the session's last scan */
+	uint64 ask_from; /* the service is not considered until this many are reranked */
 	uint64 reranked;
 	uint64 gpu_rows;
 	uint64 pages_before;
+	uint64 local; /* of those, measured without the service and not yet counted */
 	uint64 late;
 	uint64 passed;		  /* places in the graph whose rows were returned, skipped or invisible */
 	VamanaHeap waiting;	  /* visible rows, by the low ends of their distances */
-	VamanaSorter *spill;  /* all the rows that are left, once too many were waiting */
+	VamanaExhaust rest;	  /* all the rows that are left, once it has come to that */
 	VamanaCandidate last; /* the farthest row returned */
 };
 
 VamanaScanWork vamana_last_scan;
+static Oid last_index;
 
 VamanaReranker *
 vamana_reranker_create(VamanaGraph *graph, VamanaRows *rows)
 {
 	VamanaReranker *reranker = palloc0(sizeof(VamanaReranker));
+	Size bytes = vamana_point_floats(&graph->index.meta.layout) * sizeof(float);
 
 	reranker->graph = graph;
-	reranker->rows = rows;
 	reranker->source = vamana_source_create(graph);
-	reranker->point = palloc(graph->index.meta.layout.dims * sizeof(float));
+	reranker->floats = palloc(bytes);
+	reranker->point = palloc(bytes);
+	reranker->measure =
+		(VamanaMeasure){.index = &graph->index, .rows = rows, .floats = reranker->floats};
 	return reranker;
 }
 
@@ -78,13 +82,16 @@ vamana_reranker_start(VamanaReranker *reranker, ScanKey key, Datum query)
 	float length;
 
 	vamana_reranker_stop(reranker);
-	if (!vamana_place(&index->meta.layout, vamana_value_floats(index, query), reranker->point,
-					  &length))
+	memcpy(reranker->floats, vamana_rows_floats(reranker->measure.rows, index, query),
+		   vamana_point_floats(&index->meta.layout) * sizeof(float));
+	vamana_rows_release(reranker->measure.rows);
+	if (!vamana_place(&index->meta.layout, reranker->floats, reranker->point, &length))
 		return false;
 
-	reranker->key = key;
-	reranker->query = query;
-	reranker->service_failed = false;
+	reranker->measure.function = &key->sk_func;
+	reranker->measure.query = query;
+	reranker->expected = last_index == RelationGetRelid(index->rel) ? vamana_last_scan.reranked : 0;
+	reranker->ask_from = 0;
 	reranker->reranked = reranker->late = reranker->passed = reranker->waiting.count = 0;
 	reranker->gpu_rows = 0;
 	reranker->pages_before = index->pages_read;
@@ -93,7 +100,7 @@ vamana_reranker_start(VamanaReranker *reranker, ScanKey key, Datum query)
 
 	if (BlockNumberIsValid(index->meta.aside_first[VAMANA_ASIDE_ZERO]))
 	{
-		double distance = index->meta.layout.metric == VAMANA_COSINE ? NAN_KEY : 0;
+		double distance = index->meta.layout.metric == VAMANA_COSINE ? VAMANA_NAN_KEY : 0;
 		VamanaCandidate zeros = {.row = VAMANA_ZERO_ROWS, .low = distance, .high = distance};
 
 		wait_in_order(reranker, vamana_source_add(reranker->source, zeros));
@@ -105,22 +112,19 @@ void
 vamana_reranker_stop(VamanaReranker *reranker)
 {
 	vamana_source_stop(reranker->source);
-	vamana_sorter_close(&reranker->spill);
+	vamana_sorter_close(&reranker->rest.measured);
+	vamana_sorter_close(&reranker->rest.unread);
+	vamana_offload_count_local(reranker->local);
+	reranker->local = 0;
 }
 
 /* Give a row the operator's own distance.  Returns false if the row is not visible. */
 static bool
 call_operator(VamanaReranker *reranker, VamanaCandidate *candidate)
 {
-	ScanKey key = reranker->key;
-	Datum value;
-	double distance;
-
-	if (!vamana_rows_fetch(reranker->rows, candidate->row, &value))
+	if (!vamana_measure_row(&reranker->measure, candidate->row, &candidate->low))
 		return false;
-	distance =
-		DatumGetFloat8(FunctionCall2Coll(&key->sk_func, key->sk_collation, value, reranker->query));
-	candidate->low = candidate->high = isnan(distance) ? NAN_KEY : Min(distance, INFINITY_KEY);
+	candidate->high = candidate->low;
 	return true;
 }
 
@@ -140,11 +144,11 @@ make_exact(VamanaReranker *reranker, VamanaCandidate *candidate)
 
 /* Have the service bound the distances of the first rows of the pool, and leave them there. */
 static void
-look_ahead(VamanaReranker *reranker)
+look_ahead(VamanaReranker *reranker, uint64 expected)
 {
 	VamanaSource *source = reranker->source;
 	VamanaGraph *graph = reranker->graph;
-	uint32 depth = Min(Max(reranker->reranked, LEAST_LOOK_AHEAD), VAMANA_OFFLOAD_MAX_ROWS);
+	uint32 depth = Min(Max(expected, LEAST_LOOK_AHEAD), VAMANA_OFFLOAD_MAX_ROWS);
 	int count = 0;
 
 	if (reranker->request == NULL)
@@ -165,25 +169,32 @@ look_ahead(VamanaReranker *reranker)
 
 		vamana_heap_push(&graph->store, &source->pool, item.key, item.id);
 		if (candidate->row != VAMANA_NO_ROW && !candidate->asked)
-			reranker->request[count++] = (VamanaOffloadRow){.row = candidate->row,
-															.node = candidate->node,
-															.version = candidate->version,
-															.tag = item.id};
+			reranker->request[count++] = vamana_offload_row(candidate, item.id);
 		candidate->asked = true;
 	}
 
-	count = vamana_offload_measure(&graph->index, reranker->rows,
-								   vamana_value_floats(&graph->index, reranker->query),
-								   reranker->request, count);
-	reranker->service_failed = count < 0;
-	for (int i = 0; i < count; i++)
+	if (!vamana_offload_measure(&reranker->measure, reranker->request, count))
+		reranker->ask_from = PG_UINT64_MAX;
+	for (const VamanaOffloadRow *row = reranker->request; row < reranker->request + count; row++)
 	{
-		VamanaCandidate *candidate = &source->candidates[reranker->request[i].tag];
+		VamanaCandidate *candidate = &source->candidates[row->id];
 
-		candidate->bounded = true;
-		candidate->low = reranker->request[i].low;
-		candidate->high = reranker->request[i].high;
+		candidate->bounded = !isnan(row->bounds.low);
+		candidate->low = row->bounds.low;
+		candidate->high = row->bounds.high;
 	}
+}
+
+/* A scan is expected to go as far again as it has come, or as far as the last one. */
+static void
+consider_service(VamanaReranker *reranker)
+{
+	uint64 expected = Max(reranker->reranked, reranker->expected);
+
+	if (vamana_offload_wanted(&reranker->graph->index, expected))
+		look_ahead(reranker, expected);
+	else
+		reranker->ask_from = Max(2 * reranker->reranked, VAMANA_DEEP_SCAN_ROWS);
 }
 
 /* Take the next batch from the pool as (row, id), in row order, and return its size. */
@@ -200,9 +211,8 @@ take_batch(VamanaReranker *reranker, VamanaKeyed *batch)
 	{
 		uint32 id = source->pool.items[0].id;
 
-		if (!source->candidates[id].asked && !reranker->service_failed &&
-			vamana_offload_wanted(&reranker->graph->index, reranker->reranked))
-			look_ahead(reranker);
+		if (!source->candidates[id].asked && reranker->reranked >= reranker->ask_from)
+			consider_service(reranker);
 		(void) vamana_heap_pop(&source->pool);
 		batch[count++] = (VamanaKeyed){(double) source->candidates[id].row, id};
 	} while (count < most && vamana_source_is_prepared(source));
@@ -217,7 +227,6 @@ rerank_batch(VamanaReranker *reranker)
 {
 	VamanaKeyed batch[MAX_BATCH];
 	uint32 count = take_batch(reranker, batch);
-	uint32 local = 0;
 
 	for (uint32 i = 0; i < count; i++)
 	{
@@ -225,10 +234,10 @@ rerank_batch(VamanaReranker *reranker)
 
 		CHECK_FOR_INTERRUPTS();
 		reranker->gpu_rows += candidate->bounded;
-		if (candidate->bounded ? vamana_rows_visible(reranker->rows, candidate->row)
+		if (candidate->bounded ? vamana_rows_visible(reranker->measure.rows, candidate->row)
 							   : call_operator(reranker, candidate))
 		{
-			local += !candidate->bounded;
+			reranker->local += !candidate->bounded;
 			wait_in_order(reranker, batch[i].id);
 		}
 		else
@@ -238,7 +247,6 @@ rerank_batch(VamanaReranker *reranker)
 		}
 	}
 	reranker->reranked += count;
-	vamana_offload_count_local(local);
 	return count > 0;
 }
 
@@ -265,24 +273,42 @@ take_nearest(VamanaReranker *reranker, double floor, VamanaCandidate *nearest)
 	return false;
 }
 
-/* When the floors are of so little use that waiting rows fill work_mem, sort all the rest. */
-static void
-spill_the_rest(VamanaReranker *reranker)
+/* Whether the floors are of so little use, or the scan so long, that it should measure the rest. */
+static bool
+should_exhaust(const VamanaReranker *reranker)
 {
-	reranker->spill = vamana_sorter_open(work_mem);
-	do
-	{
-		while (reranker->waiting.count > 0)
-		{
-			uint32 id = vamana_heap_pop(&reranker->waiting).id;
-			VamanaCandidate *candidate = &reranker->source->candidates[id];
+	const VamanaSource *source = reranker->source;
 
-			make_exact(reranker, candidate);
-			vamana_sorter_put(reranker->spill,
-							  (VamanaSorted){.key = candidate->low, .row = candidate->row});
-			vamana_source_forget(reranker->source, id);
-		}
-	} while (rerank_batch(reranker));
+	return source->swept &&
+		   (reranker->waiting.count * sizeof(VamanaCandidate) > (uint64) work_mem * 1024 ||
+			reranker->reranked > Max(source->slots / EXHAUST_SHARE, LEAST_EXHAUST_ROWS));
+}
+
+/* Among so many rows, nearly every interval would overlap another.  Only exact results help. */
+static void
+exhaust(VamanaReranker *reranker)
+{
+	const VamanaIndex *index = &reranker->graph->index;
+	VamanaSource *source = reranker->source;
+
+	reranker->rest = (VamanaExhaust){.measured = vamana_sorter_open(work_mem)};
+	while (reranker->waiting.count > 0)
+	{
+		VamanaCandidate *candidate =
+			&source->candidates[reranker->waiting.items[--reranker->waiting.count].id];
+
+		CHECK_FOR_INTERRUPTS();
+		make_exact(reranker, candidate);
+		vamana_sorter_put(reranker->rest.measured,
+						  (VamanaSorted){.key = candidate->low, .row = candidate->row});
+	}
+	vamana_exhaust(&reranker->rest, source, &reranker->measure,
+				   reranker->ask_from != PG_UINT64_MAX &&
+					   vamana_offload_wanted(index, source->slots) &&
+					   vamana_service_is_exact(index));
+	reranker->reranked += reranker->rest.taken;
+	reranker->gpu_rows += reranker->rest.bounded;
+	reranker->local += reranker->rest.read;
 }
 
 static bool
@@ -291,19 +317,23 @@ find_nearest(VamanaReranker *reranker, VamanaCandidate *nearest)
 	VamanaSource *source = reranker->source;
 	VamanaSorted item;
 
-	while (reranker->spill == NULL)
+	while (reranker->rest.measured == NULL)
 	{
 		vamana_source_keep_ahead(source, reranker->passed);
 		if (take_nearest(reranker, vamana_source_floor(source), nearest))
 			return true;
-		if (source->swept &&
-			reranker->waiting.count * sizeof(VamanaCandidate) > (uint64) work_mem * 1024)
-			spill_the_rest(reranker);
+		if (should_exhaust(reranker))
+			exhaust(reranker);
 		else if (!rerank_batch(reranker) && reranker->waiting.count == 0)
 			return false;
 	}
-	if (!vamana_sorter_get(reranker->spill, &item))
-		return false;
+	do
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (!vamana_sorter_get(reranker->rest.measured, &item))
+			return false;
+	} while (item.row != VAMANA_ZERO_ROWS &&
+			 !vamana_rows_visible(reranker->measure.rows, item.row));
 	*nearest = (VamanaCandidate){.row = item.row, .low = item.key, .high = item.key};
 	return true;
 }
@@ -341,11 +371,10 @@ vamana_reranker_next(VamanaReranker *reranker, double *distance)
 				continue;
 		}
 		row = nearest.row;
-		*distance = nearest.low == NAN_KEY		  ? get_float8_nan()
-					: nearest.low == INFINITY_KEY ? get_float8_infinity()
-												  : nearest.low;
+		*distance = vamana_key_distance(nearest.low);
 	}
-	vamana_rows_release(reranker->rows);
+	vamana_rows_release(reranker->measure.rows);
+	last_index = RelationGetRelid(reranker->graph->index.rel);
 	vamana_last_scan =
 		(VamanaScanWork){.list_size = source->list_size,
 						 .pages = source->graph->index.pages_read - reranker->pages_before,

@@ -5,13 +5,16 @@
 #include "executor/executor.h"
 #include "utils/memutils.h"
 
+#include "am/collect_toast.h"
 #include "am/rows.h"
+#include "am/value.h"
 
 struct VamanaRows
 {
 	Snapshot snapshot;
 	IndexFetchTableData *fetch;
 	TupleTableSlot *slot;
+	VamanaToastReader *toast;
 	MemoryContext row_memory;
 
 	/* The indexed column's number; or 0, and what evaluates the indexed expression. */
@@ -28,6 +31,7 @@ vamana_rows_open(Relation rel, Relation heap, Snapshot snapshot)
 	rows->snapshot = snapshot;
 	rows->fetch = table_index_fetch_begin(heap);
 	rows->slot = table_slot_create(heap, NULL);
+	rows->toast = vamana_toast_open(heap, false);
 	rows->row_memory =
 		AllocSetContextCreate(CurrentMemoryContext, "vamana_gpu row", ALLOCSET_DEFAULT_SIZES);
 	rows->column = rel->rd_index->indkey.values[0];
@@ -71,9 +75,25 @@ vamana_rows_fetch(VamanaRows *rows, uint64 row, Datum *value)
 		FormIndexDatum(rows->info, rows->slot, rows->estate, values, nulls);
 	}
 	if (!nulls[0])
-		*value = PointerGetDatum(PG_DETOAST_DATUM(values[0]));
+		*value = PointerGetDatum(PG_DETOAST_DATUM(vamana_toast_read(rows->toast, values[0])));
 	MemoryContextSwitchTo(outer);
 	return !nulls[0];
+}
+
+const float *
+vamana_rows_floats(VamanaRows *rows, const VamanaIndex *index, Datum value)
+{
+	MemoryContext outer = MemoryContextSwitchTo(rows->row_memory);
+	const float *floats = vamana_value_floats(index, value);
+
+	MemoryContextSwitchTo(outer);
+	return floats;
+}
+
+uint64
+vamana_rows_found(const VamanaRows *rows)
+{
+	return vamana_tid_to_row(&rows->slot->tts_tid);
 }
 
 bool
@@ -89,6 +109,8 @@ vamana_rows_release(VamanaRows *rows)
 {
 	ExecClearTuple(rows->slot);
 	table_index_fetch_reset(rows->fetch);
+	vamana_toast_release(rows->toast);
+	MemoryContextReset(rows->row_memory);
 }
 
 void
@@ -96,6 +118,7 @@ vamana_rows_close(VamanaRows *rows)
 {
 	ExecDropSingleTupleTableSlot(rows->slot);
 	table_index_fetch_end(rows->fetch);
+	vamana_toast_close(rows->toast);
 	if (rows->estate)
 		FreeExecutorState(rows->estate);
 	MemoryContextDelete(rows->row_memory);

@@ -22,6 +22,12 @@ extern bool vamana_rows_visible(VamanaRows *rows, uint64 row);
  */
 extern bool vamana_rows_fetch(VamanaRows *rows, uint64 row, Datum *value);
 
+/* vamana_value_floats(), in memory that is good until the next fetch or release. */
+extern const float *vamana_rows_floats(VamanaRows *rows, const VamanaIndex *index, Datum value);
+
+/* The row of the version that was just found, which differs after a HOT update. */
+extern uint64 vamana_rows_found(const VamanaRows *rows);
+
 /*
  * Whether the version just fetched was HOT-updated.  If that came before the index was built, the
  * index holds another value for the row, which only an older snapshot than the build's does not
@@ -29,7 +35,7 @@ extern bool vamana_rows_fetch(VamanaRows *rows, uint64 row, Datum *value);
  */
 extern bool vamana_rows_superseded(VamanaRows *rows);
 
-/* Drop the pin that the last fetch left. */
+/* Drop the pins that the last fetch left. */
 extern void vamana_rows_release(VamanaRows *rows);
 
 extern void vamana_rows_close(VamanaRows *rows);

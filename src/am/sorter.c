@@ -19,18 +19,28 @@ struct VamanaSorter
 	bool sorted;
 };
 
+/*
+ * Turns the bits of a float into an integer that orders as it does, and back.  The server sorts
+ * integers with its comparison in line.
+ */
+static int64
+reflect(int64 bits)
+{
+	return bits < 0 ? bits ^ PG_INT64_MAX : bits;
+}
+
 VamanaSorter *
 vamana_sorter_open(int kilobytes)
 {
 	VamanaSorter *sorter = palloc0(sizeof(VamanaSorter));
 	AttrNumber keys[] = {1, 2};
-	Oid operators[] = {Float8LessOperator, Int8LessOperator};
+	Oid operators[] = {Int8LessOperator, Int8LessOperator};
 	Oid collations[] = {InvalidOid, InvalidOid};
 	bool nulls_first[] = {false, false};
 
 	sorter->columns = CreateTemplateTupleDesc(COLUMNS);
 	for (AttrNumber column = 1; column <= COLUMNS; column++)
-		TupleDescInitEntry(sorter->columns, column, NULL, column == 1 ? FLOAT8OID : INT8OID, -1, 0);
+		TupleDescInitEntry(sorter->columns, column, NULL, INT8OID, -1, 0);
 	sorter->in = MakeSingleTupleTableSlot(sorter->columns, &TTSOpsVirtual);
 	sorter->out = MakeSingleTupleTableSlot(sorter->columns, &TTSOpsMinimalTuple);
 	sorter->sort = tuplesort_begin_heap(sorter->columns, lengthof(keys), keys, operators,
@@ -42,8 +52,11 @@ void
 vamana_sorter_put(VamanaSorter *sorter, VamanaSorted item)
 {
 	TupleTableSlot *slot = ExecClearTuple(sorter->in);
+	double key = item.key + 0.0; /* the zeros are equal */
+	int64 bits;
 
-	slot->tts_values[0] = Float8GetDatum(item.key);
+	memcpy(&bits, &key, sizeof(bits));
+	slot->tts_values[0] = Int64GetDatum(reflect(bits));
 	slot->tts_values[1] = UInt64GetDatum(item.row);
 	slot->tts_values[2] = UInt64GetDatum((uint64) item.node << 32 | item.version);
 	memset(slot->tts_isnull, 0, COLUMNS * sizeof(bool));
@@ -54,6 +67,7 @@ bool
 vamana_sorter_get(VamanaSorter *sorter, VamanaSorted *item)
 {
 	TupleTableSlot *slot = sorter->out;
+	int64 bits;
 
 	if (!sorter->sorted)
 		tuplesort_performsort(sorter->sort);
@@ -61,10 +75,11 @@ vamana_sorter_get(VamanaSorter *sorter, VamanaSorted *item)
 	if (!tuplesort_gettupleslot(sorter->sort, true, false, slot, NULL))
 		return false;
 	slot_getallattrs(slot);
-	*item = (VamanaSorted){.key = DatumGetFloat8(slot->tts_values[0]),
-						   .row = DatumGetUInt64(slot->tts_values[1]),
+	*item = (VamanaSorted){.row = DatumGetUInt64(slot->tts_values[1]),
 						   .node = (uint32) (DatumGetUInt64(slot->tts_values[2]) >> 32),
 						   .version = (uint32) DatumGetUInt64(slot->tts_values[2])};
+	bits = reflect(DatumGetInt64(slot->tts_values[0]));
+	memcpy(&item->key, &bits, sizeof(bits));
 	return true;
 }
 

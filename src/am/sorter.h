@@ -6,7 +6,7 @@
 
 typedef struct VamanaSorted
 {
-	double key;
+	double key; /* not NaN */
 	uint64 row;
 	uint32 node;
 	uint32 version;

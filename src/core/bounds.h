@@ -24,7 +24,7 @@ typedef struct VamanaBounds
 
 typedef struct VamanaSums
 {
-	double terms;	  /* squared differences under L2, and otherwise products */
+	double terms;	  /* squared or absolute differences, or products */
 	double magnitude; /* the products' absolute values */
 	double query;	  /* squares, under cosine */
 	double row;
@@ -33,9 +33,9 @@ typedef struct VamanaSums
 VAMANA_INLINE void
 vamana_sums_add(VamanaSums *sums, uint32_t metric, double query, double row)
 {
-	if (metric == VAMANA_L2)
+	if (metric == VAMANA_L2 || metric == VAMANA_L1)
 	{
-		sums->terms += (query - row) * (query - row);
+		sums->terms += metric == VAMANA_L2 ? (query - row) * (query - row) : fabs(query - row);
 		return;
 	}
 	sums->terms += query * row;
@@ -112,9 +112,30 @@ vamana_bound_distance(const VamanaSums *sums, uint32_t metric, uint32_t dims)
 		return vamana_bound_sum(-sums->terms, sums->magnitude, dims);
 
 	bounds = vamana_bound_sum(sums->terms, sums->terms, dims);
+	if (metric == VAMANA_L1)
+		return bounds;
 	bounds.low = bounds.low < 0 ? 0 : sqrt(bounds.low);
 	bounds.high = sqrt(bounds.high);
 	return bounds;
+}
+
+VAMANA_INLINE VamanaBounds
+vamana_bound_exactly(double distance)
+{
+	VamanaBounds bounds = {distance, distance};
+
+	if (!(fabs(distance) <= DBL_MAX))
+		bounds.low = bounds.high = NAN;
+	return bounds;
+}
+
+/* The distance between two strings, given how many bits are set in both and in either. */
+VAMANA_INLINE double
+vamana_bits_distance(uint32_t metric, uint32_t both, uint32_t either)
+{
+	if (metric == VAMANA_HAMMING)
+		return either - both;
+	return both == 0 ? 1 : 1 - both / (double) either;
 }
 
 #endif

@@ -112,7 +112,8 @@ vamana_prewarm_worker(dsm_segment *segment, shm_toc *toc)
 static int
 workers_for(const VamanaIndex *index, uint32 count)
 {
-	Size worth = (Size) count * index->meta.layout.dims * sizeof(float) / BYTES_PER_WORKER;
+	Size worth =
+		(Size) count * vamana_point_floats(&index->meta.layout) * sizeof(float) / BYTES_PER_WORKER;
 
 	if (RelationGetIndexExpressions(index->rel) != NIL)
 		return 0;
@@ -176,7 +177,20 @@ list_next(VamanaSweep *sweep, Listed *listed)
 	return true;
 }
 
-/* Send up to `capacity` vectors, and return how many rows the index has, less any found dead. */
+static uint64
+count_visible(VamanaSweep *sweep, Relation heap)
+{
+	VamanaRows *rows = vamana_rows_open(sweep->index->rel, heap, GetActiveSnapshot());
+	uint64 count = 0;
+	Listed listed;
+
+	while (list_next(sweep, &listed))
+		count += vamana_rows_visible(rows, listed.row);
+	vamana_rows_close(rows);
+	return count;
+}
+
+/* Send up to `capacity` vectors, and return how many visible rows the index has. */
 static uint64
 load(VamanaIndex *index, Relation heap, uint64 capacity)
 {
@@ -201,8 +215,7 @@ load(VamanaIndex *index, Relation heap, uint64 capacity)
 		if (round->count > 0)
 			rows += send_round(round, index, heap);
 	}
-	while (vamana_sweep_row(&sweep) != VAMANA_NONE)
-		rows++;
+	rows += count_visible(&sweep, heap);
 	pfree(round);
 	FreeAccessStrategy(sweep.strategy);
 	return rows;
@@ -210,13 +223,14 @@ load(VamanaIndex *index, Relation heap, uint64 capacity)
 
 /* What the service holds of this index, and could hold. */
 static VamanaReply
-enquire(const VamanaIndex *index)
+enquire(const VamanaIndex *index, uint32 flags)
 {
 	VamanaVectorName none = {0};
 	VamanaQuestion question = {.request = vamana_request_for(index), .names = &none};
 	VamanaAnswer answer = {0};
 	VamanaFault fault;
 
+	question.request.flags = flags;
 	if (!vamana_service_start(&fault) || !vamana_service_ask(&question, &answer, &fault))
 		report_failure(index, &fault);
 	return answer.reply;
@@ -229,6 +243,7 @@ vamana_gpu_prewarm(PG_FUNCTION_ARGS)
 	VamanaOpened opened = vamana_sql_open(PG_GETARG_OID(0));
 	VamanaIndex index;
 	VamanaRequest request;
+	VamanaReply held;
 	uint64 rows;
 	uint64 resident;
 
@@ -241,8 +256,12 @@ vamana_gpu_prewarm(PG_FUNCTION_ARGS)
 						errdetail("Unlogged and temporary indexes are never resident."),
 						errhint("Use a logged table.")));
 
-	rows = load(&index, opened.heap, enquire(&index).capacity);
-	resident = enquire(&index).resident;
+	/* Where room may be short, the vectors of dead rows must not take any. */
+	held = enquire(&index, 0);
+	if (held.resident + (uint64) vamana_index_blocks(&index) * index.nodes_per_page > held.capacity)
+		(void) enquire(&index, VAMANA_REQUEST_FORGET);
+	rows = load(&index, opened.heap, held.capacity);
+	resident = enquire(&index, 0).resident;
 	resident = Min(resident, rows);
 	request = vamana_request_for(&index);
 	vamana_service_note_residence(&request.key, rows ? (double) resident / (double) rows : 1, 1);

@@ -1,20 +1,23 @@
 #include "wire/service.h"
 
-#define ALL_FLAGS (VAMANA_REQUEST_MEASURE | VAMANA_REQUEST_CARRIES | VAMANA_REQUEST_KEEP)
+#define ALL_FLAGS \
+	(VAMANA_REQUEST_MEASURE | VAMANA_REQUEST_CARRIES | VAMANA_REQUEST_KEEP | VAMANA_REQUEST_FORGET)
 
 bool
 vamana_request_check(const VamanaRequest *request, VamanaFault *fault)
 {
 	uint32_t dims = request->key.dims;
+	uint32_t lanes = request->recipe.lanes;
 	bool carries = (request->flags & VAMANA_REQUEST_CARRIES) != 0;
 
 	if (dims >= 1 && dims <= VAMANA_MAX_DIMS && (request->flags & ~ALL_FLAGS) == 0 &&
-		request->metric >= VAMANA_L2 && request->metric <= VAMANA_INNER_PRODUCT &&
+		request->metric >= VAMANA_L2 && request->metric <= VAMANA_JACCARD &&
+		lanes <= VAMANA_MAX_LANES && (lanes & (lanes - 1)) == 0 &&
 		request->count <= (carries ? vamana_desk_capacity(dims) : VAMANA_REQUEST_ROWS))
 		return true;
 	return vamana_fail(fault, VAMANA_BAD_MESSAGE,
-					   "A request has %u rows of %u dimensions, metric %u and flags %u.",
-					   request->count, dims, request->metric, request->flags);
+					   "A request has %u rows of %u dimensions, metric %u, %u lanes and flags %u.",
+					   request->count, dims, request->metric, lanes, request->flags);
 }
 
 static bool

@@ -9,7 +9,7 @@
 #ifndef VAMANA_WIRE_SERVICE_H
 #define VAMANA_WIRE_SERVICE_H
 
-#include "core/bounds.h"
+#include "core/recipe.h"
 #include "wire/message.h"
 
 #define VAMANA_SERVICE_LISTENER (VAMANA_PARENT_SOCKET + 1)
@@ -54,7 +54,7 @@ typedef struct VamanaIndexKey
 	uint32_t database;
 	uint32_t index;
 	uint32_t file;
-	uint32_t dims;
+	uint32_t dims; /* floats, or the words of a bit string */
 } VamanaIndexKey;
 
 /* Within one build of an index, this always names the same vector. */
@@ -68,6 +68,7 @@ typedef struct VamanaVectorName
 #define VAMANA_REQUEST_MEASURE 0x01 /* the desk has a query */
 #define VAMANA_REQUEST_CARRIES 0x02 /* it has every row's vector; if not, they are looked up */
 #define VAMANA_REQUEST_KEEP 0x04	/* the vectors that it has may become resident */
+#define VAMANA_REQUEST_FORGET 0x08	/* first put out all of the index's vectors */
 
 typedef struct VamanaRequest
 {
@@ -75,7 +76,7 @@ typedef struct VamanaRequest
 	uint32_t flags;
 	uint32_t metric;
 	uint32_t count;
-	uint32_t unused;
+	VamanaRecipe recipe;
 } VamanaRequest;
 
 /* Since the engine started. */

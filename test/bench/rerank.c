@@ -92,7 +92,8 @@ median_round_trip(const VamanaRequest *request, unsigned pause)
 int
 main(void)
 {
-	VamanaRequest request = {{.dims = DIMS}, VAMANA_REQUEST_MEASURE, VAMANA_COSINE, 0, 0};
+	VamanaRequest request = {
+		{.dims = DIMS}, VAMANA_REQUEST_MEASURE, VAMANA_COSINE, 0, {8, 1, 1, 0}};
 	Engine engine;
 	VamanaFault fault;
 

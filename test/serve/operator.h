@@ -5,7 +5,7 @@
 #define VAMANA_TEST_SERVE_OPERATOR_H
 
 #include "check.h"
-#include "core/bounds.h"
+#include "core/recipe.h"
 
 #define MAX_LANES 64
 
@@ -21,17 +21,17 @@ static const Summation summations[] = {{1, false, false}, {1, true, true},
 									   {4, false, false}, {8, true, false},
 									   {16, false, true}, {MAX_LANES, true, false}};
 
-/* The sum of a[i] * b[i], or of the squares of their differences. */
+/* The sum of the squares of the differences under L2, of their sizes under L1, or of products. */
 static inline float
-float_sum(const float *a, const float *b, uint32_t dims, bool of_differences, Summation how)
+float_sum(const float *a, const float *b, uint32_t dims, uint32_t metric, Summation how)
 {
 	float lanes[MAX_LANES] = {0};
 
 	for (uint32_t step = 0; step < dims; step++)
 	{
 		uint32_t i = how.is_reversed ? dims - 1 - step : step;
-		float x = of_differences ? a[i] - b[i] : a[i];
-		float y = of_differences ? x : b[i];
+		float x = metric == VAMANA_L2 || metric == VAMANA_L1 ? fabsf(a[i] - b[i]) : a[i];
+		float y = metric == VAMANA_L2 ? x : metric == VAMANA_L1 ? 1 : b[i];
 		float *lane = &lanes[step % how.lanes];
 
 		*lane = how.is_fused ? fmaf(x, y, *lane) : *lane + x * y;
@@ -45,13 +45,13 @@ float_sum(const float *a, const float *b, uint32_t dims, bool of_differences, Su
 static inline double
 float_distance(uint32_t metric, const float *a, const float *b, uint32_t dims, Summation how)
 {
-	double sum = float_sum(a, b, dims, metric == VAMANA_L2, how);
+	double sum = float_sum(a, b, dims, metric, how);
 	double cosine;
 
 	if (metric != VAMANA_COSINE)
-		return metric == VAMANA_L2 ? sqrt(sum) : -sum;
-	cosine =
-		sum / sqrt((double) float_sum(a, a, dims, false, how) * float_sum(b, b, dims, false, how));
+		return metric == VAMANA_L2 ? sqrt(sum) : metric == VAMANA_L1 ? sum : -sum;
+	cosine = sum /
+			 sqrt((double) float_sum(a, a, dims, metric, how) * float_sum(b, b, dims, metric, how));
 	return 1 - (cosine > 1 ? 1 : cosine < -1 ? -1 : cosine);
 }
 
@@ -67,6 +67,14 @@ bounds_hold(VamanaBounds bounds, uint32_t metric, const float *a, const float *b
 			return false;
 	}
 	return true;
+}
+
+static inline VamanaRecipe
+draw_recipe(Random *random)
+{
+	uint64_t bits = random_bits(random);
+
+	return (VamanaRecipe){1 << (bits / 8 % 6), bits % 2, bits / 2 % 2, bits / 4 % 2};
 }
 
 typedef enum Hardness

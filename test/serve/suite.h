@@ -33,7 +33,7 @@ draw_request(VamanaDesk *desk, uint32_t metric, uint32_t dims, uint32_t count, H
 		else
 			draw_vector(&draws, hardness, vector, dims);
 	}
-	return (VamanaRequest){{.index = ++indexes, .dims = dims}, MEASURE | SEND, metric, count, 0};
+	return (VamanaRequest){{.index = ++indexes, .dims = dims}, MEASURE | SEND, metric, count, {0}};
 }
 
 static void
@@ -99,7 +99,7 @@ bounds_hold_and_ties_keep_their_order_at_every_size(void)
 	static VamanaAnswer answer;
 
 	for (size_t i = 0; i < sizeof(shapes) / sizeof(shapes[0]); i++)
-		for (uint32_t metric = VAMANA_L2; metric <= VAMANA_INNER_PRODUCT; metric++)
+		for (uint32_t metric = VAMANA_L2; metric <= VAMANA_L1; metric++)
 			for (Hardness hardness = 0; hardness < HARDNESSES; hardness++)
 			{
 				VamanaRequest request =
@@ -113,6 +113,36 @@ bounds_hold_and_ties_keep_their_order_at_every_size(void)
 				if (twin.device)
 					check_twin(&answer, &request, desks);
 			}
+}
+
+static void
+a_recipe_or_a_bit_string_gives_the_twins_result_to_the_last_bit(void)
+{
+	static VamanaAnswer answer;
+
+	for (uint32_t turn = 0; turn < 600; turn++)
+	{
+		uint32_t dims = turn % 50 ? 1 + turn % 97 : 1 + random_bits(&draws) % VAMANA_MAX_DIMS;
+		VamanaRequest request =
+			draw_request(desks, VAMANA_L2 + turn % 6, dims, 7, random_bits(&draws) % HARDNESSES);
+		uint32_t finite = 0;
+		double expected[7];
+
+		request.flags &= ~VAMANA_REQUEST_KEEP;
+		request.recipe = draw_recipe(&draws);
+		ask(&tested, &request, desks, &answer);
+		for (size_t row = 0; row < request.count; row++)
+		{
+			expected[row] = vamana_bound(request.metric, request.recipe, desks->query,
+										 desks->vectors + row * dims, dims)
+								.low;
+			finite += !isnan(expected[row]);
+		}
+		CHECK(answer.reply.bounded == finite);
+		for (uint32_t i = 0; i < answer.reply.bounded; i++)
+			CHECK(answer.bounds[i].low == expected[answer.bounded[i]] &&
+				  answer.bounds[i].high == answer.bounds[i].low);
+	}
 }
 
 static void
@@ -195,6 +225,7 @@ run_suite(const VamanaRerankDevice *device)
 		return EXIT_FAILURE;
 	}
 	RUN(bounds_hold_and_ties_keep_their_order_at_every_size);
+	RUN(a_recipe_or_a_bit_string_gives_the_twins_result_to_the_last_bit);
 	RUN(resident_rows_are_measured_and_the_others_named);
 	RUN(one_launch_serves_requests_of_every_shape);
 	RUN(the_largest_requests_fill_a_launch_without_overrunning_it);

@@ -76,7 +76,23 @@ def test_sweep_past_work_mem_keeps_the_exact_order(cluster, db, metric):
     files = cluster.log().count("temporary file:")
     db.set("work_mem", "64kB")
     assert distances_in_order(db, data.queries[0], metric, use_index=True) == expected
-    assert cluster.log().count("temporary file:") == files + 2
+    assert cluster.log().count("temporary file:") == files + 3
+
+
+def test_a_paused_cursor_holds_no_pin_on_the_toast_table(cluster, db):
+    if not db.sql("SELECT 1 FROM pg_available_extensions WHERE name = 'pg_buffercache'"):
+        pytest.skip("the server lacks pg_buffercache")
+    data = embed(200, 600, queries=1)
+    create_table(db, data.base)
+    create_index(db)
+    db.sql("CREATE EXTENSION pg_buffercache")
+    db.sql("SET enable_seqscan = off; BEGIN")
+    db.sql(f"DECLARE near CURSOR FOR SELECT id FROM items ORDER BY v <-> {literal(data.base[0])}")
+    pinned = "SELECT relname FROM pg_buffercache b JOIN pg_class c"
+    pinned += " ON c.relfilenode = b.relfilenode WHERE pinning_backends > 0"
+    for _ in range(2):
+        assert len(db.sql("FETCH 20 FROM near")) == 20
+        assert cluster.connect().column(pinned) == ["items"]
 
 
 def test_a_few_of_very_many_copies_cost_a_few_reads(db):

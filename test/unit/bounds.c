@@ -9,11 +9,7 @@ static float row[VAMANA_MAX_DIMS];
 static VamanaBounds
 bounds_of(uint32_t metric, uint32_t dims)
 {
-	VamanaSums sums = {0};
-
-	for (uint32_t i = 0; i < dims; i++)
-		vamana_sums_add(&sums, metric, query[i], row[i]);
-	return vamana_bound_distance(&sums, metric, dims);
+	return vamana_bound(metric, (VamanaRecipe){0}, query, row, dims);
 }
 
 /* Returns how many pairs had finite bounds. */
@@ -45,7 +41,7 @@ bounds_hold_in_any_order_of_summation(void)
 	Random random = {1, 0};
 
 	for (Hardness hardness = 0; hardness < HARDNESSES; hardness++)
-		for (uint32_t metric = VAMANA_L2; metric <= VAMANA_INNER_PRODUCT; metric++)
+		for (uint32_t metric = VAMANA_L2; metric <= VAMANA_L1; metric++)
 		{
 			int bounded = 0;
 

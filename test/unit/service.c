@@ -75,7 +75,8 @@ a_client_without_the_secret_is_turned_away(void)
 static void
 a_bad_request_ends_only_its_own_connection(void)
 {
-	VamanaRequest bad[] = {two_rows, two_rows, two_rows, two_rows, two_rows, two_rows};
+	VamanaRequest bad[] = {two_rows, two_rows, two_rows, two_rows,
+						   two_rows, two_rows, two_rows, two_rows};
 	Client bystander;
 
 	bad[0].key.dims = 0;
@@ -85,6 +86,8 @@ a_bad_request_ends_only_its_own_connection(void)
 	bad[3].count = vamana_desk_capacity(VAMANA_MAX_DIMS) + 1;
 	bad[4].metric = 0;
 	bad[5].flags = 0x100;
+	bad[6].recipe.lanes = 3;
+	bad[7].recipe.lanes = 2 * VAMANA_MAX_LANES;
 	CHECK(client_open(&bystander, &engine, engine.start.secret, &fault));
 	for (size_t i = 0; i < sizeof(bad) / sizeof(bad[0]); i++)
 	{

@@ -75,7 +75,8 @@ vamana_batch_add(VamanaBatch *batch, const VamanaRequest *request, VamanaDesk *d
 {
 	VamanaLaunch *launch = &batch->launch;
 	VamanaTicket *ticket = &batch->tickets[launch->job_count];
-	VamanaJob job = {.metric = request->metric, .dims = request->key.dims};
+	VamanaJob job = {
+		.metric = request->metric, .dims = request->key.dims, .recipe = request->recipe};
 	size_t vector_bytes = job.dims * sizeof(float);
 	VamanaVectorName names[VAMANA_REQUEST_ROWS];
 	VamanaLocation rows[VAMANA_REQUEST_ROWS];
@@ -83,6 +84,9 @@ vamana_batch_add(VamanaBatch *batch, const VamanaRequest *request, VamanaDesk *d
 	ticket->key = request->key;
 	ticket->desk = desk;
 	ticket->reply = (VamanaReply){0};
+
+	if (request->flags & VAMANA_REQUEST_FORGET)
+		vamana_cache_forget(batch->cache, &request->key);
 
 	/* The cache reads each name more than once, so it must not read the backend's memory. */
 	memcpy(names, desk->names, request->count * sizeof(*names));

@@ -143,22 +143,28 @@ find_shelf(const VamanaCache *cache, const VamanaIndexKey *key)
 	return shelf;
 }
 
-/* Drops the shelves that are empty or are for another build of this index. */
-static Shelf *
-add_shelf(VamanaCache *cache, const VamanaIndexKey *key)
+/* This also drops the shelves that are empty or are for another build of the index. */
+void
+vamana_cache_forget(VamanaCache *cache, const VamanaIndexKey *key)
 {
-	Shelf *shelf;
-
 	for (Shelf **link = &cache->shelves; *link;)
 	{
-		shelf = *link;
+		Shelf *shelf = *link;
+
 		if (shelf->slabs == 0 ||
 			(shelf->key.database == key->database && shelf->key.index == key->index))
 			drop_shelf(cache, link);
 		else
 			link = &shelf->next;
 	}
+}
 
+static Shelf *
+add_shelf(VamanaCache *cache, const VamanaIndexKey *key)
+{
+	Shelf *shelf;
+
+	vamana_cache_forget(cache, key);
 	shelf = malloc(sizeof(*shelf));
 	if (shelf)
 	{

@@ -31,6 +31,9 @@ extern void vamana_cache_admit(VamanaCache *cache, const VamanaIndexKey *key,
 							   const VamanaVectorName *names, uint32_t count,
 							   VamanaLocation *homes);
 
+/* Put out every vector of an index, so that dead rows take no room once it is loaded again. */
+extern void vamana_cache_forget(VamanaCache *cache, const VamanaIndexKey *key);
+
 /* Until this is called, no location that was handed out is used for another vector. */
 extern void vamana_cache_end_launch(VamanaCache *cache);
 

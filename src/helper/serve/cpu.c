@@ -65,14 +65,7 @@ measure_rows(const VamanaJob *job, VamanaBounds *bounds)
 	const float *query = follow(job->query);
 
 	for (uint32_t row = 0; row < job->count; row++)
-	{
-		const float *vector = follow(rows[row]);
-		VamanaSums sums = {0};
-
-		for (uint32_t i = 0; i < job->dims; i++)
-			vamana_sums_add(&sums, job->metric, query[i], vector[i]);
-		bounds[row] = vamana_bound_distance(&sums, job->metric, job->dims);
-	}
+		bounds[row] = vamana_bound(job->metric, job->recipe, query, follow(rows[row]), job->dims);
 }
 
 static int

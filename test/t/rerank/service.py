@@ -4,10 +4,28 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from harness import L2, create_index, create_table, nearest
+from harness import L2, Metric, create_index, create_table, nearest
 
 EMULATED = {"vamana_gpu.emulate_gpu": "on"}
 TOASTED_DIMS = 520
+
+OPERATORS = {"l2": "<->", "cosine": "<=>", "ip": "<#>", "l1": "<+>"}
+BIT_OPERATORS = {"hamming": "<~>", "jaccard": "<%>"}
+CLASSES = [
+    *((kind, *metric) for kind in ("vector", "halfvec") for metric in OPERATORS.items()),
+    *(("bit", *metric) for metric in BIT_OPERATORS.items()),
+]
+
+# Its results are a shade off those of any float sum, so the service can only bound them.
+ODD_CLASS = """
+    CREATE FUNCTION odd_distance(a vector, b vector) RETURNS float8 IMMUTABLE STRICT
+        LANGUAGE plpgsql AS 'BEGIN RETURN public.l2_distance(a, b) * (1 + 1e-12::float8); END';
+    CREATE OPERATOR <=-> (LEFTARG = vector, RIGHTARG = vector, FUNCTION = odd_distance);
+    CREATE OPERATOR CLASS vector_odd_ops FOR TYPE vector USING vamana_gpu AS
+        OPERATOR 1 <=-> (vector, vector) FOR ORDER BY float_ops,
+        FUNCTION 1 (vector, vector) vamana_gpu_vector_l2()
+"""
+ODD = Metric("odd", "<=->")
 
 
 def normal(rows, dims, seed=0):
@@ -19,6 +37,25 @@ def indexed(db, vectors, metric=L2, **table):
     create_table(db, vectors, **table)
     create_index(db, metric, table.get("table", "items"))
     return db
+
+
+def typed(db, vectors, kind, name):
+    """The table `items` and its index, for any operator class. A bit is a value's sign."""
+    create_table(db, vectors)
+    if kind != "vector":
+        cast = "binary_quantize(v)" if kind == "bit" else "v"
+        db.sql(f"ALTER TABLE items ALTER v TYPE {kind}({vectors.shape[1]}) USING {cast}")
+    db.sql(f"CREATE INDEX items_v ON items USING vamana_gpu (v {kind}_{name}_ops)")
+
+
+def toast_reads(db, statement):
+    """The statement's rows, and how many chunks it read from the TOAST table of `items`."""
+    counted = "SELECT pg_stat_get_xact_tuples_fetched(indexrelid) FROM pg_index WHERE indrelid ="
+    counted += " (SELECT reltoastrelid FROM pg_class WHERE oid = 'items'::regclass)"
+    db.sql("BEGIN")
+    before, rows, after = db.one(counted), db.sql(statement), db.one(counted)
+    db.sql("COMMIT")
+    return rows, after - before
 
 
 def status(db):

@@ -1,10 +1,24 @@
 """The rerank service gives the rows that the CPU gives, in the same order."""
 
+import platform
+
 import numpy as np
 import pytest
-from service import check_devices_agree, indexed, normal, search, status
+from service import (
+    CLASSES,
+    ODD,
+    ODD_CLASS,
+    TOASTED_DIMS,
+    check_devices_agree,
+    indexed,
+    normal,
+    search,
+    status,
+    toast_reads,
+    typed,
+)
 
-from harness import COSINE, L2, METRICS, create_index, create_table, literal
+from harness import COSINE, INNER_PRODUCT, L2, METRICS, create_index, create_table, literal
 
 ROWS = 400
 
@@ -35,9 +49,10 @@ def test_devices_agree_at_every_width(server, metric):
             assert measured > 0
 
 
-@pytest.mark.parametrize("metric", METRICS, ids=str)
+@pytest.mark.parametrize("metric", [*METRICS, ODD], ids=str)
 def test_devices_agree_on_hard_data(server, metric):
     db = server.connect()
+    db.sql(ODD_CLASS)
     kinds = ("ties", "copies", "near copies", "far from the origin", "lengths apart")
     for kind in (*kinds, "cancelling", "underflowing", "overflowing"):
         for dims in (5, 67):
@@ -48,6 +63,52 @@ def test_devices_agree_on_hard_data(server, metric):
                 db.set("vamana_gpu.strict_order", strict)
                 check_devices_agree(db, query, metric, None)
             db.sql("DROP TABLE items")
+
+
+@pytest.mark.pgvector_0_7
+def test_every_type_and_metric_is_prewarmed_and_reranked(server):
+    db = server.connect()
+    db.set("enable_seqscan", "off")
+    for (kind, name, operator), dims in zip(CLASSES, (5, 45, 1027) * 4, strict=False):
+        typed(db, hard_data("lengths apart", dims), kind, name)
+        assert db.one("SELECT vamana_gpu_prewarm('items_v')") == ROWS
+        query = db.one("SELECT v FROM items WHERE id = 7")
+        statement = f"SELECT id, v {operator} '{query}' FROM items ORDER BY 2"
+        db.set("vamana_gpu.rerank_device", "cpu")
+        expected, before = db.sql(statement), status(db)
+        db.set("vamana_gpu.rerank_device", "gpu")
+        assert db.sql(statement) == expected == sorted(expected, key=lambda row: row[1])
+        assert status(db).gpu_rows == before.gpu_rows + ROWS
+        assert status(db).sent_vectors == before.sent_vectors
+        db.sql("DROP TABLE items")
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="pgvector's order may be another")
+@pytest.mark.parametrize("metric", METRICS, ids=str)
+def test_a_filter_that_keeps_no_row_reads_no_resident_vector(server, metric):
+    """Near copies would overlap under any bounds, and the least work_mem makes the scan spill."""
+    db = indexed(server.connect(), hard_data("near copies", TOASTED_DIMS + 5), metric)
+    db.sql("INSERT INTO items SELECT id + 1000 * i, v FROM items, generate_series(1, 5) i")
+    db.sql("SELECT vamana_gpu_prewarm('items_v'); SET enable_seqscan = off; SET work_mem = 64")
+    query = literal(normal(1, TOASTED_DIMS + 5, 1)[0])
+    statement = f"SELECT id FROM items WHERE id < 0 ORDER BY v {metric.operator} {query} LIMIT 1"
+    db.set("vamana_gpu.rerank_device", "gpu")
+    assert toast_reads(db, statement) == ([], 0)
+    db.set("vamana_gpu.rerank_device", "cpu")
+    assert toast_reads(db, statement) == ([], 2 * 6 * ROWS)
+
+
+@pytest.mark.parametrize("metric", [INNER_PRODUCT, ODD], ids=str)
+def test_devices_agree_once_a_scan_measures_all_the_rest(server, metric):
+    db, vectors = server.connect(), np.trunc(2 * normal(20000, 3))
+    db.sql(ODD_CLASS)
+    indexed(db, vectors, metric)
+    db.sql("DELETE FROM items WHERE id % 7 = 0; SET vamana_gpu.strict_order = off")
+    for memory in ("64kB", "64MB"):
+        db.set("work_mem", memory)
+        check_devices_agree(db, vectors[1] + 0.25, metric, None)
+        found = search(db, "gpu", vectors[1] + 0.25, metric, None)
+        assert sorted(found) == [row for row in range(len(vectors)) if row % 7]
 
 
 def test_rows_come_in_the_order_of_the_operator(server):

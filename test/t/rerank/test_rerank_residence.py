@@ -161,6 +161,22 @@ def test_prewarm_says_when_an_index_does_not_fit(server, limit, fits):
     check_devices_agree(db, normal(1, 64, 1)[0], k=None)
 
 
+def test_dead_rows_take_no_room_in_a_prewarm(server):
+    db = indexed(server.connect(), normal(1000, 64))
+    db.set("vamana_gpu.gpu_memory_limit", "128kB")
+    assert prewarm(db) == 512
+    db.notices.clear()
+    for dead in ("id >= 512 AND id < 756 OR id % 2 = 0 AND id < 488", "id >= 756"):
+        db.sql(f"DELETE FROM items WHERE {dead}")
+        assert prewarm(db) == status(db).resident_vectors == db.one("SELECT count(*) FROM items")
+        assert check_devices_agree(db, normal(1, 64, 1)[0], k=None)[1] == 0
+    db.sql("TRUNCATE items")
+    db.copy("items", normal(600, 64))
+    db.sql("DELETE FROM items WHERE id >= 512")
+    assert prewarm(db) == 512
+    assert not db.notices
+
+
 def test_prewarm_uses_workers_and_leaves_out_dead_rows(server):
     db = server.connect()
     vectors = normal(2, 2000)[[0, 1] * 1100] * (1 + normal(2200, 1) / 100)
@@ -218,6 +234,15 @@ def test_auto_asks_only_for_deep_scans_of_resident_toasted_vectors(server):
     db.sql("SELECT vamana_gpu_stop_service()")
     assert not auto_asks(db)
     assert (status(db).state, status(db).starts) == ("stopped", 1)
+
+
+def test_auto_asks_from_the_first_row_after_a_deep_scan(server):
+    db = indexed(server.connect(), normal(ROWS, TOASTED_DIMS))
+    prewarm(db)
+    for read_locally in (True, False):
+        before = status(db).cpu_rows
+        nearest(db, WIDE_QUERY, k=200)
+        assert (status(db).cpu_rows > before) == read_locally
 
 
 def test_auto_gives_up_on_an_index_that_no_longer_fits(server):

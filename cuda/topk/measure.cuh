@@ -1,0 +1,117 @@
+/*
+ * One distance by one warp, for the rerank and the batch search.
+ */
+#pragma once
+
+#include "common.cuh"
+#include "vamana_rerank.h"
+
+static_assert(VAMANA_MAX_LANES <= WARP_SIZE, "a thread stands for a lane");
+
+static __device__ uint32_t
+warp_lane()
+{
+	return threadIdx.x % WARP_SIZE;
+}
+
+/* Every lane gets the sum. */
+template <typename T>
+static __device__ T
+warp_sum(T value)
+{
+	for (int half = WARP_SIZE / 2; half > 0; half /= 2)
+		value += __shfl_xor_sync(FULL_WARP, value, half);
+	return value;
+}
+
+static __device__ VamanaLane
+lane_from(VamanaLane own, uint32_t lane)
+{
+	return {__shfl_sync(FULL_WARP, own.terms, lane), __shfl_sync(FULL_WARP, own.query, lane),
+			__shfl_sync(FULL_WARP, own.row, lane)};
+}
+
+/* The recipe fixes the order of every addition, so only its lanes' threads have work. */
+template <uint32_t METRIC>
+static __device__ VamanaBounds
+warp_follow(VamanaRecipe recipe, const float *query, const float *row, uint32_t dims)
+{
+	uint32_t lane = warp_lane();
+	uint32_t next = dims - dims % recipe.lanes;
+	VamanaLane own = {};
+
+	if (lane < recipe.lanes)
+	{
+#pragma unroll 16
+		for (uint32_t i = lane; i < next; i += recipe.lanes)
+			vamana_lane_add(&own, METRIC, recipe, query[i], row[i]);
+	}
+	for (uint32_t half = recipe.lanes / 2; half > 0; half /= 2)
+	{
+		own = vamana_lanes_join(lane_from(own, recipe.neighbours ? 2 * lane : lane),
+								lane_from(own, recipe.neighbours ? 2 * lane + 1 : lane + half));
+		if (recipe.half_step && 2 * half == recipe.lanes && dims - next >= half)
+		{
+			if (lane < half)
+				vamana_lane_add(&own, METRIC, recipe, query[next + lane], row[next + lane]);
+			next += half;
+		}
+	}
+	for (; next < dims; next++)
+		vamana_lane_add(&own, METRIC, recipe, query[next], row[next]);
+	return vamana_lane_distance(own, METRIC);
+}
+
+template <uint32_t METRIC>
+static __device__ VamanaBounds
+warp_bound_floats(VamanaRecipe recipe, const float *query, const float *row, uint32_t dims)
+{
+	VamanaSums sums = {};
+
+	if (recipe.lanes)
+		return warp_follow<METRIC>(recipe, query, row, dims);
+#pragma unroll 8
+	for (uint32_t i = warp_lane(); i < dims; i += WARP_SIZE)
+		vamana_sums_add(&sums, METRIC, query[i], row[i]);
+	sums = {warp_sum(sums.terms), warp_sum(sums.magnitude), warp_sum(sums.query),
+			warp_sum(sums.row)};
+	return vamana_bound_distance(&sums, METRIC, dims);
+}
+
+static __device__ VamanaBounds
+warp_count_bits(uint32_t metric, const uint32_t *query, const uint32_t *row, uint32_t words)
+{
+	uint32_t both = 0;
+	uint32_t either = 0;
+
+	for (uint32_t i = warp_lane(); i < words; i += WARP_SIZE)
+	{
+		both += __popc(query[i] & row[i]);
+		either += __popc(query[i] | row[i]);
+	}
+	return vamana_bound_exactly(vamana_bits_distance(metric, warp_sum(both), warp_sum(either)));
+}
+
+/*
+ * Out:     valid in lane 0
+ * Twin:    vamana_bound(); with no recipe, equal up to the order of summation
+ */
+static __device__ __noinline__ VamanaBounds
+warp_bound(uint32_t metric, VamanaRecipe recipe, const float *query, const float *row,
+		   uint32_t floats)
+{
+	switch (metric)
+	{
+		case VAMANA_L2:
+			return warp_bound_floats<VAMANA_L2>(recipe, query, row, floats);
+		case VAMANA_COSINE:
+			return warp_bound_floats<VAMANA_COSINE>(recipe, query, row, floats);
+		case VAMANA_INNER_PRODUCT:
+			return warp_bound_floats<VAMANA_INNER_PRODUCT>(recipe, query, row, floats);
+		case VAMANA_L1:
+			return warp_bound_floats<VAMANA_L1>(recipe, query, row, floats);
+		default:
+			return warp_count_bits(metric, (const uint32_t *) query, (const uint32_t *) row,
+								   floats);
+	}
+}

@@ -1,0 +1,70 @@
+/*
+ * The operator's own distances from a query to rows of the table.
+ */
+#ifndef VAMANA_AM_MEASURE_H
+#define VAMANA_AM_MEASURE_H
+
+#include "fmgr.h"
+#include "utils/float.h"
+
+#include "am/rows.h"
+#include "core/recipe.h"
+
+/*
+ * A distance's *key* orders as float8 does, under C's comparisons.  No operator returns a finite
+ * value beyond the range of float.
+ */
+#define VAMANA_INFINITY_KEY DBL_MAX
+#define VAMANA_NAN_KEY INFINITY
+
+static inline double
+vamana_key_distance(double key)
+{
+	return key == VAMANA_NAN_KEY		? get_float8_nan()
+		   : key == VAMANA_INFINITY_KEY ? get_float8_infinity()
+										: key;
+}
+
+typedef struct VamanaMeasure
+{
+	const VamanaIndex *index;
+	VamanaRows *rows;
+	FmgrInfo *function;
+	Datum query;		 /* detoasted */
+	const float *floats; /* the query's, for the rerank service */
+} VamanaMeasure;
+
+static inline double
+vamana_measure_value(const VamanaMeasure *measure, Datum value)
+{
+	double distance = DatumGetFloat8(FunctionCall2(measure->function, value, measure->query));
+
+	return isnan(distance) ? VAMANA_NAN_KEY : Min(distance, VAMANA_INFINITY_KEY);
+}
+
+/* Returns false if the row is not visible. */
+static inline bool
+vamana_measure_row(const VamanaMeasure *measure, uint64 row, double *key)
+{
+	Datum value;
+
+	if (!vamana_rows_fetch(measure->rows, row, &value))
+		return false;
+	*key = vamana_measure_value(measure, value);
+	return true;
+}
+
+/* The ordering operator of the index's operator class. */
+extern Oid vamana_distance_operator(Relation rel);
+
+/* How that operator adds up its terms.  A session finds this out once, in a millisecond or so. */
+extern VamanaRecipe vamana_index_recipe(const VamanaIndex *index);
+
+/* Whether the rerank service gives the operator's own results, and not just bounds. */
+static inline bool
+vamana_service_is_exact(const VamanaIndex *index)
+{
+	return vamana_metric_is_of_bits(index->meta.layout.metric) || vamana_index_recipe(index).lanes;
+}
+
+#endif
