@@ -71,12 +71,12 @@ def _run(folder: Path, *command: str | Path) -> str:
 
 
 @cache
-def _template() -> Path:
+def _template(programs: Path) -> Path:
     """A new data folder, which is quicker to copy than to make again."""
     folder = _private_folder()
     atexit.register(shutil.rmtree, folder)
     options = ["--username=postgres", "--auth=trust", "--no-sync", "--locale=C", "--encoding=UTF8"]
-    _run(folder, pg_config("bindir") / "initdb", *options, "data")
+    _run(folder, programs / "initdb", *options, "--data-checksums", "data")
     return folder / "data"
 
 
@@ -89,8 +89,10 @@ class Cluster:
         *,
         environment: Mapping[str, str] | None = None,
         primary: "Cluster | None" = None,
+        prefix: str | None = None,
     ) -> None:
-        """Start a new server, or a hot standby of the primary."""
+        """Start a new server, or a hot standby of the primary. A prefix replaces PG_PREFIX."""
+        self.programs = pg_config("bindir", prefix)
         self.directory = _private_folder()
         self.data = self.directory / "data"
         self.environment = dict(environment or {})
@@ -102,7 +104,7 @@ class Cluster:
                 source = [f"--host={primary.directory}", "--username=postgres"]
                 self.run("pg_basebackup", *source, "-D", "data", "-R", "-c", "fast", "--no-sync")
             else:
-                _run(self.directory, "cp", "-a", _template(), self.data)
+                _run(self.directory, "cp", "-a", _template(self.programs), self.data)
             own = {"listen_addresses": "", "unix_socket_directories": self.directory, "jit": "off"}
             self.configure({**own, **(settings or {})})
             self.start()
@@ -118,7 +120,7 @@ class Cluster:
 
     def run(self, program: str, *arguments: str) -> str:
         """Run one of PostgreSQL's programs as the server's user, in `directory`."""
-        return _run(self.directory, pg_config("bindir") / program, *arguments)
+        return _run(self.directory, self.programs / program, *arguments)
 
     def configure(self, settings: Settings) -> None:
         """Change settings, from the next start or reload."""
@@ -132,7 +134,7 @@ class Cluster:
         prctl = ctypes.CDLL(None).prctl
         with self._log.open("a") as log:
             self._server = server = subprocess.Popen(
-                [pg_config("bindir") / "postgres", "-D", self.data],
+                [self.programs / "postgres", "-D", self.data],
                 cwd=self.directory,
                 env=os.environ | self.environment,
                 stdin=subprocess.DEVNULL,

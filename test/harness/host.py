@@ -11,9 +11,9 @@ CORES = len(os.sched_getaffinity(0))
 
 
 @cache
-def pg_config(option: str) -> Path:
-    """A folder of the installation, such as that of "bindir" or "pkglibdir"."""
-    program = Path(os.environ.get("PG_PREFIX", "")) / "bin/pg_config"
+def pg_config(option: str, prefix: str | None = None) -> Path:
+    """A folder of an installation, such as "bindir". The default installation is PG_PREFIX."""
+    program = Path(prefix or os.environ.get("PG_PREFIX", "")) / "bin/pg_config"
     if not program.exists():
         raise SystemExit("PG_PREFIX must name a PostgreSQL installation; tools/with-env sets it.")
     return Path(subprocess.check_output([program, f"--{option}"], text=True).strip())

@@ -55,11 +55,12 @@ def new_cluster(request):
     defaults = TEST_SETTINGS | ({"vamana_gpu.build_device": device} if device else {})
     request.node.servers = []
 
-    def start(settings=None, *, environment=None, primary=None):
+    def start(settings=None, *, environment=None, primary=None, prefix=None, extension=True):
         chosen = ({} if primary else defaults) | (settings or {})
-        server = stack.enter_context(Cluster(chosen, environment=environment, primary=primary))
+        server = Cluster(chosen, environment=environment, primary=primary, prefix=prefix)
+        stack.enter_context(server)
         request.node.servers.append(server)
-        if not primary:
+        if extension and not primary:
             with server.connect() as db:
                 db.sql("CREATE EXTENSION vamana_gpu CASCADE")
         return server

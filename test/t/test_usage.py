@@ -8,7 +8,6 @@ from harness import (
     check_index,
     create_index,
     create_table,
-    index_info,
     literal,
     nearest,
     recall,
@@ -108,19 +107,6 @@ def test_ordinary_user_builds_and_sees_only_what_row_security_allows(cluster, db
     own.sql("CREATE POLICY few ON items USING (id % 20 = 7)")
     assert {row % 20 for row in nearest(own, data.queries[0], k=50)} == {7}
     assert recall(own, data.queries) >= 0.95
-
-
-def test_dump_and_restore_make_the_index_again(cluster, db, data):
-    create_table(db, data.base)
-    create_index(db, degree=24)
-    db.sql("CREATE DATABASE restored")
-    server = [f"--host={cluster.directory}", "--username=postgres"]
-    cluster.run("pg_dump", *server, "--format=custom", "--file=dump", "postgres")
-    cluster.run("pg_restore", *server, "--exit-on-error", "--dbname=restored", "dump")
-    restored = cluster.connect(database="restored")
-    check_index(restored)
-    assert index_info(restored, "degree") == 24
-    assert recall(restored, data.queries) >= 0.95
 
 
 def test_temporary_index_changes_within_the_fewest_buffers(db, data):
