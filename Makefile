@@ -1,19 +1,22 @@
 # make && make install   build for the server that pg_config (or PG_CONFIG=) names
 # make demo              index real vectors in a scratch server, and search them
 # make test              run every test; ARGS= names parts (see test/run.py)
+# make test-clients      run the recipes of docs/clients.md
+# make test-packages     install from the archive, the Debian package and a clone
 # make bench             measure builds and searches beside pgvector; try ARGS=--help
 # make bench-changes     the same for inserts, updates and VACUUM
 # make bench-plans       time the planner's choice beside the other plans
 # make soak              random changes and crashes, for 20 minutes
 # make lint              check formatting, warnings and types
 # make pack              pack all this for a GPU host with no network, in the folder PACK=
+# make dist, make deb    a source archive, and a Debian package, in build/
 #
 # NVCC= leaves CUDA out, and CUDA_ARCHS="80 90" chooses the GPUs to compile for.
 
-SCRATCH_GOALS = demo test bench bench-changes bench-plans soak lint pack
+SCRATCH_GOALS = demo test test-clients test-packages bench bench-changes bench-plans soak lint pack
 
 ifneq ($(filter $(SCRATCH_GOALS),$(MAKECMDGOALS)),)
 include tools/make/scratch.mk
 else
-include tools/make/common.mk tools/make/extension.mk tools/make/engine.mk tools/make/checks.mk
+include $(addprefix tools/make/,common.mk extension.mk engine.mk checks.mk packages.mk)
 endif

@@ -28,6 +28,13 @@ test:
 	$(BUILD) install test-programs
 	$(RUN) test/run.py $(ARGS)
 
+test-clients:
+	$(BUILD) install
+	@VAMANA_PYTHON=clients tools/with-env python3 -m pytest -q test/outside/test_clients.py $(ARGS)
+
+test-packages:
+	$(RUN) -m pytest -q test/outside/test_packages.py $(ARGS)
+
 bench:
 	$(BUILD) install
 	$(RUN) -m bench.search $(ARGS)
