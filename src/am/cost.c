@@ -112,6 +112,10 @@ rows_to_fetch(PlannerInfo *root, IndexOptInfo *index)
 	/* Partitions fill a LIMIT between them. */
 	if (bms_get_singleton_member(table->top_parent_relids, &parent))
 		passing = find_base_rel(root, parent)->rows;
+
+	/* Where a filter's k-th row lies is a matter of chance.  This is the median. */
+	if (table->rows < index->tuples)
+		limit -= 1 / 3.0;
 	return index->tuples * Min(limit / Max(passing, 1), 1);
 }
 
