@@ -257,6 +257,7 @@ vamana_cuda_back_end(const VamanaBuildPlan *plan, VamanaFault *fault)
 	}
 	cuda->operations = &operations;
 	cuda->capacity = free_memory();
+	cuda->limit = plan->gpu_memory_limit;
 	if (plan->gpu_memory_limit > 0)
 		cuda->capacity = std::min(cuda->capacity, plan->gpu_memory_limit);
 	cuda->point_bytes = vamana_row_floats(&plan->layout) * sizeof(float);

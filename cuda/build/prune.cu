@@ -5,13 +5,14 @@
  *
  * In, out: see VamanaPrune
  * Launch:  a block for each node
- * Scratch: shared memory, as laid out by Pruner
+ * Scratch: shared memory, as laid out by Pruner, and for the selector
  * Twin:    vamana_cpu_prune()
  */
 #include "distances.cuh"
+#include "topk/select.cuh"
 
-constexpr unsigned MOST_PRUNE_WARPS = 4;
 constexpr unsigned PRUNE_WARPS = 2;
+constexpr unsigned THREADS = PRUNE_WARPS * WARP_SIZE;
 constexpr int SWEEPS = 2;
 
 struct Pruner
@@ -93,7 +94,23 @@ gather(const VamanaPrune &job, Pruner &pruner, uint32_t node)
 	pruner.count = count;
 }
 
-/* For a hundred keys that all differ, counting the lesser ones needs no barrier or padding. */
+/* By the smallest selector that holds them all. */
+template <int ITEMS>
+static __device__ void
+sort_keys(const Pruner &pruner)
+{
+	using Selector = topk::Selector<topk::Block<THREADS>, ITEMS, topk::PackedOrder<uint64_t>>;
+	__shared__ typename Selector::Storage storage;
+	Selector selector(storage, {});
+
+	if constexpr (Selector::CAPACITY < VAMANA_MAX_CANDIDATES)
+		if (pruner.count > Selector::CAPACITY)
+			return sort_keys<2 * ITEMS>(pruner);
+	selector.run(topk::ItemSource<uint64_t>{pruner.unsorted}, pruner.count, pruner.count);
+	for (uint32_t i = threadIdx.x; i < pruner.count; i += THREADS)
+		pruner.keys[i] = selector[i];
+}
+
 template <int TYPE>
 static __device__ void
 measure_and_sort(const VamanaPrune &job, const Pruner &pruner, uint32_t node)
@@ -102,15 +119,7 @@ measure_and_sort(const VamanaPrune &job, const Pruner &pruner, uint32_t node)
 		pruner.unsorted[first + tile_row(lane_number() % QUAD)] = measure_nodes<TYPE, false>(
 			job.working, node, pruner.nodes + first, pruner.count - first);
 	__syncthreads();
-	for (uint32_t i = threadIdx.x; i < pruner.count; i += blockDim.x)
-	{
-		uint64_t key = pruner.unsorted[i];
-		uint32_t rank = 0;
-
-		for (uint32_t j = 0; j < pruner.count; j++)
-			rank += pruner.unsorted[j] < key;
-		pruner.keys[rank] = key;
-	}
+	sort_keys<1>(pruner);
 	__syncthreads();
 }
 
@@ -203,7 +212,7 @@ keep_taken(const Pruner &pruner, uint32_t all_taken)
 
 template <int TYPE>
 static __global__ void
-__launch_bounds__(MOST_PRUNE_WARPS *WARP_SIZE, TYPE == VAMANA_WORKING_BYTE ? 5 : 4)
+__launch_bounds__(THREADS, TYPE == VAMANA_WORKING_BYTE ? 10 : 8)
 	prune_kernel(const __grid_constant__ VamanaPrune job)
 {
 	extern __shared__ uint64_t prune_memory[];
@@ -211,6 +220,8 @@ __launch_bounds__(MOST_PRUNE_WARPS *WARP_SIZE, TYPE == VAMANA_WORKING_BYTE ? 5 :
 	uint32_t node = job.nodes[blockIdx.x];
 	uint32_t degree = job.graph.degree;
 
+	if (node == VAMANA_NONE)
+		return;
 	gather(job, pruner, node);
 	measure_and_sort<TYPE>(job, pruner, node);
 	if (pruner.count > degree)
@@ -239,8 +250,6 @@ __launch_bounds__(MOST_PRUNE_WARPS *WARP_SIZE, TYPE == VAMANA_WORKING_BYTE ? 5 :
 cudaError_t
 vamana_launch_prune(const VamanaPrune &job)
 {
-	unsigned warps = PRUNE_WARPS;
-
-	return launch(KERNEL_FOR(prune_kernel, job.working), job.count, warps, Pruner::bytes_for(job),
-				  job);
+	return launch(KERNEL_FOR(prune_kernel, job.working), job.count, PRUNE_WARPS,
+				  Pruner::bytes_for(job), job);
 }

@@ -18,7 +18,6 @@ struct Searcher
 	uint64_t *list; /* sorted keys, which are fresh until they are expanded */
 	uint32_t *pending;
 	uint32_t *seen;
-	uint32_t seen_bits;
 	uint32_t node;
 	uint32_t count;
 	uint32_t room;
@@ -26,15 +25,15 @@ struct Searcher
 };
 
 static __host__ __device__ size_t
-searcher_bytes(const VamanaSearch &job, uint32_t seen_bits)
+searcher_bytes(const VamanaSearch &job)
 {
-	return job.list_size * sizeof(uint64_t) + (WARP_SIZE + (1U << seen_bits)) * sizeof(uint32_t);
+	return job.list_size * sizeof(uint64_t) + (WARP_SIZE + (1U << SEEN_BITS)) * sizeof(uint32_t);
 }
 
 static __device__ void
 forget_all(Searcher &searcher)
 {
-	for (uint32_t i = lane_number(); i < 1U << searcher.seen_bits; i += WARP_SIZE)
+	for (uint32_t i = lane_number(); i < 1U << SEEN_BITS; i += WARP_SIZE)
 		searcher.seen[i] = VAMANA_NONE;
 	__syncwarp();
 }
@@ -88,8 +87,8 @@ merge_keys(Searcher &searcher, uint64_t key)
 static __device__ bool
 was_seen(const Searcher &searcher, uint32_t node)
 {
-	uint32_t tag = node >> searcher.seen_bits;
-	uint32_t *word = &searcher.seen[(node + tag * 0x9E3779B1U) & ((1U << searcher.seen_bits) - 1)];
+	uint32_t tag = node >> SEEN_BITS;
+	uint32_t *word = &searcher.seen[(node + tag * 0x9E3779B1U) & ((1U << SEEN_BITS) - 1)];
 	uint32_t tags = *word;
 
 	__syncwarp();
@@ -176,7 +175,7 @@ search_graph(const VamanaSearch &job, Searcher &searcher, uint32_t level, uint32
 template <int TYPE>
 static __global__ void
 __launch_bounds__(SEARCH_WARPS *WARP_SIZE, 8)
-	search_kernel(const __grid_constant__ VamanaSearch job, uint32_t seen_bits)
+	search_kernel(const __grid_constant__ VamanaSearch job)
 {
 	extern __shared__ uint64_t search_memory[];
 	size_t item = warp_in_grid();
@@ -186,11 +185,9 @@ __launch_bounds__(SEARCH_WARPS *WARP_SIZE, 8)
 
 	if (item >= job.count)
 		return;
-	searcher.list =
-		search_memory + warp_in_block() * searcher_bytes(job, seen_bits) / sizeof(uint64_t);
+	searcher.list = search_memory + warp_in_block() * searcher_bytes(job) / sizeof(uint64_t);
 	searcher.pending = reinterpret_cast<uint32_t *>(searcher.list + job.list_size);
 	searcher.seen = searcher.pending + WARP_SIZE;
-	searcher.seen_bits = seen_bits;
 	searcher.node = job.nodes[item];
 	searcher.room = 1;
 	forget_all(searcher);
@@ -206,8 +203,6 @@ __launch_bounds__(SEARCH_WARPS *WARP_SIZE, 8)
 cudaError_t
 vamana_launch_search(const VamanaSearch &job)
 {
-	uint32_t seen_bits = SEEN_BITS;
-
 	return launch(KERNEL_FOR(search_kernel, job.working), divide_up(job.count, SEARCH_WARPS),
-				  SEARCH_WARPS, SEARCH_WARPS * searcher_bytes(job, seen_bits), job, seen_bits);
+				  SEARCH_WARPS, SEARCH_WARPS * searcher_bytes(job), job);
 }

@@ -29,6 +29,7 @@ typedef enum VamanaStatus
 	VAMANA_ENGINE_LOST,	   /* it ended, or stopped answering */
 	VAMANA_ENGINE_STALLED, /* it lives, but does no work */
 	VAMANA_NO_WORKER,	   /* the server has no background worker to spare */
+	VAMANA_OVER_LIMIT,	   /* a build needs more than gpu_memory_limit allows */
 	VAMANA_STATUS_COUNT
 } VamanaStatus;
 

@@ -205,6 +205,7 @@ vamana_fault_errcode(const VamanaFault *fault)
 		case VAMANA_NO_ENGINE:
 			return errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE);
 		case VAMANA_DEVICE_MEMORY:
+		case VAMANA_OVER_LIMIT:
 		case VAMANA_HOST_MEMORY:
 			return errcode(ERRCODE_OUT_OF_MEMORY);
 		case VAMANA_DISK_FULL:
@@ -233,6 +234,8 @@ vamana_gpu_remedy(VamanaStatus status)
 			return "Check vamana_gpu.gpu_id and that the server's user can run nvidia-smi";
 		case VAMANA_DEVICE_MEMORY:
 			return "Free memory on the GPU, raise vamana_gpu.gpu_memory_limit if it is set";
+		case VAMANA_OVER_LIMIT:
+			return "Raise vamana_gpu.gpu_memory_limit";
 		case VAMANA_DEVICE_FAILED:
 			return "Check the GPU with nvidia-smi and try again";
 		case VAMANA_NO_WORKER:

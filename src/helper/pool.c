@@ -82,7 +82,8 @@ vamana_pool_run(VamanaPool *pool, VamanaTask *task, void *context, size_t count,
 {
 	if (count <= grain || pool->worker_count == 0)
 	{
-		task(context, 0, count, 0);
+		for (size_t begin = 0; begin < count; begin += grain)
+			task(context, begin, count - begin < grain ? count : begin + grain, 0);
 		return;
 	}
 

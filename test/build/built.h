@@ -59,27 +59,35 @@ emulate_small_gpu(VamanaBuilder *builder)
 	VamanaFault fault;
 
 	builder->shard_device = vamana_cpu_back_end(&builder->plan, -1, &fault);
-	builder->shard_device->capacity = builder->plan.gpu_memory_limit;
+	builder->shard_device->capacity = builder->shard_device->limit = builder->plan.gpu_memory_limit;
+}
+
+/* Add the rows, run, read the results and close. */
+static inline void
+finish_build(VamanaBuilder *builder, const Rows *rows, Built *built)
+{
+	const uint32_t batch = 1000;
+	bool sound = builder != NULL;
+
+	for (uint32_t i = 0; sound && i < rows->count; i += batch)
+		sound = vamana_builder_add(builder, row_point(rows, i), rows->tags + i,
+								   VAMANA_MIN(rows->count - i, batch), &built->fault);
+	if (sound && vamana_builder_run(builder, NULL, &built->summary, &built->fault))
+		read_results(builder, built);
+	vamana_builder_close(builder);
 }
 
 /* The result's fault says whether it worked. */
 static inline Built
 build_rows(const VamanaBuildPlan *plan, const Rows *rows)
 {
-	const uint32_t batch = 1000;
 	Built built = {.layout = plan->layout};
 	FILE *scratch = tmpfile();
 	VamanaBuilder *builder = vamana_builder_open(plan, fileno(scratch), &built.fault);
-	bool sound = builder != NULL;
 
-	if (sound && plan->device == VAMANA_DEVICE_CPU && plan->gpu_memory_limit > 0)
+	if (builder && plan->device == VAMANA_DEVICE_CPU && plan->gpu_memory_limit > 0)
 		emulate_small_gpu(builder);
-	for (uint32_t i = 0; sound && i < rows->count; i += batch)
-		sound = vamana_builder_add(builder, row_point(rows, i), rows->tags + i,
-								   rows->count - i < batch ? rows->count - i : batch, &built.fault);
-	if (sound && vamana_builder_run(builder, NULL, &built.summary, &built.fault))
-		read_results(builder, &built);
-	vamana_builder_close(builder);
+	finish_build(builder, rows, &built);
 	(void) fclose(scratch);
 	return built;
 }

@@ -353,7 +353,7 @@ the_memory_that_a_refusal_names_is_enough(void)
 
 	plan.gpu_memory_limit = 9 << 20;
 	built = build_rows(&plan, &rows);
-	CHECK(built.fault.status == VAMANA_DEVICE_MEMORY && strstr(built.fault.detail, "has 9 MB"));
+	CHECK(built.fault.status == VAMANA_OVER_LIMIT && strstr(built.fault.detail, "has 9 MB"));
 	need = strpbrk(built.fault.detail, "123456789");
 	plan.gpu_memory_limit = need ? strtoull(need, NULL, 10) << 20 : 1;
 	free_built(&built);

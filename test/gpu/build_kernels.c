@@ -216,9 +216,10 @@ try_search(VamanaBackEnd *back_end, const Case *test, Output *outputs)
 static void
 try_prune(VamanaBackEnd *back_end, const Case *test, Output *outputs)
 {
+	uint32_t *nodes = make_order(back_end);
 	VamanaPrune job = {.working = make_working(back_end, test),
 					   .graph = make_graph(back_end, NODES, test->degree),
-					   .nodes = make_order(back_end),
+					   .nodes = nodes,
 					   .candidates = make_mentions(back_end, 101 * test->width),
 					   .count = 101,
 					   .width = test->width,
@@ -227,6 +228,7 @@ try_prune(VamanaBackEnd *back_end, const Case *test, Output *outputs)
 	job.inboxes =
 		make_output(back_end, &outputs[0], sizeof(uint64_t) * NODES * VAMANA_INBOX_KEYS, 0xFF);
 	outputs[1] = (Output){job.graph.edges, sizeof(uint32_t) * NODES * test->degree};
+	VAMANA_DO(back_end, fill, nodes + 50, 0xFF, 3 * sizeof(uint32_t));
 	VAMANA_DO(back_end, prune, &job);
 }
 

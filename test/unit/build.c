@@ -101,6 +101,70 @@ vector_distances_match_plain_ones(void)
 }
 
 static void
+every_method_builds_the_same_records(void)
+{
+	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, 130);
+	Rows rows = plain_rows(700, 130, 1);
+	Built first = {0};
+
+	plan.list_size = 90;
+	for (uint32_t choice = 0; choice / 2 <= vamana_best_matrix_unit(); choice++)
+	{
+		FILE *scratch = tmpfile();
+		Built built = {.layout = plan.layout};
+		VamanaBuilder *builder = vamana_builder_open(&plan, fileno(scratch), &built.fault);
+
+		*vamana_cpu_method(builder->back_end) =
+			(VamanaCpuMethod){choice / 2, choice % 2 * UINT32_MAX};
+		finish_build(builder, &rows, &built);
+		(void) fclose(scratch);
+		CHECK(built.summary.working_type == VAMANA_WORKING_BYTE);
+		if (choice == 0)
+			first = built;
+		else
+		{
+			CHECK(same_records(&first, &built));
+			free_built(&built);
+		}
+	}
+	free_built(&first);
+	free_rows(&rows);
+}
+
+static void
+sort_is_stable_across_its_parts(void)
+{
+	enum
+	{
+		COUNT = 50001
+	};
+	static uint64_t keys[COUNT];
+	static uint32_t values[COUNT];
+	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, 1);
+	VamanaFault fault;
+
+	for (int bits = 7; bits <= 64; bits += 19)
+	{
+		VamanaBackEnd *cpu;
+		uint32_t faults = 0;
+
+		plan.threads = 1 + bits % 3;
+		cpu = vamana_cpu_back_end(&plan, -1, &fault);
+		for (uint32_t i = 0; i < COUNT; i++)
+		{
+			keys[i] = vamana_hash(1, i % 9000) >> (64 - bits);
+			values[i] = i;
+		}
+		VAMANA_DO(cpu, sort, keys, values, COUNT, bits);
+		for (uint32_t i = 1; i < COUNT; i++)
+			faults += keys[i] != vamana_hash(1, values[i] % 9000) >> (64 - bits) ||
+					  (keys[i - 1] == keys[i] ? values[i - 1] >= values[i] : keys[i - 1] > keys[i]);
+		CHECK(faults == 0);
+		vamana_back_end_close(cpu);
+	}
+}
+
+static void
 a_full_disk_is_a_fault(void)
 {
 	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, 64);
@@ -199,6 +263,8 @@ main(void)
 	RUN(start_graph_is_one_component_at_every_size);
 	RUN(inbox_does_not_depend_on_the_order_of_offers);
 	RUN(vector_distances_match_plain_ones);
+	RUN(every_method_builds_the_same_records);
+	RUN(sort_is_stable_across_its_parts);
 	RUN(a_full_disk_is_a_fault);
 	RUN(each_allocation_may_fail);
 	RUN(bad_plans_are_refused);

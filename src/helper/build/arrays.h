@@ -134,11 +134,18 @@ vamana_inbox(uint64_t *inboxes, uint32_t node)
 	return inboxes + (size_t) node * VAMANA_INBOX_KEYS;
 }
 
-VAMANA_INLINE void
-vamana_offer(uint64_t *inboxes, uint32_t node, uint64_t key)
+/* Where in a node's inbox another's key belongs. */
+VAMANA_INLINE uint64_t *
+vamana_bucket(uint64_t *inboxes, uint32_t node, uint32_t other)
 {
-	size_t hash = vamana_key_node(key) * 0x9E3779B1U / (UINT32_MAX / VAMANA_BUCKETS + 1);
-	uint64_t *bucket = vamana_inbox(inboxes, node) + hash * VAMANA_BUCKET_KEYS;
+	size_t hash = other * 0x9E3779B1U / (UINT32_MAX / VAMANA_BUCKETS + 1);
+
+	return vamana_inbox(inboxes, node) + hash * VAMANA_BUCKET_KEYS;
+}
+
+VAMANA_INLINE void
+vamana_offer_to_bucket(uint64_t *bucket, uint64_t key)
+{
 	uint32_t place = 0;
 	bool known = false;
 
@@ -158,6 +165,12 @@ vamana_offer(uint64_t *inboxes, uint32_t node, uint64_t key)
 		known = held == VAMANA_NO_KEY || held / 2 == key / 2;
 		key = VAMANA_MAX(held, key);
 	}
+}
+
+VAMANA_INLINE void
+vamana_offer(uint64_t *inboxes, uint32_t node, uint64_t key)
+{
+	vamana_offer_to_bucket(vamana_bucket(inboxes, node, vamana_key_node(key)), key);
 }
 
 /* The first place in sorted keys[0, count) whose key is not less than key. */

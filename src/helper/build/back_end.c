@@ -29,7 +29,9 @@ vamana_back_end_close(VamanaBackEnd *back_end)
 void
 vamana_fail_for_memory(VamanaBackEnd *back_end, uint64_t needed, uint64_t available)
 {
-	vamana_fail(&back_end->fault, VAMANA_DEVICE_MEMORY,
+	bool over_limit = back_end->limit > 0 && needed > back_end->limit;
+
+	vamana_fail(&back_end->fault, over_limit ? VAMANA_OVER_LIMIT : VAMANA_DEVICE_MEMORY,
 				"The build needs at least %" PRIu64 " MB of GPU memory, but has %" PRIu64 " MB.",
 				VAMANA_DIVIDE_UP(needed, MEGABYTE), available / MEGABYTE);
 }

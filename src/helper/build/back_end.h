@@ -57,6 +57,7 @@ struct VamanaBackEnd
 	const VamanaOperations *operations;
 	VamanaFault fault;
 	uint64_t capacity; /* how many bytes of a GPU may be used; 0 for the CPU */
+	uint64_t limit;	   /* the plan's, which the capacity may fall short of */
 	uint64_t used;	   /* the back end adds what it takes for itself */
 	uint64_t peak;
 	uint32_t loan_count; /* loans end in reverse order, so this marks a place to return to */

@@ -46,6 +46,7 @@ vamana_builder_close(VamanaBuilder *builder)
 		return;
 	vamana_back_end_close(builder->back_end);
 	vamana_back_end_close(builder->shard_device);
+	free(builder->staging);
 	free(builder->tags);
 	free(builder);
 }
@@ -80,7 +81,10 @@ rows_fit(const VamanaBuilder *builder)
 static bool
 has_outgrown_gpu(const VamanaBuilder *builder)
 {
-	return builder->back_end->fault.status == VAMANA_DEVICE_MEMORY && !builder->shard_device;
+	uint32_t status = builder->back_end->fault.status;
+
+	return (status == VAMANA_DEVICE_MEMORY || status == VAMANA_OVER_LIMIT) &&
+		   !builder->shard_device;
 }
 
 static bool

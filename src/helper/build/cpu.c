@@ -12,13 +12,18 @@
 #include "wire/message.h"
 
 #define HUGE_PAGE (2U << 20)
-#define DIGIT_BITS 11
-#define DIGITS (1U << DIGIT_BITS)
+
+/* Neighbouring items read the same rows, so a thread takes many at once if there are enough. */
+#define LEAST_GRAIN 32
+#define MOST_GRAIN 256
+#define GRAINS_A_THREAD 16
 
 typedef struct CpuBackEnd
 {
 	VamanaBackEnd base;
 	VamanaPool *pool;
+	uint32_t threads;
+	VamanaCpuWork work;
 	int scratch_fd;
 	size_t point_bytes;
 	size_t file_bytes;
@@ -33,6 +38,7 @@ cpu_close(VamanaBackEnd *self)
 	if (cpu->mapped)
 		munmap((void *) cpu->mapped, cpu->file_bytes);
 	vamana_pool_close(cpu->pool);
+	free(cpu->work.scratch);
 	free(cpu);
 }
 
@@ -149,32 +155,10 @@ cpu_scan(VamanaBackEnd *self, uint32_t *values, uint32_t count)
 	}
 }
 
-/* A radix sort on one thread: all the sorts of a build are a thousandth of its work. */
 static void
 cpu_sort(VamanaBackEnd *self, uint64_t *keys, uint32_t *values, uint32_t count, int bits)
 {
-	uint32_t loans = self->loan_count;
-	uint64_t *moved_keys = vamana_borrow(self, count, sizeof(uint64_t));
-	uint32_t *moved_values = vamana_borrow(self, count, sizeof(uint32_t));
-
-	for (int shift = 0; shift < bits && vamana_is_sound(self); shift += DIGIT_BITS)
-	{
-		uint32_t places[DIGITS] = {0};
-
-		for (uint32_t i = 0; i < count; i++)
-			places[(keys[i] >> shift) % DIGITS]++;
-		cpu_scan(self, places, DIGITS);
-		for (uint32_t i = 0; i < count; i++)
-		{
-			uint32_t place = places[(keys[i] >> shift) % DIGITS]++;
-
-			moved_keys[place] = keys[i];
-			moved_values[place] = values[i];
-		}
-		memcpy(keys, moved_keys, count * sizeof(uint64_t));
-		memcpy(values, moved_values, count * sizeof(uint32_t));
-	}
-	vamana_return_to(self, loans);
+	vamana_cpu_sort(self, ((CpuBackEnd *) self)->pool, keys, values, count, bits);
 }
 
 #define STEP_TASK(name, Arguments, wide) \
@@ -204,33 +188,84 @@ cpu_each(VamanaBackEnd *self, VamanaStep step, const void *arguments, uint32_t c
 }
 
 static void
+run_job(VamanaBackEnd *self, VamanaTask *task, const void *job, const VamanaWorking *working,
+		uint32_t count)
+{
+	CpuBackEnd *cpu = (CpuBackEnd *) self;
+	VamanaCpuWork *work = &cpu->work;
+	uint32_t grain = count / (cpu->threads * GRAINS_A_THREAD);
+
+	if (work->scratch_bytes < vamana_table_bytes(working))
+	{
+		free(work->scratch);
+		work->scratch_bytes = vamana_table_bytes(working);
+		work->scratch = self->operations->allocate(self, cpu->threads * work->scratch_bytes);
+	}
+	work->job = job;
+	if (work->scratch)
+		run(self, task, work, count, VAMANA_MIN(VAMANA_MAX(grain, LEAST_GRAIN), MOST_GRAIN));
+}
+
+static void
 cpu_split(VamanaBackEnd *self, const VamanaSplit *job)
 {
-	run(self, vamana_cpu_split, job, job->count, 256);
+	run_job(self, vamana_cpu_split, job, &job->working, job->count);
 }
 
 static void
 cpu_join(VamanaBackEnd *self, const VamanaJoin *job)
 {
-	run(self, vamana_cpu_join, job, job->count, 16);
+	run_job(self, vamana_cpu_join, job, &job->working, job->count);
 }
 
 static void
 cpu_search(VamanaBackEnd *self, const VamanaSearch *job)
 {
-	run(self, vamana_cpu_search, job, job->count, 32);
+	run_job(self, vamana_cpu_search, job, &job->working, job->count);
 }
 
 static void
 cpu_prune(VamanaBackEnd *self, const VamanaPrune *job)
 {
-	run(self, vamana_cpu_prune, job, job->count, 64);
+	run_job(self, vamana_cpu_prune, job, &job->working, job->count);
+}
+
+static void
+encode_part(void *context, size_t begin, size_t end, uint32_t thread)
+{
+	const VamanaEncode *job = context;
+	float scratch[VAMANA_MAX_DIMS];
+
+	(void) thread;
+	for (size_t item = begin; item < end; item++)
+	{
+		VamanaNode *node = vamana_record(job, item);
+		const uint32_t *slots = vamana_record_slots(job, item);
+		const float *point = vamana_point(&job->points, slots[0]);
+
+		vamana_encode(job->rotation, point, vamana_centre(job, node->code.centre), scratch,
+					  &node->code);
+		for (uint32_t i = 0; job->layout.edge_bits > 0 && i < node->edge_count; i++)
+		{
+			const float *target = vamana_point(&job->points, slots[1 + i]);
+			double unit = vamana_rotated_difference(job->rotation, target, point, scratch);
+
+			vamana_encode_edge(&job->layout, scratch, unit, job->points.tags[slots[1 + i]].length,
+							   vamana_node_edge_code(&job->layout, node, i));
+		}
+	}
 }
 
 static void
 cpu_encode(VamanaBackEnd *self, const VamanaEncode *job)
 {
-	run(self, vamana_cpu_encode, job, job->count, 32);
+	run(self, encode_part, job, job->count, LEAST_GRAIN);
+}
+
+VamanaCpuMethod *
+vamana_cpu_method(VamanaBackEnd *back_end)
+{
+	return &((CpuBackEnd *) back_end)->work.method;
 }
 
 VamanaBackEnd *
@@ -253,6 +288,7 @@ vamana_cpu_back_end(const VamanaBuildPlan *plan, int scratch_fd, VamanaFault *fa
 		.prune = cpu_prune,
 		.encode = cpu_encode,
 	};
+	static const uint32_t lavish_strides[] = {[VAMANA_VNNI] = 256, [VAMANA_AMX] = UINT32_MAX};
 	CpuBackEnd *cpu = calloc(1, sizeof(CpuBackEnd));
 
 	if (!cpu)
@@ -261,6 +297,9 @@ vamana_cpu_back_end(const VamanaBuildPlan *plan, int scratch_fd, VamanaFault *fa
 		return NULL;
 	}
 	cpu->base.operations = &operations;
+	cpu->threads = VAMANA_MAX(plan->threads, 1);
+	cpu->work.method.unit = vamana_best_matrix_unit();
+	cpu->work.method.lavish_stride = lavish_strides[cpu->work.method.unit];
 	cpu->scratch_fd = scratch_fd;
 	cpu->point_bytes = vamana_row_floats(&plan->layout) * sizeof(float);
 	cpu->pool = vamana_pool_open(plan->threads, fault);

@@ -98,7 +98,7 @@ typedef struct VamanaPrune
 {
 	VamanaWorking working;
 	VamanaGraph graph;
-	const uint32_t *nodes;		/* [count], all different */
+	const uint32_t *nodes;		/* [count] all different, or VAMANA_NONE for none */
 	const uint32_t *candidates; /* [count][width] mentions or VAMANA_NONE; any may repeat */
 	uint64_t *inboxes;			/* unless NULL, each node is offered to those it chose */
 	uint32_t count;
@@ -110,7 +110,7 @@ typedef struct VamanaPrune
 VAMANA_INLINE bool
 vamana_hides(float factor, float between, float direct)
 {
-	return factor * between < direct || between == 0;
+	return (factor * between < direct) | (between == 0);
 }
 
 /*

@@ -40,13 +40,13 @@ add_reverse_edges(VamanaBuilder *builder, VamanaLink link)
 
 	for (link.first = 0; link.first < link.graph.count; link.first += VAMANA_MAX_BATCH)
 	{
-		VAMANA_DO(back_end, fill, link.listed, 0, sizeof(uint32_t));
-		VAMANA_EACH(back_end, take_offers, &link,
-					VAMANA_MIN(link.graph.count - link.first, VAMANA_MAX_BATCH));
+		uint32_t count = VAMANA_MIN(link.graph.count - link.first, VAMANA_MAX_BATCH);
+
+		VAMANA_EACH(back_end, take_offers, &link, count);
 		prune(builder, &link,
 			  (VamanaPrune){.nodes = link.nodes,
 							.candidates = link.candidates,
-							.count = vamana_fetch(back_end, link.listed),
+							.count = count,
 							.width = VAMANA_INBOX_KEYS});
 	}
 }
@@ -119,44 +119,50 @@ run_passes(VamanaBuilder *builder, uint32_t level, VamanaLink link, double passe
 	}
 }
 
+/* Offer edges to those of count sought nodes that their searches miss.  Returns how many. */
+static uint32_t
+offer_lost_nodes(VamanaBackEnd *back_end, VamanaLink link, VamanaSearch search, uint32_t count)
+{
+	uint32_t *sought = link.sought;
+
+	search.nearest = link.nearest;
+	VAMANA_DO(back_end, fill, link.lost_count, 0, sizeof(uint32_t));
+	for (uint32_t first = 0; first < count && vamana_is_sound(back_end); first += search.count)
+	{
+		search.nodes = link.sought = sought + first;
+		search.count = VAMANA_MIN(count - first, VAMANA_MAX_BATCH);
+		VAMANA_DO(back_end, search, &search);
+		VAMANA_EACH(back_end, offer_lost, &link, search.count);
+	}
+	return vamana_fetch(back_end, link.lost_count);
+}
+
 /*
  * Search for some nodes with a short list, as a scan does.  Where a search ends without its node,
  * no edge leads any nearer, so a prune keeps an edge from there to the node.  This is what joins
  * clusters that are all about as far from each other.
  */
 static void
-link_lost_nodes(VamanaBuilder *builder, const VamanaLink *link, VamanaSearch search)
+link_lost_nodes(VamanaBuilder *builder, uint32_t level, VamanaLink link)
 {
 	VamanaBackEnd *back_end = builder->back_end;
-
-	search.nodes = link->sought;
-	search.nearest = link->nearest;
-	VAMANA_EACH(back_end, pick_batch, link, search.count);
-	VAMANA_DO(back_end, copy, link->sought, link->nodes, search.count * sizeof(uint32_t));
-	for (uint32_t round = 0; round < CHECK_ROUNDS && search.count > 0; round++)
-	{
-		VAMANA_DO(back_end, search, &search);
-		VAMANA_DO(back_end, fill, link->listed, 0, sizeof(uint32_t));
-		VAMANA_EACH(back_end, offer_lost, link, search.count);
-		search.count = vamana_fetch(back_end, link->listed);
-		VAMANA_DO(back_end, copy, link->sought, link->nodes, search.count * sizeof(uint32_t));
-		add_reverse_edges(builder, *link);
-	}
-}
-
-static void
-check_searches(VamanaBuilder *builder, uint32_t level, VamanaLink link)
-{
 	VamanaSearch search =
 		plan_search(builder, level, &link, level == 0 ? CHECK_LIST : VAMANA_ROUTER_LIST);
+	VamanaLink sample = {.order = link.order, .stride = level == 0 ? CHECK_STRIDE : 1};
+	uint32_t count = VAMANA_DIVIDE_UP(link.graph.count, sample.stride);
 
-	link.stride = level == 0 ? CHECK_STRIDE : 1;
-	for (link.first = 0; link.first < link.graph.count;
-		 link.first += link.stride * VAMANA_MAX_BATCH)
+	link.sought = sample.nodes = vamana_borrow(back_end, count, sizeof(uint32_t));
+	link.lost = vamana_borrow(back_end, count, sizeof(uint32_t));
+	link.lost_count = vamana_borrow(back_end, 1, sizeof(uint32_t));
+	link.nearest = vamana_borrow(back_end, VAMANA_MIN(count, VAMANA_MAX_BATCH), sizeof(uint64_t));
+	VAMANA_EACH(back_end, pick_batch, &sample, count);
+	for (uint32_t round = 0; round < CHECK_ROUNDS; round++)
 	{
-		search.count = VAMANA_MIN(VAMANA_DIVIDE_UP(link.graph.count - link.first, link.stride),
-								  VAMANA_MAX_BATCH);
-		link_lost_nodes(builder, &link, search);
+		count = offer_lost_nodes(back_end, link, search, count);
+		if (count == 0)
+			break;
+		VAMANA_DO(back_end, copy, link.sought, link.lost, count * sizeof(uint32_t));
+		add_reverse_edges(builder, link);
 	}
 }
 
@@ -174,9 +180,6 @@ vamana_link(VamanaBuilder *builder, uint32_t level, const VamanaNear *near)
 
 	link.nodes = vamana_borrow(back_end, batch, sizeof(uint32_t));
 	link.candidates = vamana_borrow(back_end, batch, width * sizeof(uint32_t));
-	link.sought = vamana_borrow(back_end, batch, sizeof(uint32_t));
-	link.nearest = vamana_borrow(back_end, batch, sizeof(uint64_t));
-	link.listed = vamana_borrow(back_end, 1, sizeof(uint32_t));
 
 	VAMANA_DO(back_end, fill, link.inboxes, 0xFF,
 			  (size_t) near->count * VAMANA_INBOX_KEYS * sizeof(uint64_t));
@@ -193,6 +196,6 @@ vamana_link(VamanaBuilder *builder, uint32_t level, const VamanaNear *near)
 	/* Routers are few, and a scan is lost without their long edges. */
 	run_passes(builder, level, link,
 			   level == 0 ? builder->plan.passes : VAMANA_MAX(builder->plan.passes, 2));
-	check_searches(builder, level, link);
+	link_lost_nodes(builder, level, link);
 	vamana_return_to(back_end, loans);
 }

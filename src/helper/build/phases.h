@@ -15,6 +15,7 @@ struct VamanaBuilder
 	VamanaBuildPlan plan;
 	VamanaBackEnd *back_end;
 	VamanaBackEnd *shard_device; /* the GPU, if the build outgrew it and moved to the CPU */
+	void *staging;				 /* on the host, and pinned by the shard device */
 	int scratch_fd;
 	VamanaRowTag *tags; /* on the host, until the build has run */
 	size_t tag_room;

@@ -3,12 +3,14 @@
  * here directly, but for the bulk of its work: edges are made on the GPU, a shard at a time.  The
  * routers are one shard.  For level 0, several partitions each cut the heads into shards, so that
  * neighbours which one of them parts meet in another, and a prune merges the edges that a head was
- * given in each.
+ * given in each.  Only the first makes passes: the others are there for the near edges.
  */
+#include <stdlib.h>
+
 #include "helper/build/phases.h"
 
 #define OVERLAP 3
-#define UPLOAD_BYTES (16U << 20)
+#define STAGING_BYTES (16U << 20)
 
 /* Smaller shards would part too many neighbours. */
 #define LEAST_SHARD 2048
@@ -70,17 +72,29 @@ vamana_move_to_host(VamanaBuilder *builder, uint32_t rows)
 	shard_room(builder, 0, VAMANA_MAX(builder->plan.working_type, VAMANA_WORKING_BYTE));
 }
 
+/* The GPU reads pinned memory several times as fast. */
+static void
+open_staging(VamanaBuilder *builder)
+{
+	VamanaBackEnd *host = builder->back_end;
+
+	if (builder->staging || !vamana_is_sound(host))
+		return;
+	builder->staging = host->operations->allocate(host, STAGING_BYTES);
+	if (builder->staging && builder->shard_device->operations->pin)
+		VAMANA_DO(builder->shard_device, pin, builder->staging, STAGING_BYTES);
+}
+
 /* Copy to the GPU the items of a host array that belong to a shard's heads. */
 static void *
 upload(VamanaBuilder *builder, const Shard *shard, const void *items, size_t size)
 {
 	VamanaBackEnd *host = builder->back_end;
-	uint32_t loans = host->loan_count;
-	size_t batch = VAMANA_MIN(UPLOAD_BYTES / size, shard->count);
-	VamanaGather gather = {.from = items, .to = vamana_borrow(host, batch, size), .size = size};
+	size_t batch = STAGING_BYTES / size;
+	VamanaGather gather = {.from = items, .to = builder->staging, .size = size};
 	char *copy = vamana_borrow(builder->shard_device, shard->count, size);
 
-	for (size_t first = 0; gather.to && first < shard->count; first += batch)
+	for (size_t first = 0; vamana_is_sound(host) && first < shard->count; first += batch)
 	{
 		size_t count = VAMANA_MIN(batch, shard->count - first);
 
@@ -88,7 +102,6 @@ upload(VamanaBuilder *builder, const Shard *shard, const void *items, size_t siz
 		VAMANA_EACH(host, gather_item, &gather, count);
 		VAMANA_DO(builder->shard_device, copy, copy + first * size, gather.to, count * size);
 	}
-	vamana_return_to(host, loans);
 	return copy;
 }
 
@@ -199,7 +212,10 @@ link_partition(VamanaBuilder *builder, Sharding *sharding)
 		load_shard(builder, &shard);
 		shard.builder.plan.layout.seed += number;
 		if (number > 0)
+		{
 			shard.builder.plan.working_type = split->working.type;
+			shard.builder.plan.passes = 0;
+		}
 		if (!vamana_make_graphs(&shard.builder, &shard.near))
 			return false;
 		take_edges(builder, &shard, sharding);
@@ -277,6 +293,7 @@ vamana_link_in_shards(VamanaBuilder *builder, VamanaNear *near)
 	*near = (VamanaNear){.order = level->order, .ranks = level->ranks, .count = level->graph.count};
 	near->groups = vamana_borrow(host, near->count, VAMANA_NEAR_GROUP * sizeof(uint32_t));
 	loans = host->loan_count;
+	open_staging(builder);
 	sharding = open_sharding(builder, near);
 	builder->summary.shards = 0;
 	for (; sharding.number < sharding.partitions; sharding.number++)

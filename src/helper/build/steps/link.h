@@ -15,9 +15,10 @@ typedef struct VamanaLink
 	uint64_t *inboxes;
 	uint32_t *nodes;	  /* those to be searched for or pruned */
 	uint32_t *candidates; /* a row for each of them */
-	uint32_t *listed;	  /* counts the nodes that a step adds to them */
 	uint32_t *sought;	  /* nodes whose searches are being checked */
 	uint64_t *nearest;	  /* where each of those ended */
+	uint32_t *lost;		  /* those that were not found */
+	uint32_t *lost_count;
 	uint64_t seed;
 	uint32_t first; /* items stand for the places first, first + stride and so on, of order */
 	uint32_t stride;
@@ -60,7 +61,7 @@ step_offer_lost(const VamanaLink *link, uint32_t item)
 	if (distance == 0)
 		return;
 	vamana_offer(link->inboxes, vamana_key_node(link->nearest[item]), vamana_key(distance, node));
-	link->nodes[vamana_atomic_add(link->listed, 1U)] = node;
+	link->lost[vamana_atomic_add(link->lost_count, 1U)] = node;
 }
 
 VAMANA_INLINE bool
@@ -73,42 +74,31 @@ has_edge(const uint32_t *edges, uint32_t count, uint32_t node)
 	return matches > 0;
 }
 
-/* Empty a node's inbox.  If it held any that are not edges yet, list the node for a prune. */
+/* Empty a node's inbox into its row.  It is to be pruned if that held any that are not edges. */
 VAMANA_INLINE void
 step_take_offers(const VamanaLink *link, uint32_t item)
 {
 	uint32_t node = link->order[link->first + item];
 	uint64_t *inbox = vamana_inbox(link->inboxes, node);
 	const uint32_t *edges = vamana_edges(&link->graph, node);
-	uint32_t offers[VAMANA_INBOX_KEYS / VAMANA_LANES];
+	uint32_t *offers = link->candidates + (size_t) item * VAMANA_INBOX_KEYS;
 	uint32_t news = 0;
-	uint32_t row = 0;
 
-	for (uint32_t i = 0; i < VAMANA_INBOX_KEYS / VAMANA_LANES; i++)
+	for (uint32_t i = VAMANA_LANE; i < VAMANA_INBOX_KEYS; i += VAMANA_LANES)
 	{
-		uint64_t *key = &inbox[i * VAMANA_LANES + VAMANA_LANE];
+		uint32_t offer = (uint32_t) inbox[i];
 
-		offers[i] = (uint32_t) *key;
-		if (offers[i] == VAMANA_NONE)
-			continue;
-		*key = VAMANA_NO_KEY;
-		if (has_edge(edges, link->graph.degree, offers[i] / 2))
-			offers[i] = VAMANA_NONE;
-		else
-			news++;
+		if (offer != VAMANA_NONE)
+		{
+			inbox[i] = VAMANA_NO_KEY;
+			offer = has_edge(edges, link->graph.degree, offer / 2) ? VAMANA_NONE : offer;
+		}
+		offers[i] = offer;
+		news += offer != VAMANA_NONE;
 	}
-	if (vamana_lane_sum(news) == 0)
-		return;
-
+	news = vamana_lane_sum(news);
 	if (VAMANA_LANE == 0)
-	{
-		row = vamana_atomic_add(link->listed, 1U);
-		link->nodes[row] = node;
-	}
-	row = vamana_lane_sum(row);
-	for (size_t i = 0; i < VAMANA_INBOX_KEYS / VAMANA_LANES; i++)
-		link->candidates[(size_t) row * VAMANA_INBOX_KEYS + i * VAMANA_LANES + VAMANA_LANE] =
-			offers[i];
+		link->nodes[item] = news > 0 ? node : VAMANA_NONE;
 }
 
 #endif
