@@ -20,7 +20,8 @@ typedef enum Option
 {
 	GPU,
 	THREADS,
-	ROWS, /* use only the first so many */
+	ROWS,	/* use only the first so many */
+	VALUES, /* a Values: round the data, for good */
 	DEGREE,
 	LIST,
 	ALPHA,
@@ -34,14 +35,32 @@ typedef enum Option
 	OPTION_COUNT
 } Option;
 
+typedef enum Values
+{
+	AS_THEY_ARE,
+	HALVES,
+	SIGNED_BYTES,
+	UNSIGNED_BYTES
+} Values;
+
 static struct
 {
 	const char *name;
 	double value;
 } options[OPTION_COUNT] = {
-	{"gpu", 0},	   {"threads", 0}, {"rows", 1e10},	  {"degree", 32},
-	{"list", 64},  {"alpha", 1.2}, {"passes", 1},	  {"type", 0},
-	{"start", 0},  {"limit", 0},   {"sequential", 0}, {"routing", ROUTER_LIST},
+	{"gpu", 0},
+	{"threads", 0},
+	{"rows", 1e10},
+	{"values", 0},
+	{"degree", 32},
+	{"list", 64},
+	{"alpha", 1.2},
+	{"passes", 1},
+	{"type", 0},
+	{"start", 0},
+	{"limit", 0},
+	{"sequential", 0},
+	{"routing", ROUTER_LIST},
 	{"recall", 2},
 };
 
@@ -53,6 +72,8 @@ typedef struct Bench
 	VamanaPool *pool;
 	double tops[QUERIES];
 	uint32_t tops_rows; /* how many rows the tops are of */
+	Values values;
+	float largest; /* magnitude of the data */
 	uint32_t list_size;
 	_Atomic uint64_t hits;
 	_Atomic uint64_t distances;
@@ -107,6 +128,37 @@ set_option(const char *text)
 		}
 	}
 	quit("no such option", text);
+}
+
+static void
+round_some(void *context, size_t begin, size_t end, uint32_t thread)
+{
+	const Bench *bench = context;
+	float factor = INT8_MAX / bench->largest;
+	float offset = bench->values == UNSIGNED_BYTES ? -INT8_MIN : 0;
+	float *last = row_point(&bench->data, end);
+
+	(void) thread;
+	for (float *x = row_point(&bench->data, begin); x < last; x++)
+		*x = bench->values == HALVES ? vamana_from_half(vamana_to_half(*x))
+									 : rintf(*x * factor) + offset;
+}
+
+static void
+round_data(Bench *bench, Values values)
+{
+	const float *end = row_point(&bench->data, bench->data.count);
+	float largest = FLT_MIN;
+
+	if (values == bench->values || values == AS_THEY_ARE)
+		return;
+#pragma omp simd reduction(max : largest)
+	for (const float *x = bench->data.points; x < end; x++)
+		largest = VAMANA_MAX(largest, fabsf(*x));
+	bench->largest = largest;
+	bench->values = values;
+	bench->tops_rows = 0;
+	vamana_pool_run(bench->pool, round_some, bench, bench->data.count, QUERIES);
 }
 
 static const float *
@@ -212,6 +264,7 @@ measure(Bench *bench)
 	plan.working_type = (uint32_t) options[TYPE].value;
 	plan.gpu_memory_limit = (uint64_t) options[LIMIT].value << 20;
 	plan.start = (uint32_t) options[START].value;
+	round_data(bench, (Values) options[VALUES].value);
 	bench->rows = bench->data;
 	bench->rows.count = (uint32_t) fmin(options[ROWS].value, bench->data.count - QUERIES);
 	options[ROWS].value = bench->rows.count;
