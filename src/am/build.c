@@ -2,8 +2,8 @@
  * CREATE INDEX, in three stages: collect the table's points, have the engine build their graph, and
  * load its records into pages.  A few rows are simply inserted.
  *
- * If the GPU fails at any stage and build_device is auto, the index is emptied and everything is
- * done again on the CPU.  docs/engine.md has the rest.
+ * If the GPU fails at any stage, the index may be emptied and everything done again: with the GPU
+ * to itself, or on the CPU.  docs/engine.md has the rest.
  */
 #include "postgres.h"
 
@@ -88,9 +88,10 @@ build_graph(VamanaBuild *build, const VamanaRowSum *sent, TimestampTz *mark)
 	for (int phase = 0; phase < VAMANA_PHASE_COUNT; phase++)
 		elog(DEBUG1, "%s took %.3f s", vamana_build_phase_name(VAMANA_STAGE_ENGINE + phase),
 			 summary.seconds[phase]);
-	elog(DEBUG1, "building the graph on the %s took %.3f s (%s, %u nodes, %u centres)",
+	elog(DEBUG1, "building the graph on the %s took %.3f s (%s, %u nodes, %u centres, %u shards)",
 		 build->engine.contact.on_gpu ? "GPU" : "CPU", lap(mark),
-		 vamana_working_type_name(summary.working_type), summary.nodes, summary.centres);
+		 vamana_working_type_name(summary.working_type), summary.nodes, summary.centres,
+		 summary.shards);
 	take_wait(build);
 
 	if (!vamana_load(build, &summary, sent, &workers))
@@ -151,9 +152,10 @@ stop_engine(int code, Datum engine)
 	vamana_engine_stop((VamanaEngine *) DatumGetPointer(engine));
 }
 
-/* Build the index in its empty file.  Returns false if that is to be done again on the CPU. */
+/* Build the index in its empty file.  Returns false if that is to be done at the engine's next
+ * venue. */
 static bool
-attempt(VamanaBuild *build, Relation rel, VamanaDeviceChoice choice, IndexBuildResult *result)
+attempt(VamanaBuild *build, Relation rel, VamanaVenue venue, IndexBuildResult *result)
 {
 	VamanaMeta meta;
 	VamanaBuildPlan plan;
@@ -163,12 +165,13 @@ attempt(VamanaBuild *build, Relation rel, VamanaDeviceChoice choice, IndexBuildR
 	vamana_meta_create(rel, MAIN_FORKNUM, &meta);
 	vamana_index_open(rel, &build->index);
 	plan = make_plan(build);
-	vamana_engine_init(&build->engine, pstrdup(RelationGetRelationName(rel)), &plan, choice);
+	vamana_engine_init(&build->engine, pstrdup(RelationGetRelationName(rel)), &plan, venue);
 
 	PG_ENSURE_ERROR_CLEANUP(stop_engine, PointerGetDatum(&build->engine));
 	built = run_stages(build, result);
 	PG_END_ENSURE_ERROR_CLEANUP(stop_engine, PointerGetDatum(&build->engine));
 	vamana_engine_stop(&build->engine);
+	vamana_turn_end(&build->engine.turn);
 	return built;
 }
 
@@ -180,7 +183,8 @@ vamana_build(Relation heap, Relation rel, IndexInfo *info)
 		AllocSetContextCreate(CurrentMemoryContext, "vamana_gpu build", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext outer = MemoryContextSwitchTo(context);
 	VamanaBuild *build = palloc0(sizeof(VamanaBuild));
-	VamanaDeviceChoice choice = (VamanaDeviceChoice) vamana_build_device;
+	VamanaVenue venue =
+		vamana_build_device == VAMANA_CHOICE_CPU ? VAMANA_ON_CPU : VAMANA_ON_SHARED_GPU;
 
 	if (RelationGetNumberOfBlocks(rel) != 0)
 		elog(ERROR, "index \"%s\" already contains data", RelationGetRelationName(rel));
@@ -188,10 +192,10 @@ vamana_build(Relation heap, Relation rel, IndexInfo *info)
 	build->info = info;
 
 	/* On the CPU there is nothing to fall back to, so an attempt succeeds or raises an error. */
-	while (!attempt(build, rel, choice, result))
+	while (!attempt(build, rel, venue, result))
 	{
 		RelationTruncate(rel, 0);
-		choice = VAMANA_CHOICE_CPU;
+		venue = build->engine.venue;
 	}
 	MemoryContextSwitchTo(outer);
 	MemoryContextDelete(context);

@@ -23,11 +23,12 @@ vamana_usable_cores(void)
 
 void
 vamana_engine_init(VamanaEngine *engine, const char *index_name, const VamanaBuildPlan *plan,
-				   VamanaDeviceChoice choice)
+				   VamanaVenue venue)
 {
-	bool on_gpu = choice != VAMANA_CHOICE_CPU;
+	bool on_gpu = venue != VAMANA_ON_CPU;
 
-	*engine = (VamanaEngine){.index_name = index_name, .choice = choice, .plan = *plan};
+	*engine = (VamanaEngine){.index_name = index_name, .venue = venue, .plan = *plan};
+	engine->choice = on_gpu ? (VamanaDeviceChoice) vamana_build_device : VAMANA_CHOICE_CPU;
 	engine->contact.on_gpu = on_gpu;
 	engine->plan.device = on_gpu && !vamana_emulate_gpu ? VAMANA_DEVICE_GPU : VAMANA_DEVICE_CPU;
 	engine->plan.working_type = vamana_build_working_type;
@@ -106,6 +107,14 @@ vamana_engine_fail(VamanaEngine *engine, const VamanaFault *fault)
 	vamana_engine_stop(engine);
 	engine->state = VAMANA_ENGINE_GIVEN_UP;
 
+	if (cause.status == VAMANA_DEVICE_MEMORY && engine->venue == VAMANA_ON_SHARED_GPU &&
+		engine->contact.on_gpu)
+	{
+		ereport(DEBUG1, (errmsg_internal("starting again once no other build uses the GPU"),
+						 errdetail_internal("%s", cause.detail)));
+		engine->venue = VAMANA_ON_GPU_ALONE;
+		return false;
+	}
 	if (!may_fall_back(engine) || !cpu_might_succeed(&cause))
 		ereport(ERROR,
 				(vamana_fault_errcode(&cause),
@@ -114,6 +123,7 @@ vamana_engine_fail(VamanaEngine *engine, const VamanaFault *fault)
 					 : errmsg("could not build index \"%s\"", engine->index_name),
 				 errdetail("%s", cause.detail), vamana_fault_errhint(&cause, DEVICE_SETTING)));
 	announce_fallback(engine, &cause);
+	engine->venue = VAMANA_ON_CPU;
 	return false;
 }
 
@@ -151,6 +161,8 @@ vamana_engine_start(VamanaEngine *engine)
 	VamanaFault fault;
 
 	Assert(engine->state == VAMANA_ENGINE_UNSTARTED);
+	if (engine->contact.on_gpu)
+		vamana_turn_take(&engine->turn, engine->plan.gpu_id, engine->venue == VAMANA_ON_GPU_ALONE);
 	engine->state = VAMANA_ENGINE_OPENING;
 	if (!start_process(engine, &fault))
 		return vamana_engine_fail(engine, &fault);
@@ -181,6 +193,7 @@ vamana_engine_await_open(VamanaEngine *engine)
 			return vamana_engine_fail(engine, &opened.fell_back);
 		announce_fallback(engine, &opened.fell_back);
 		engine->contact.on_gpu = false;
+		vamana_turn_end(&engine->turn);
 	}
 	ereport(DEBUG1, errmsg_internal("waited %.3f s for the engine to open the %s",
 									link->seconds_waited, engine->contact.on_gpu ? "GPU" : "CPU"));

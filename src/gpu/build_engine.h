@@ -2,7 +2,7 @@
  * A build's engine, as the backend that starts it sees it.
  *
  * Every failure ends in vamana_engine_fail().  So a function that returns false has stopped the
- * engine and told the user, and the build is to start again on the CPU.
+ * engine, and the build is to start again at another venue.
  */
 #ifndef VAMANA_GPU_BUILD_ENGINE_H
 #define VAMANA_GPU_BUILD_ENGINE_H
@@ -12,6 +12,7 @@
 #include "gpu/link.h"
 #include "gpu/process.h"
 #include "gpu/settings.h"
+#include "gpu/turn.h"
 
 typedef enum VamanaEngineState
 {
@@ -21,13 +22,23 @@ typedef enum VamanaEngineState
 	VAMANA_ENGINE_GIVEN_UP
 } VamanaEngineState;
 
+/* Where a build is tried.  Each failure moves it down this list. */
+typedef enum VamanaVenue
+{
+	VAMANA_ON_SHARED_GPU,
+	VAMANA_ON_GPU_ALONE,
+	VAMANA_ON_CPU
+} VamanaVenue;
+
 typedef struct VamanaEngine
 {
 	const char *index_name;
 	VamanaDeviceChoice choice;
+	VamanaVenue venue; /* once the engine is given up, that of the next attempt */
 	VamanaBuildPlan plan;
 
 	VamanaEngineState state;
+	VamanaTurn turn;
 	VamanaProcess process;
 	File scratch;
 	VamanaContact contact;
@@ -35,13 +46,13 @@ typedef struct VamanaEngine
 } VamanaEngine;
 
 /*
- * Fills in the plan's device from choice and the settings, and starts nothing.  From here on the
- * caller must reach vamana_engine_stop(), on ERROR and FATAL too.
+ * Fills in the plan's device from the venue and the settings, and starts nothing.  From here on the
+ * caller must reach vamana_engine_stop(), on ERROR and FATAL too, and then end its turn.
  */
 extern void vamana_engine_init(VamanaEngine *engine, const char *index_name,
-							   const VamanaBuildPlan *plan, VamanaDeviceChoice choice);
+							   const VamanaBuildPlan *plan, VamanaVenue venue);
 
-/* Returns at once: requests may be sent while the engine opens its device. */
+/* Waits only for a turn at the GPU: requests may be sent while the engine opens its device. */
 extern bool vamana_engine_start(VamanaEngine *engine);
 
 /* Wait until it has.  This must come before any other wait on the engine's link. */
@@ -53,8 +64,8 @@ extern bool vamana_engine_run(VamanaEngine *engine, uint64 rows,
 							  VamanaBuildSummary *summary);
 
 /*
- * Stop the engine over a fault on any link to it.  Raises an error, unless the CPU might do better
- * and may be used: then it gives a notice, and returns false.
+ * Stop the engine over a fault on any link to it.  Raises an error, unless another venue might do
+ * better and may be used: then it returns false, with a notice if that is the CPU.
  */
 extern bool vamana_engine_fail(VamanaEngine *engine, const VamanaFault *fault);
 

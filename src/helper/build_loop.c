@@ -58,7 +58,10 @@ limit_scratch(int64_t bytes, VamanaFault *fault)
 		   vamana_fail_errno(fault, "set the file size limit");
 }
 
-/* Falling back here, before any row is taken, saves the server a second scan. */
+/*
+ * Falling back here, before any row is taken, saves the server a second scan.  Memory may only be
+ * lacking until other builds end, which is for the server to find out.
+ */
 static bool
 open_builder(Loop *loop)
 {
@@ -76,7 +79,8 @@ open_builder(Loop *loop)
 
 	loop->layout = request.plan.layout;
 	loop->builder = vamana_builder_open(&request.plan, VAMANA_BUILD_SCRATCH, fault);
-	if (!loop->builder && request.plan.device == VAMANA_DEVICE_GPU && request.may_fall_back)
+	if (!loop->builder && request.plan.device == VAMANA_DEVICE_GPU && request.may_fall_back &&
+		fault->status != VAMANA_DEVICE_MEMORY)
 	{
 		opened.fell_back = *fault;
 		request.plan.device = VAMANA_DEVICE_CPU;

@@ -2,7 +2,7 @@
 
 The process becomes the real engine, so that the server signals, watches and reaps what it would
 without us. A child of it relays the messages of the leader's link, until the one that the rule
-names. The rule serves once: a build that starts again gets a sound engine.
+names. The rule serves so many times: after that, a build that starts again gets a sound engine.
 """
 
 import contextlib
@@ -141,6 +141,8 @@ def main():
     if rule_file.exists():
         rule = json.loads(rule_file.read_text())
         rule_file.unlink()
+        if rule["times"] > 1:
+            rule_file.write_text(json.dumps(rule | {"times": rule["times"] - 1}))
         while rule["action"] == "spin":
             pass
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)

@@ -22,9 +22,10 @@ STATUS = {
     "no_cuda": 1,
     "no_driver": 2,
     "old_driver": 3,
-    "no_device": 4,
-    "device_memory": 5,
-    "device_failed": 6,
+    "no_device": 5,
+    "device_memory": 6,
+    "device_failed": 7,
+    "over_limit": 16,
 }
 
 
@@ -37,8 +38,8 @@ def servers_python(cluster):
     return pytest.skip("the server's user can run no Python 3.10 or later")
 
 
-def sabotage(cluster, db, at, action, *arguments):
-    """Have the session's next engine meet a fault: see faulty_engine.py."""
+def sabotage(cluster, db, at, action, *arguments, times=1):
+    """Have the session's next engines meet a fault: see faulty_engine.py."""
     program = cluster.directory / "faulty_engine"
     if not program.exists():
         source = Path(__file__).with_name("faulty_engine.py").read_text()
@@ -49,7 +50,9 @@ def sabotage(cluster, db, at, action, *arguments):
         )
     (cluster.directory / "struck").unlink(missing_ok=True)
     rule = cluster.directory / "rule.json"
-    rule.write_text(json.dumps({"at": at, "action": action, "arguments": arguments}))
+    rule.write_text(
+        json.dumps({"at": at, "action": action, "arguments": arguments, "times": times})
+    )
     rule.chmod(0o644)
     db.set("vamana_gpu.engine_path", program)
 

@@ -289,7 +289,7 @@ def test_each_gpu_fault_comes_with_its_remedy(cluster, db, items):
         ("no_driver", "55000", "Install the NVIDIA driver"),
         ("old_driver", "55000", "Upgrade the NVIDIA driver"),
         ("no_device", "55000", "vamana_gpu.gpu_id"),
-        ("device_memory", "53200", "vamana_gpu.gpu_memory_limit"),
+        ("over_limit", "53200", "vamana_gpu.gpu_memory_limit"),
     ]:
         sabotage(cluster, db, "opened", "fail", STATUS[status], "100%s\n\u00e9")
         error = db.error(BUILD)
