@@ -43,17 +43,37 @@ take_wait(VamanaBuild *build)
 	return seconds;
 }
 
+static int
+advice_level(const VamanaBuild *build, const VamanaRowSum *sent)
+{
+	uint64 bytes = sent->count * vamana_row_floats(&build->index.meta.layout) * sizeof(float);
+
+	return bytes >= LARGE_TABLE_BYTES ? NOTICE : DEBUG1;
+}
+
+static void
+advise_on_memory(const VamanaBuild *build, const VamanaRowSum *sent, uint32 shards)
+{
+	if (shards == 0)
+		return;
+	ereport(advice_level(build, sent),
+			(errmsg("index \"%s\" did not fit in GPU memory", build->engine.index_name),
+			 errdetail_plural("Its graph was built in %u shard.",
+							  "Its graph was built in %u shards.", shards, shards),
+			 vamana_gpu_memory_limit > 0
+				 ? errhint("Raise vamana_gpu.gpu_memory_limit to build it faster.")
+				 : errhint("Free memory on the GPU to build it faster.")));
+}
+
 static void
 advise_on_workers(const VamanaBuild *build, const VamanaCollection *collection)
 {
-	uint64 bytes =
-		collection->sent.count * vamana_row_floats(&build->index.meta.layout) * sizeof(float);
 	int wanted = collection->workers_wanted;
 
 	if (collection->workers >= wanted)
 		return;
 	ereport(
-		bytes >= LARGE_TABLE_BYTES ? NOTICE : DEBUG1,
+		advice_level(build, &collection->sent),
 		(errmsg("the scan for index \"%s\" had %d of the %d parallel workers that it could use",
 				build->engine.index_name, collection->workers, wanted),
 		 collection->workers == max_parallel_maintenance_workers
@@ -92,6 +112,7 @@ build_graph(VamanaBuild *build, const VamanaRowSum *sent, TimestampTz *mark)
 		 build->engine.contact.on_gpu ? "GPU" : "CPU", lap(mark),
 		 vamana_working_type_name(summary.working_type), summary.nodes, summary.centres,
 		 summary.shards);
+	advise_on_memory(build, sent, summary.shards);
 	take_wait(build);
 
 	if (!vamana_load(build, &summary, sent, &workers))

@@ -16,6 +16,10 @@
 #define QUERIES 2000
 #define USUAL_LIST 100
 
+/* As in core/search.c. */
+#define ROUTING_SHARE 24
+#define LEAST_ROUTING_LIST 2
+
 typedef enum Option
 {
 	GPU,
@@ -30,7 +34,7 @@ typedef enum Option
 	START,		/* a VamanaStart */
 	LIMIT,		/* MB of GPU memory */
 	SEQUENTIAL, /* 1 builds a plain sequential Vamana graph instead */
-	ROUTING,	/* the list of a search among the routers */
+	ROUTING,	/* the list of a search among the routers; 0 chooses as a scan does */
 	RECALL,		/* 0 makes no search, 1 searches with the usual list, and 2 with many */
 	OPTION_COUNT
 } Option;
@@ -48,20 +52,9 @@ static struct
 	const char *name;
 	double value;
 } options[OPTION_COUNT] = {
-	{"gpu", 0},
-	{"threads", 0},
-	{"rows", 1e10},
-	{"values", 0},
-	{"degree", 32},
-	{"list", 64},
-	{"alpha", 1.2},
-	{"passes", 1},
-	{"type", 0},
-	{"start", 0},
-	{"limit", 0},
-	{"sequential", 0},
-	{"routing", ROUTER_LIST},
-	{"recall", 2},
+	{"gpu", 0},	  {"threads", 0},	 {"rows", 1e10}, {"values", 0}, {"degree", 32},
+	{"list", 64}, {"alpha", 1.2},	 {"passes", 1},	 {"type", 0},	{"start", 0},
+	{"limit", 0}, {"sequential", 0}, {"routing", 0}, {"recall", 2},
 };
 
 typedef struct Bench
@@ -183,7 +176,9 @@ search_some(void *context, size_t begin, size_t end, uint32_t thread)
 	Walk walk = open_walk(&bench->built, &bench->rows);
 
 	(void) thread;
-	walk.router_list = (uint32_t) fmin(fmax(options[ROUTING].value, 1), TOP);
+	walk.router_list = options[ROUTING].value >= 1
+						   ? (uint32_t) fmin(options[ROUTING].value, TOP)
+						   : VAMANA_MAX(bench->list_size / ROUTING_SHARE, LEAST_ROUTING_LIST);
 	for (size_t i = begin; i < end; i++)
 		bench->hits += walk_hits(&walk, query(bench, i), bench->list_size, bench->tops[i]);
 	bench->distances += walk.distances;

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -225,6 +226,26 @@ def test_build_says_which_setting_held_it_back(db):
     assert_index_is_whole(db)
 
 
+@pytest.mark.settings(EMULATED)
+def test_parallel_build_needs_next_to_nothing_of_dev_shm(cluster, db):
+    create_table(db, embed(2100, 4000).base, kind="UNLOGGED")
+    db.sql("ALTER TABLE items SET (parallel_workers = 2); ANALYZE items")
+    db.set("maintenance_work_mem", "2GB")
+    sabotage(cluster, db, "open", "drop")
+    db.start(BUILD)
+
+    def mapped(folder):
+        maps = "".join(Path(f"/proc/{pid}/maps").read_text() for pid in cluster.processes())
+        spans = re.findall(rf"^(\w+)-(\w+) .* (\d+) +{folder}", maps, re.MULTILINE)
+        return sum({file: int(end, 16) - int(start, 16) for start, end, file in spans}.values())
+
+    wait_until(lambda: mapped("/memfd:") == 3 * RING_SLOTS * SLOT_BYTES, "three rings")
+    assert 0 < mapped("/dev/shm/") < 4 << 20
+    db.cancel()
+    with pytest.raises(SqlError):
+        db.finish()
+
+
 def test_unsafe_expression_is_scanned_by_the_leader_alone(db):
     create_table(db, embed(3000, 48).base)
     db.sql("ALTER TABLE items SET (parallel_workers = 2); ANALYZE items")
@@ -373,3 +394,15 @@ def test_too_little_gpu_memory_is_an_error_or_a_fallback(cluster, db):
     assert "building the graph on the CPU" in logged(db, BUILD)
     assert_index_is_whole(db)
     assert_nothing_is_left(cluster, db)
+
+
+@pytest.mark.gpu
+def test_build_in_shards_says_which_setting_held_it_back(db):
+    data = embed(40000, 768)
+    create_table(db, data.base)
+    db.set("vamana_gpu.build_device", "gpu")
+    db.set("vamana_gpu.gpu_memory_limit", "64MB")
+    log = logged(db, CREATE_INDEX)
+    assert int(re.search(r"(\d+) shards", log)[1]) > 3
+    assert "Raise vamana_gpu.gpu_memory_limit" in log
+    assert recall(db, data.queries[:50]) >= 0.95

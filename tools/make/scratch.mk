@@ -39,6 +39,10 @@ bench:
 	$(BUILD) install
 	$(RUN) -m bench.search $(ARGS)
 
+bench-builds:
+	$(BUILD) install build/test/bench/graph
+	$(RUN) -m bench.builds $(ARGS)
+
 bench-changes:
 	$(BUILD) install
 	$(RUN) -m bench.changes $(ARGS)
