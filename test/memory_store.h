@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "check.h"
+#include "core/simd.h"
 #include "core/store.h"
 
 #define MEMORY_STORE_BLOCKS 1024
@@ -58,6 +59,29 @@ memory_read(VamanaStore *store, const uint32_t *nodes, uint32_t count, size_t by
 		memcpy((char *) records + i * bytes, memory_node((MemoryStore *) store, nodes[i]), bytes);
 }
 
+/* Of three guesses, one is missing and one is wrong. */
+static void
+memory_peek(VamanaStore *store, const uint32_t *nodes, uint32_t count, const VamanaNode **records)
+{
+	for (uint32_t i = 0; i < count; i++)
+		records[i] =
+			nodes[i] % 3 ? memory_node((MemoryStore *) store, nodes[i] / (nodes[i] % 3)) : NULL;
+}
+
+static void
+memory_vouch(VamanaStore *store, const uint32_t *nodes, uint32_t count, const VamanaNode **records)
+{
+	for (uint32_t i = 0; i < count; i++)
+		if (records[i] != memory_node((MemoryStore *) store, nodes[i]))
+			records[i] = NULL;
+}
+
+static void
+memory_foresee(VamanaStore *store, uint32_t node, size_t bytes)
+{
+	vamana_prefetch(memory_node((MemoryStore *) store, node), bytes);
+}
+
 static const float *
 memory_centre(VamanaStore *store, uint32_t centre)
 {
@@ -68,8 +92,12 @@ memory_centre(VamanaStore *store, uint32_t centre)
 static inline void
 memory_open(MemoryStore *memory, VamanaLayout layout, uint32_t slots)
 {
-	*memory = (MemoryStore){
-		.store = {.resize = memory_resize, .read = memory_read, .centre = memory_centre}};
+	*memory = (MemoryStore){.store = {.resize = memory_resize,
+									  .read = memory_read,
+									  .peek = memory_peek,
+									  .vouch = memory_vouch,
+									  .foresee = memory_foresee,
+									  .centre = memory_centre}};
 	vamana_rotation_init(&memory->store.rotation, &layout);
 	memory->layout = vamana_store_layout(&memory->store);
 	memory->records = memory_zeroed(memory, slots * vamana_node_size(&layout));

@@ -48,7 +48,7 @@ vamana_linker_find(VamanaLinker *linker, uint32 level)
 	uint32 most = PATIENCE * linker->list_size * linker->graph->index.meta.layout.degree;
 
 	if (!vamana_search_run(search, level, linker->list_size, most) &&
-		search->levels[level].list.count == 0)
+		search->levels[level].list.inside.count == 0)
 		(void) vamana_search_run(search, level, 1, PG_UINT32_MAX);
 	linker->nearest_count = vamana_search_nearest(search, level, linker->nearest);
 }

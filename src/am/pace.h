@@ -22,6 +22,15 @@ vamana_list_for_rank(double first_list, double rank)
 	return Max(rank, first_list + (rank - VAMANA_FIRST_ROWS) * per_row);
 }
 
+/* The last rank that a list serves. */
+static inline double
+vamana_rank_for_list(double first_list, double list)
+{
+	double per_row = Max(first_list * VAMANA_SHARE_PER_ROW, VAMANA_LEAST_PER_ROW);
+
+	return Min(list, VAMANA_FIRST_ROWS + (list - first_list) / per_row);
+}
+
 /* From this length on, reading every node page is cheaper. */
 static inline double
 vamana_longest_list(double slots, double degree)

@@ -379,7 +379,7 @@ vamana_reranker_next(VamanaReranker *reranker, double *distance)
 		(VamanaScanWork){.list_size = source->list_size,
 						 .pages = source->graph->index.pages_read - reranker->pages_before,
 						 .hops = source->search->hops,
-						 .estimates = source->search->sighting_count,
+						 .estimates = source->search->estimates,
 						 .reranked = reranker->reranked,
 						 .gpu_rows = reranker->gpu_rows,
 						 .late = reranker->late,

@@ -18,7 +18,6 @@
 
 /* A search may take this much even where work_mem is less, since a sweep is so much dearer. */
 #define LEAST_SEARCH_KB (32 * 1024)
-#define BYTES_PER_SIGHTING (sizeof(VamanaSighting) + sizeof(VamanaKeyed) + 4 * sizeof(uint32))
 #define BYTES_PER_CANDIDATE (sizeof(VamanaCandidate) + sizeof(VamanaKeyed))
 
 /* How many rows of a chain, or of the sorter, go into the pool at once. */
@@ -153,6 +152,12 @@ admit_head(void *context, const VamanaSighting *head)
 									  .chain = vamana_chain_open(head->node, head->version)});
 }
 
+static void
+admit_heads(VamanaSource *source, double limit)
+{
+	source->beyond = vamana_search_harvest(source->search, limit, admit_head);
+}
+
 static uint64
 search_memory(void)
 {
@@ -165,12 +170,14 @@ widen(VamanaSource *source, double wanted)
 	double list_size = Max(wanted, ceil(source->list_size * LEAST_GROWTH));
 	double longest =
 		vamana_longest_list((double) source->slots, source->graph->index.meta.layout.degree);
-	uint32 most = Min(source->slots / 2, search_memory() / BYTES_PER_SIGHTING);
+	uint32 most = Min(source->slots / 2, search_memory() / VAMANA_BYTES_PER_ESTIMATE);
+	double rows = vamana_rank_for_list(source->first_list_size, list_size);
 
-	if (list_size < longest && vamana_search_run(source->search, 0, (uint32) list_size, most))
+	if (list_size < longest &&
+		vamana_search_rows(source->search, (uint32) rows, (uint32) list_size, most))
 	{
 		source->list_size = (uint32) list_size;
-		source->beyond = vamana_search_harvest(source->search, admit_head);
+		admit_heads(source, vamana_search_near_limit(source->search));
 	}
 	else
 		sweep_the_rest(source);
@@ -246,6 +253,9 @@ vamana_source_prepare(VamanaSource *source)
 	{
 		if (source->pool.count > 0 && vamana_heap_least(&source->pool) <= source->beyond)
 			unroll_chain(source);
+		else if (!source->swept && source->beyond < vamana_search_horizon(source->search, 0) &&
+				 source->beyond < FLT_MAX)
+			admit_heads(source, vamana_search_horizon(source->search, 0));
 		else if (!source->swept)
 			widen(source, 0);
 		else if (source->sorter)

@@ -24,7 +24,7 @@ typedef struct VamanaHeap
 static inline bool
 vamana_keyed_before(VamanaKeyed a, VamanaKeyed b)
 {
-	return a.key < b.key || (a.key == b.key && a.id < b.id);
+	return (a.key < b.key) | ((a.key == b.key) & (a.id < b.id));
 }
 
 /* The least key, or infinity if there is none. */
@@ -58,7 +58,8 @@ vamana_heap_pop(VamanaHeap *heap)
 
 	for (size_t child = 1; child < heap->count; at = child, child = 2 * at + 1)
 	{
-		child += child + 1 < heap->count && vamana_keyed_before(items[child + 1], items[child]);
+		/* The item past the end is the one that is being placed. */
+		child += vamana_keyed_before(items[child + 1], items[child]);
 		if (!vamana_keyed_before(items[child], last))
 			break;
 		items[at] = items[child];

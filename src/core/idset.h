@@ -9,22 +9,54 @@
 typedef struct VamanaIdSet
 {
 	uint32_t *slots; /* VAMANA_NONE where empty; never more than half are used */
-	uint32_t bits;	 /* there are 2^bits of them */
+	uint32_t bits;	 /* there are 2^bits of them, followed by a value for each */
 	uint32_t count;
+	uint32_t capacity;
 } VamanaIdSet;
 
-extern void vamana_idset_grow(VamanaStore *store, VamanaIdSet *set);
+extern void vamana_idset_grow(VamanaStore *store, VamanaIdSet *set, uint32_t more);
 extern void vamana_idset_clear(VamanaIdSet *set);
+
+static inline uint32_t
+vamana_id_hash(uint32_t id, uint32_t bits)
+{
+	return (id * 0x9E3779B1U) >> (32 - bits);
+}
+
+/* Make room for so many more. */
+static inline void
+vamana_idset_expect(VamanaStore *store, VamanaIdSet *set, uint32_t more)
+{
+	if (set->count + more >= (1U << set->bits) / 2)
+		vamana_idset_grow(store, set, more);
+}
 
 /* The slot that holds id, or else the one that would. */
 static inline uint32_t *
 vamana_idset_slot(const VamanaIdSet *set, uint32_t id)
 {
-	uint32_t at = (id * 0x9E3779B1U) >> (32 - set->bits);
+	uint32_t at = vamana_id_hash(id, set->bits);
 
-	while (set->slots[at] != id && set->slots[at] != VAMANA_NONE)
+	/* Which of the two ends the search cannot be predicted, so they make one branch. */
+	while ((uint64_t) (set->slots[at] ^ id) * ~set->slots[at] != 0)
 		at = (at + 1) & ((1U << set->bits) - 1);
 	return &set->slots[at];
+}
+
+/* A word that goes with a slot's id, for the caller to use. */
+static inline uint32_t *
+vamana_idset_value(const VamanaIdSet *set, uint32_t *slot)
+{
+	return slot + ((size_t) 1 << set->bits);
+}
+
+static inline void
+vamana_idset_foresee(const VamanaIdSet *set, uint32_t id)
+{
+	uint32_t *slot = &set->slots[vamana_id_hash(id, set->bits)];
+
+	__builtin_prefetch(slot);
+	__builtin_prefetch(vamana_idset_value(set, slot));
 }
 
 static inline bool
@@ -33,20 +65,23 @@ vamana_idset_has(const VamanaIdSet *set, uint32_t id)
 	return set->count > 0 && *vamana_idset_slot(set, id) == id;
 }
 
-/* Returns false if id was there already. */
+/* Put an id in its slot, where room was made.  Returns false if it was there already. */
 static inline bool
-vamana_idset_add(VamanaStore *store, VamanaIdSet *set, uint32_t id)
+vamana_idset_fill(VamanaIdSet *set, uint32_t *slot, uint32_t id)
 {
-	uint32_t *slot;
-	bool is_new;
+	bool is_new = *slot == VAMANA_NONE;
 
-	if (set->count >= (1U << set->bits) / 2)
-		vamana_idset_grow(store, set);
-	slot = vamana_idset_slot(set, id);
-	is_new = *slot == VAMANA_NONE;
 	*slot = id;
 	set->count += is_new;
 	return is_new;
+}
+
+/* The same, making room. */
+static inline bool
+vamana_idset_add(VamanaStore *store, VamanaIdSet *set, uint32_t id)
+{
+	vamana_idset_expect(store, set, 1);
+	return vamana_idset_fill(set, vamana_idset_slot(set, id), id);
 }
 
 #endif

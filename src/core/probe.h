@@ -31,9 +31,26 @@ typedef struct VamanaEstimate
 
 /*
  * For a probe set to a query's point: the estimated result of the metric's operator, and a floor
- * that lies `sigmas` standard errors, and the operator's own rounding, below it.
+ * that lies `sigmas` standard errors, and the operator's own rounding, below it.  With sigmas
+ * 0, only the graph's distance.
  */
 extern VamanaEstimate vamana_probe_estimate(VamanaProbe *probe, const VamanaCode *code,
 											double sigmas);
+
+/*
+ * The same for records that were peeked at.  The distance is NaN where one is NULL, or names a
+ * centre that the probe has not met.
+ */
+extern void vamana_probe_glance(VamanaProbe *probe, const VamanaNode *const *records,
+								uint32_t count, double sigmas, VamanaEstimate *estimates);
+
+/* The operator's result for a point at this squared distance, under L2, cosine or inner product. */
+extern double vamana_probe_operator_value(const VamanaProbe *probe, double squared, float length);
+
+/*
+ * For a probe set to a point, under L1 or where edges have codes: vamana_rotated_difference() of
+ * the point and a centre.  It is good until the probe's next use.
+ */
+extern const float *vamana_probe_difference(VamanaProbe *probe, uint32_t centre, double *unit);
 
 #endif

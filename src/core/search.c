@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "core/step.h"
+
 /* The list of a level that is only passed through, as a share of the list wanted below it. */
 #define ROUTING_SHARE 24
 #define LEAST_ROUTING_LIST 2
@@ -17,8 +19,9 @@
 #define LOST 16
 #define LOST_LIST 256
 
-/* The noise in a twin's estimate is well below this share of its squared radius. */
-#define TWIN_NOISE 0.005
+/* In a search with votes, the list is this many times as long, and its core this share of that. */
+#define VOTING_STRETCH 2
+#define CORE_SHARE 10
 
 VamanaSearch *
 vamana_search_create(VamanaStore *store, double sigmas)
@@ -26,140 +29,169 @@ vamana_search_create(VamanaStore *store, double sigmas)
 	const VamanaLayout *layout = vamana_store_layout(store);
 	VamanaSearch *search = vamana_allocate(store, sizeof(VamanaSearch));
 
-	*search = (VamanaSearch){.store = store, .sigmas = sigmas};
+	*search = (VamanaSearch){.store = store, .sigmas = sigmas, .hidden = VAMANA_NONE};
 	search->probe = vamana_probe_create(store);
 	search->found = vamana_probe_create(store);
-	search->expanded = vamana_allocate(store, vamana_node_size(layout));
-	search->records = vamana_allocate(store, layout->degree * vamana_edges_offset(layout));
+	if (sigmas > 0 && layout->edge_bits > 0)
+		search->edge_probe = vamana_edge_probe_create(store);
+	else if (sigmas > 0)
+		search->votes = vamana_allocate(store, VAMANA_VOTE_BYTES);
+	search->expanded = vamana_allocate(store, vamana_step_bytes(search));
+	search->records = vamana_allocate(store, layout->degree * vamana_filters_offset(layout));
 	return search;
 }
 
-/* Put on a level's frontier those of up to `degree` nodes that were not seen before. */
 static void
-sight(VamanaSearch *search, uint32_t level, const uint32_t *nodes, uint32_t count)
+empty_window(VamanaWindow *window)
 {
-	VamanaStore *store = search->store;
-	size_t bytes = vamana_edges_offset(vamana_store_layout(store));
-	uint32_t fresh[VAMANA_MAX_DEGREE];
-	uint32_t fresh_count = 0;
-
-	for (uint32_t i = 0; i < count; i++)
-	{
-		fresh[fresh_count] = nodes[i];
-		fresh_count += vamana_idset_add(store, &search->seen, nodes[i]);
-	}
-	store->read(store, fresh, fresh_count, bytes, search->records);
-	search->sightings =
-		vamana_reserve(store, search->sightings, &search->sighting_capacity,
-					   search->sighting_count + fresh_count, sizeof(VamanaSighting));
-
-	for (uint32_t i = 0; i < fresh_count; i++)
-	{
-		const VamanaNode *record = (const VamanaNode *) (search->records + i * bytes);
-		VamanaEstimate estimate = {0};
-
-		if (!vamana_node_routes(record, level))
-			continue;
-		if (search->sigmas > 0)
-			estimate = vamana_probe_estimate(search->probe, &record->code, search->sigmas);
-		else
-			estimate.distance = vamana_probe_graph_distance(search->probe, &record->code);
-
-		if (search->seeks_twin && record->flags == vamana_live_flags(0) &&
-			estimate.distance <= TWIN_NOISE * record->code.radius * record->code.radius)
-			search->twin = fresh[i];
-
-		search->sightings[search->sighting_count] = (VamanaSighting){
-			.floor = estimate.floor,
-			.row = vamana_node_row(record),
-			.node = fresh[i],
-			.version = record->version,
-			.link = record->link,
-			.level = (uint8_t) level,
-			.live = vamana_node_state(record) == VAMANA_LIVE,
-			.rejected = search->rejects && level == 0 && search->rejects(search->context, record)};
-		vamana_heap_push(store, &search->levels[level].frontier, estimate.distance,
-						 search->sighting_count++);
-	}
+	window->inside.count = window->beyond.count = 0;
 }
 
 void
 vamana_search_start(VamanaSearch *search, uint32_t node, uint32_t level)
 {
 	vamana_idset_clear(&search->seen);
-	search->sighting_count = 0;
-	search->hops = 0;
+	search->estimates = search->sighting_count = search->fresh_count = search->hops = 0;
 	search->twin = VAMANA_NONE;
 	search->top_level = level;
 	for (uint32_t i = 0; i <= VAMANA_MAX_LEVEL; i++)
-		search->levels[i].frontier.count = search->levels[i].list.count =
-			search->levels[i].beyond.count = 0;
+	{
+		search->levels[i].frontier.count = 0;
+		empty_window(&search->levels[i].list);
+	}
+	empty_window(&search->core);
+	search->core_size = 0;
+	if (search->votes)
+		memset(search->votes, 0, VAMANA_VOTE_BYTES);
 	if (node != VAMANA_NONE)
-		sight(search, level, &node, 1);
+		vamana_step_enter(search, node, level, 0);
+}
+
+/* Move nodes across a window's edge, until it is as near its size as can be. */
+static void
+fit_window(VamanaStore *store, VamanaWindow *window, uint32_t size)
+{
+	while (window->inside.count > size)
+	{
+		VamanaKeyed farthest = vamana_heap_pop(&window->inside);
+
+		vamana_heap_push(store, &window->beyond, -farthest.key, farthest.id);
+	}
+	while (window->inside.count < size && window->beyond.count > 0)
+	{
+		VamanaKeyed nearest = vamana_heap_pop(&window->beyond);
+
+		vamana_heap_push(store, &window->inside, -nearest.key, nearest.id);
+	}
+}
+
+static inline bool
+lies_inside(const VamanaWindow *window, uint32_t size, double distance)
+{
+	return window->inside.count < size || distance < vamana_window_edge(window);
+}
+
+/* Returns whether the node is inside. */
+static bool
+add_to_window(VamanaStore *store, VamanaWindow *window, uint32_t size, double distance, uint32_t id)
+{
+	bool inside = lies_inside(window, size, distance);
+
+	vamana_heap_push(store, inside ? &window->inside : &window->beyond,
+					 inside ? -distance : distance, id);
+	fit_window(store, window, size);
+	return inside;
+}
+
+/* Give the core a size, and expand in full those of its nodes that have only voted. */
+static void
+fit_core(VamanaSearch *search, uint32_t size)
+{
+	search->core_size = size;
+	fit_window(search->store, &search->core, size);
+	for (uint32_t i = 0; i < search->core.inside.count; i++)
+	{
+		uint32_t id = search->core.inside.items[i].id;
+
+		if (search->leads[id].state == VAMANA_LEAD_VOTED && vamana_step_read(search, id))
+		{
+			vamana_step_expand(search, id, true);
+			vamana_step_finish(search, 0);
+		}
+	}
 }
 
 static void
-expand(VamanaSearch *search, uint32_t level, uint32_t node)
+hop(VamanaSearch *search, uint32_t level, uint32_t list_size)
 {
-	VamanaNode *record = search->expanded;
+	VamanaStore *store = search->store;
+	VamanaSearchLevel *state = &search->levels[level];
+	VamanaKeyed next = vamana_heap_pop(&state->frontier);
+	const VamanaLead *lead = &search->leads[next.id];
+	bool in_full = true;
 
-	search->hops++;
-	vamana_read_node(search->store, node, record);
-	if (!vamana_node_routes(record, level))
+	/* Each further edge to a node puts it on the frontier again. */
+	if (lead->state > VAMANA_LEAD_READ ||
+		(search->edge_probe && lead->state == VAMANA_LEAD_UNREAD && lead->distance != next.key))
 		return;
-	sight(search, level, vamana_node_edges(vamana_store_layout(search->store), record),
-		  record->edge_count);
-	if (level > 0)
-		sight(search, level - 1, &record->link, 1);
-}
+	search->hops++;
+	if (!vamana_step_read(search, next.id))
+		return;
+	if (state->frontier.count > 0)
+		store->foresee(store, search->leads[state->frontier.items[0].id].node,
+					   vamana_step_bytes(search));
 
-/* Move nodes between a list and what lies beyond it, until it is as near its size as can be. */
-static void
-fit_list(VamanaStore *store, VamanaSearchLevel *state, uint32_t list_size)
-{
-	while (state->list.count > list_size)
+	if (vamana_node_state(search->expanded) == VAMANA_LIVE)
 	{
-		VamanaKeyed farthest = vamana_heap_pop(&state->list);
-
-		vamana_heap_push(store, &state->beyond, -farthest.key, farthest.id);
+		(void) add_to_window(store, &state->list, list_size, lead->distance, next.id);
+		if (level == 0 && search->core_size > 0)
+			in_full =
+				add_to_window(store, &search->core, search->core_size, lead->distance, next.id) ||
+				!search->votes;
 	}
-	while (state->list.count < list_size && state->beyond.count > 0)
-	{
-		VamanaKeyed nearest = vamana_heap_pop(&state->beyond);
-
-		vamana_heap_push(store, &state->list, -nearest.key, nearest.id);
-	}
+	vamana_step_expand(search, next.id, in_full);
 }
 
 static bool
-converge(VamanaSearch *search, uint32_t level, uint32_t list_size, uint32_t max_sightings)
+wants_hop(const VamanaSearchLevel *state, uint32_t list_size)
+{
+	return state->frontier.count > 0 &&
+		   lies_inside(&state->list, list_size, state->frontier.items[0].key);
+}
+
+static bool
+converge(VamanaSearch *search, uint32_t level, uint32_t list_size, uint32_t max_estimates)
 {
 	VamanaSearchLevel *state = &search->levels[level];
+	uint32_t degree = vamana_store_layout(search->store)->degree;
 
-	fit_list(search->store, state, list_size);
-	while (state->list.count < list_size ||
-		   vamana_heap_least(&state->frontier) < vamana_search_horizon(search, level))
+	fit_window(search->store, &state->list, list_size);
+	for (;;)
 	{
-		VamanaKeyed next;
-
-		if (state->frontier.count == 0 || search->sighting_count > max_sightings ||
+		if (search->estimates > max_estimates ||
 			(search->seeks_twin && search->twin != VAMANA_NONE))
 			return false;
-		next = vamana_heap_pop(&state->frontier);
-		if (search->sightings[next.id].live)
+		if (wants_hop(state, list_size))
 		{
-			vamana_heap_push(search->store, &state->list, -next.key, next.id);
-			if (state->list.count > list_size)
-				fit_list(search->store, state, list_size);
+			/* Nodes are estimated several at a time, so that their fetches from memory overlap. */
+			do
+				hop(search, level, list_size);
+			while (search->fresh_count > 0 && search->fresh_count < degree / 2 &&
+				   wants_hop(state, list_size));
+			vamana_step_finish(search, level);
 		}
-		expand(search, level, search->sightings[next.id].node);
+		else if (state->list.inside.count == list_size)
+			return true;
+		else if (level == 0 && search->core.beyond.count > 0)
+			fit_core(search, 2 * search->core_size); /* in a thin graph, votes soon run out */
+		else
+			return false;
 	}
-	return true;
 }
 
 /* Converge each level above this one, from the top, with a list of this size on the lowest. */
 static void
-route(VamanaSearch *search, uint32_t level, uint32_t list_size, uint32_t max_sightings)
+route(VamanaSearch *search, uint32_t level, uint32_t list_size, uint32_t max_estimates)
 {
 	for (uint32_t above = search->top_level; above > level; above--)
 	{
@@ -168,14 +200,14 @@ route(VamanaSearch *search, uint32_t level, uint32_t list_size, uint32_t max_sig
 		for (uint32_t i = level + 1; i < above; i++)
 			size /= ROUTING_SHARE;
 		(void) converge(search, above, size > LEAST_ROUTING_LIST ? size : LEAST_ROUTING_LIST,
-						max_sightings);
+						max_estimates);
 	}
 }
 
 static bool
 is_far_outside(VamanaSearch *search, const VamanaHeap *list, double times)
 {
-	size_t bytes = vamana_edges_offset(vamana_store_layout(search->store));
+	size_t bytes = vamana_filters_offset(vamana_store_layout(search->store));
 	const VamanaCode *nearest = &((VamanaNode *) search->records)->code;
 	const VamanaCode *other = &((VamanaNode *) (search->records + bytes))->code;
 	VamanaKeyed best[HUDDLE + 1];
@@ -193,65 +225,99 @@ is_far_outside(VamanaSearch *search, const VamanaHeap *list, double times)
 		count += count < HUDDLE;
 	}
 
-	search->store->read(search->store,
-						(uint32_t[]){search->sightings[best[0].id].node,
-									 search->sightings[best[HUDDLE - 1].id].node},
-						2, bytes, search->records);
+	search->store->read(
+		search->store,
+		(uint32_t[]){search->leads[best[0].id].node, search->leads[best[HUDDLE - 1].id].node}, 2,
+		bytes, search->records);
 	vamana_probe_set_code(search->found, nearest);
 	return vamana_probe_point_distance(search->probe, nearest) >
 		   times * vamana_probe_point_distance(search->found, other);
 }
 
-bool
-vamana_search_run(VamanaSearch *search, uint32_t level, uint32_t list_size, uint32_t max_sightings)
+/* The routers' lists go by `effort`. */
+static bool
+run(VamanaSearch *search, uint32_t level, uint32_t effort, uint32_t list_size,
+	uint32_t max_estimates)
 {
-	const VamanaHeap *list = &search->levels[level].list;
+	const VamanaHeap *list = &search->levels[level].list.inside;
 
-	route(search, level, list_size / ROUTING_SHARE, max_sightings);
-	if (!converge(search, level, list_size, max_sightings))
+	route(search, level, effort / ROUTING_SHARE, max_estimates);
+	if (!converge(search, level, list_size, max_estimates))
 		return false;
 	if (level >= search->top_level || !is_far_outside(search, list, ASTRAY))
 		return true;
 
-	route(search, level, list_size, max_sightings);
-	if (converge(search, level, list_size, max_sightings) && is_far_outside(search, list, LOST))
-		(void) converge(search, level, list_size + LOST_LIST, max_sightings);
-	return converge(search, level, list_size, max_sightings);
+	route(search, level, effort, max_estimates);
+	if (converge(search, level, list_size, max_estimates) && is_far_outside(search, list, LOST))
+		(void) converge(search, level, list_size + LOST_LIST, max_estimates);
+	return converge(search, level, list_size, max_estimates);
+}
+
+bool
+vamana_search_run(VamanaSearch *search, uint32_t level, uint32_t list_size, uint32_t max_estimates)
+{
+	return run(search, level, list_size, list_size, max_estimates);
+}
+
+bool
+vamana_search_rows(VamanaSearch *search, uint32_t rows, uint32_t list_size, uint32_t max_estimates)
+{
+	uint32_t longer = search->votes ? VOTING_STRETCH * list_size : list_size;
+	uint64_t edges = (uint64_t) (search->votes ? list_size : 2 * list_size) *
+					 vamana_store_layout(search->store)->degree;
+	uint32_t core = rows > longer / CORE_SHARE ? rows : longer / CORE_SHARE;
+
+	if (search->hops == 0)
+		vamana_idset_expect(search->store, &search->seen,
+							(uint32_t) fmin((double) edges, max_estimates));
+	fit_core(search, core > search->core_size ? core : search->core_size);
+	return run(search, 0, list_size, longer, max_estimates);
 }
 
 double
-vamana_search_harvest(VamanaSearch *search, void (*take)(void *context, const VamanaSighting *head))
+vamana_search_harvest(VamanaSearch *search, double limit,
+					  void (*take)(void *context, const VamanaSighting *head))
 {
-	double horizon = vamana_search_horizon(search, 0);
-
 	/* A search vouches for no distance that is not finite. */
 	double beyond = FLT_MAX;
+	uint32_t kept = 0;
+
+	/* An edge's code gives no floor. */
+	for (uint32_t id = 0; id < search->estimates && !search->edge_probe; id++)
+	{
+		const VamanaLead *lead = &search->leads[id];
+
+		if (lead->level != 0 || lead->state != VAMANA_LEAD_UNREAD)
+			continue;
+		if (lead->floor <= limit)
+			(void) vamana_step_read(search, id);
+		else if (lead->floor < beyond)
+			beyond = lead->floor;
+	}
 
 	for (uint32_t i = 0; i < search->sighting_count; i++)
 	{
-		VamanaSighting *head = &search->sightings[i];
+		const VamanaSighting *head = &search->sightings[i];
 
-		if (head->level != 0 || (head->row == VAMANA_NO_ROW && head->link == VAMANA_NONE))
-			continue;
-		if (head->floor > horizon)
+		if (head->floor <= limit)
+			take(search->context, head);
+		else
 		{
 			beyond = fmin(beyond, head->floor);
-			continue;
+			search->sightings[kept++] = *head;
 		}
-		take(search->context, head);
-		head->row = VAMANA_NO_ROW;
-		head->link = VAMANA_NONE;
 	}
+	search->sighting_count = kept;
 	return beyond;
 }
 
 uint32_t
 vamana_search_nearest(const VamanaSearch *search, uint32_t level, VamanaKeyed *nearest)
 {
-	const VamanaHeap *list = &search->levels[level].list;
+	const VamanaHeap *list = &search->levels[level].list.inside;
 
 	for (uint32_t i = 0; i < list->count; i++)
-		nearest[i] = (VamanaKeyed){-list->items[i].key, search->sightings[list->items[i].id].node};
+		nearest[i] = (VamanaKeyed){-list->items[i].key, search->leads[list->items[i].id].node};
 	vamana_keyed_sort(nearest, list->count);
 	return list->count;
 }

@@ -13,59 +13,94 @@
 #ifndef VAMANA_CORE_SEARCH_H
 #define VAMANA_CORE_SEARCH_H
 
+#include "core/edge_probe.h"
 #include "core/heap.h"
 #include "core/idset.h"
-#include "core/probe.h"
 
-/* A node as a search saw it. */
+/* About how much memory a search takes for each of its estimates. */
+#define VAMANA_BYTES_PER_ESTIMATE 128
+
+/* A node that has an estimate.  That came from a peek or an edge's code, and so only steers. */
+typedef struct VamanaLead
+{
+	double distance;
+	union
+	{
+		double floor;	/* from the node's own code, in a search by operator */
+		double squared; /* the mean of what edges' codes say */
+	};
+	uint32_t node;
+	uint16_t edges; /* how many of those there are */
+	uint8_t level;
+	uint8_t state; /* see step.h */
+} VamanaLead;
+
+/* A head as it was read. */
 typedef struct VamanaSighting
 {
-	double floor; /* only in a search by operator */
+	double floor;
 	uint64_t row;
 	uint32_t node;
 	uint32_t version;
 	uint32_t link;
-	uint8_t level;
-	bool live;
 	bool rejected; /* its own row fails the search's filter */
 } VamanaSighting;
 
-/* In these heaps an id is a place in the search's sightings. */
+/* The nearest so many of some nodes.  In these heaps an id is a place among the search's leads. */
+typedef struct VamanaWindow
+{
+	VamanaHeap inside; /* keys negated, so that the farthest is first */
+	VamanaHeap beyond;
+} VamanaWindow;
+
 typedef struct VamanaSearchLevel
 {
 	VamanaHeap frontier;
-	VamanaHeap list;   /* keys negated, so that the farthest is first */
-	VamanaHeap beyond; /* live and expanded, but not near enough for the list */
+	VamanaWindow list;
 } VamanaSearchLevel;
 
 typedef struct VamanaSearch
 {
 	VamanaStore *store;
 	VamanaProbe *probe;
-	VamanaProbe *found; /* for judging what was found */
+	VamanaProbe *found;			 /* for judging what was found */
+	VamanaEdgeProbe *edge_probe; /* in a search by operator, where edges have codes */
 	double sigmas;
 	uint32_t top_level;
 
-	/* While this is set, the search stops as soon as it sees a head that may be at the probe. */
+	/* While this is set, the search stops as soon as it reads a head that may be at the probe. */
 	bool seeks_twin;
 	uint32_t twin; /* that head, or VAMANA_NONE */
+
+	uint32_t hidden; /* a node that is passed over as if its slot were free, or VAMANA_NONE */
 
 	/* If set, this judges each head's own row.  A head that it rejects still steers the search. */
 	bool (*rejects)(void *context, const VamanaNode *record);
 	void *context;
 
 	VamanaIdSet seen;
-	VamanaSighting *sightings;
+	VamanaLead *leads;
+	uint32_t estimates; /* the number of leads */
+	uint32_t lead_capacity;
+	VamanaSighting *sightings; /* those that were not yet harvested */
 	uint32_t sighting_count;
 	uint32_t sighting_capacity;
 	uint32_t hops;
+	VamanaSearchLevel levels[VAMANA_MAX_LEVEL + 1];
+
+	/* See vamana_search_rows().  A size of 0 makes the whole list the core. */
+	VamanaWindow core;
+	uint32_t core_size;
+	uint64_t *votes;
+
 	VamanaNode *expanded;
 	char *records;
-	VamanaSearchLevel levels[VAMANA_MAX_LEVEL + 1];
+	uint32_t fresh[2 * VAMANA_MAX_DEGREE]; /* nodes that wait for an estimate */
+	uint32_t fresh_count;
 } VamanaSearch;
 
 /*
- * With sigmas 0, nodes are ranked by vamana_probe_graph_distance(); otherwise by
+ * With sigmas 0, nodes are ranked by vamana_probe_graph_distance(); otherwise by operator, with
  * vamana_probe_estimate().  The caller sets search->probe before each start.
  */
 extern VamanaSearch *vamana_search_create(VamanaStore *store, double sigmas);
@@ -75,24 +110,47 @@ extern void vamana_search_start(VamanaSearch *search, uint32_t node, uint32_t le
 
 /*
  * Go on until a level has converged with a full list of this size.  Returns false if the level ran
- * out of nodes first, if more than max_sightings were seen, or if the twin that was sought was.
+ * out of nodes first, if it took more than max_estimates, or if the twin that was sought was found.
  */
 extern bool vamana_search_run(VamanaSearch *search, uint32_t level, uint32_t list_size,
-							  uint32_t max_sightings);
+							  uint32_t max_estimates);
 
-/* The distance of the last node in a list that is not empty. */
+/*
+ * The same for a search by operator that wants so many rows, with about the recall of that list.
+ *
+ * A near node has several near neighbours, where a far one seldom has two.  So the list is made
+ * longer, and only its *core* is expanded in full.  Each of the others has a vote, and it takes two
+ * votes to get a node estimated.  That reads a third fewer records.
+ */
+extern bool vamana_search_rows(VamanaSearch *search, uint32_t rows, uint32_t list_size,
+							   uint32_t max_estimates);
+
+/* The distance of the last node in a window that is not empty. */
+static inline double
+vamana_window_edge(const VamanaWindow *window)
+{
+	return -vamana_heap_least(&window->inside);
+}
+
 static inline double
 vamana_search_horizon(const VamanaSearch *search, uint32_t level)
 {
-	return -vamana_heap_least(&search->levels[level].list);
+	return vamana_window_edge(&search->levels[level].list);
 }
 
 /*
- * After a run on level 0, pass to `take` each head with rows that may lie within the list, unless
- * it was passed before.  Most that a search sees never do.  Returns a floor under the others.
+ * After vamana_search_rows(), pass to `take` each head with rows whose floor is at most `limit`,
+ * unless it was passed before.  Returns a floor under the others that the search knows of.
  */
-extern double vamana_search_harvest(VamanaSearch *search,
+extern double vamana_search_harvest(VamanaSearch *search, double limit,
 									void (*take)(void *context, const VamanaSighting *head));
+
+/* A limit that seldom lets in too few for the rows wanted.  The horizon lets in all that matter. */
+static inline double
+vamana_search_near_limit(const VamanaSearch *search)
+{
+	return vamana_window_edge(&search->core) / 2 + vamana_search_horizon(search, 0) / 2;
+}
 
 /* Write a level's list as (distance, node), nearest first, and return its length. */
 extern uint32_t vamana_search_nearest(const VamanaSearch *search, uint32_t level,

@@ -1,8 +1,10 @@
 /*
- * Vector instructions, chosen when the program runs.
+ * Vector instructions, chosen when the program runs, and prefetching.
  */
 #ifndef VAMANA_CORE_SIMD_H
 #define VAMANA_CORE_SIMD_H
+
+#include <stddef.h>
 
 /* Compiles a plain loop once for each instruction set; the loader picks one. */
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang_analyzer__)
@@ -10,5 +12,15 @@
 #else
 #define VAMANA_VECTORISED
 #endif
+
+#define VAMANA_CACHE_LINE 64
+
+static inline void
+vamana_prefetch(const void *start, size_t bytes)
+{
+	for (size_t offset = 0; offset < bytes; offset += VAMANA_CACHE_LINE)
+		__builtin_prefetch((const char *) start + offset);
+	__builtin_prefetch((const char *) start + bytes - 1);
+}
 
 #endif

@@ -96,7 +96,7 @@ search_stops_at_its_limit(void)
 	VamanaSearch *search = search_line(&memory, 200, 0, 0);
 
 	CHECK(!vamana_search_run(search, 0, 2, 50));
-	CHECK(search->sighting_count == 51);
+	CHECK(search->estimates == 51);
 	memory_close(&memory);
 }
 

@@ -1,0 +1,149 @@
+#include "postgres.h"
+
+#include "pgstat.h"
+#include "storage/buf_internals.h"
+
+#include "am/buffers.h"
+#include "am/compat.h"
+#include "core/simd.h"
+
+/* Enough for 8 GB of pages.  The system backs only the parts that are used. */
+#define REMEMBERED_BUFFERS (1 << 20)
+
+/* ReadRecentBuffer() raises no usage count, so a page with less than this goes the long way. */
+#define LEAST_USAGE 3
+
+/*
+ * A page's frame is checked once for each guess, since it lies in two more cache lines and a node
+ * page never becomes anything else.  A record is safe to read whatever the frame says.
+ */
+typedef struct Guess
+{
+	uint32 buffer : 31;
+	uint32 checked : 1;
+} Guess;
+
+/* Shared by all indexes, so each guess is compared with its buffer's tag. */
+static Guess remembered[REMEMBERED_BUFFERS];
+
+static inline Guess *
+remembered_guess(Relation rel, BlockNumber block)
+{
+	return &remembered[(vamana_file_number(rel) * 0x9E3779B1U + block) % REMEMBERED_BUFFERS];
+}
+
+/* Both of these read the buffer's header unlocked. */
+static inline bool
+seems_to_hold(Buffer buffer, Relation rel, BlockNumber block)
+{
+	BufferTag tag;
+
+	vamana_buffer_tag(&tag, rel, block);
+	return buffer != InvalidBuffer &&
+		   memcmp(&GetBufferDescriptor(buffer - 1)->tag, &tag, sizeof(tag)) == 0;
+}
+
+static inline bool
+is_much_used(Buffer buffer)
+{
+	uint32 state = pg_atomic_read_u32(&GetBufferDescriptor(buffer - 1)->state);
+
+	return (state & BM_VALID) && BUF_STATE_GET_USAGECOUNT(state) >= LEAST_USAGE;
+}
+
+static inline const VamanaNode *
+record_in(const VamanaIndex *index, Buffer buffer, uint32 node)
+{
+	return vamana_page_node(index, BufferBlocks + (Size) (buffer - 1) * BLCKSZ, node);
+}
+
+/* Remember the block's buffer if it has one, and else start reading it. */
+static pg_noinline void
+look_up(VamanaIndex *index, BlockNumber block)
+{
+	*remembered_guess(index->rel, block) =
+		(Guess){.buffer = vamana_block_exists(index, block)
+							  ? PrefetchBuffer(index->rel, MAIN_FORKNUM, block).recent_buffer
+							  : InvalidBuffer};
+}
+
+void
+vamana_guess_nodes(VamanaIndex *index, const uint32 *nodes, uint32 count,
+				   const VamanaNode **records)
+{
+	Buffer buffers[VAMANA_MAX_DEGREE];
+
+	/* The first loop's misses overlap, and feed the second. */
+	for (uint32 i = 0; i < count; i++)
+		buffers[i] = remembered_guess(index->rel, vamana_node_block(index, nodes[i]))->buffer;
+	for (uint32 i = 0; i < count; i++)
+	{
+		records[i] = NULL;
+		if (buffers[i] == InvalidBuffer)
+			continue;
+		records[i] = record_in(index, buffers[i], nodes[i]);
+		__builtin_prefetch(records[i]);
+		__builtin_prefetch(GetBufferDescriptor(buffers[i] - 1));
+	}
+}
+
+void
+vamana_check_guesses(VamanaIndex *index, const uint32 *nodes, uint32 count,
+					 const VamanaNode **records)
+{
+	Relation rel = index->rel;
+
+	pg_read_barrier();
+	for (uint32 i = 0; i < count; i++)
+	{
+		BlockNumber block = vamana_node_block(index, nodes[i]);
+		Buffer buffer =
+			records[i] ? ((const char *) records[i] - BufferBlocks) / BLCKSZ + 1 : InvalidBuffer;
+
+		if (!seems_to_hold(buffer, rel, block))
+		{
+			records[i] = NULL;
+			if (!RelationUsesLocalBuffers(rel))
+				look_up(index, block);
+		}
+		else if (!is_much_used(buffer))
+			records[i] = NULL;
+	}
+}
+
+void
+vamana_foresee_node(VamanaIndex *index, uint32 node, size_t bytes)
+{
+	Buffer buffer = remembered_guess(index->rel, vamana_node_block(index, node))->buffer;
+
+	if (buffer != InvalidBuffer)
+	{
+		__builtin_prefetch(GetBufferDescriptor(buffer - 1));
+		vamana_prefetch(record_in(index, buffer, node), bytes);
+	}
+}
+
+Buffer
+vamana_lock_node_page(VamanaIndex *index, BlockNumber block)
+{
+	Relation rel = index->rel;
+	Guess *guess = remembered_guess(rel, block);
+	Buffer buffer = guess->buffer;
+
+	if (!RelationUsesLocalBuffers(rel) && buffer != InvalidBuffer && is_much_used(buffer) &&
+		ReadRecentBuffer(vamana_locator(rel), MAIN_FORKNUM, block, buffer))
+	{
+		index->pages_read++;
+		pgstat_count_buffer_read(rel);
+		pgstat_count_buffer_hit(rel);
+		LockBuffer(buffer, BUFFER_LOCK_SHARE);
+		if (guess->checked)
+			return buffer;
+		vamana_page_expect(index, buffer, VAMANA_NODE_PAGE);
+	}
+	else
+		buffer = vamana_page_read(index, block, VAMANA_NODE_PAGE, BUFFER_LOCK_SHARE);
+	if (!BufferIsLocal(buffer))
+		*guess = (Guess){.buffer = buffer, .checked = true};
+	return buffer;
+}

@@ -1,0 +1,33 @@
+/*
+ * Reaching node pages quickly.
+ *
+ * A search reads a thousand scattered records, so its time goes in waiting for memory.  Each
+ * block's last buffer is remembered: that saves the buffer table's lookup, and tells where in
+ * memory a whole step's records probably are before any of them is pinned.
+ */
+#ifndef VAMANA_AM_BUFFERS_H
+#define VAMANA_AM_BUFFERS_H
+
+#include "am/page.h"
+
+/*
+ * Guess where in shared buffers each node's record is, or give NULL.  Nothing is pinned or locked,
+ * so the bytes there may change or be replaced at any moment.
+ */
+extern void vamana_guess_nodes(VamanaIndex *index, const uint32 *nodes, uint32 count,
+							   const VamanaNode **records);
+
+/*
+ * Turn to NULL each guess that is wrong now, and start reading its page from disk if need be.  The
+ * same goes for a page that is in little use, since only a pin keeps it from being evicted.
+ */
+extern void vamana_check_guesses(VamanaIndex *index, const uint32 *nodes, uint32 count,
+								 const VamanaNode **records);
+
+/* Start to fetch a record's bytes into the processor's cache, if its buffer is known. */
+extern void vamana_foresee_node(VamanaIndex *index, uint32 node, size_t bytes);
+
+/* Return a node page pinned, and locked in shared mode. */
+extern Buffer vamana_lock_node_page(VamanaIndex *index, BlockNumber block);
+
+#endif

@@ -1,0 +1,219 @@
+/*
+ * With s the probe less the centre, and r the coded residual, the squared distance is
+ * |r|^2 + |s|^2 - 2 <r, s>, and scale * <y, s> estimates the product.
+ *
+ * In this file a code's table is NULL in an exact layout.
+ */
+#include <float.h>
+#include <string.h>
+
+#include "core/l1.h"
+#include "core/probe_table.h"
+#include "core/simd.h"
+#include "core/space.h"
+
+/* What the floats of a code and of a rotation can lose, relative to |r| |s|. */
+#define FLOAT_ERROR 3e-7
+
+/* Outside these lengths, the float in which an operator sums squares underflows or overflows. */
+#define SHORTEST_SQUARABLE 1e-17
+#define LONGEST_SQUARABLE 1e19
+
+/* Below this, a code's scale may have underflowed. */
+#define SHORTEST_SUMMABLE 1e-30
+
+/* How many cache lines of later records are on their way while one is estimated. */
+#define LINES_AHEAD 28
+
+/* Also turns NaN, which only a damaged page can cause, into 0. */
+static inline double
+at_least_zero(double value)
+{
+	return value > 0 ? value : 0;
+}
+
+static inline double
+estimate_squared(const VamanaProbe *probe, const Table *table, const VamanaCode *code)
+{
+	double product = probe->dot((const uint8_t *) (code + 1), table->values, probe->code_bytes);
+
+	return (double) code->radius * code->radius + table->squared -
+		   2 * table->step * code->scale * (product - table->middle);
+}
+
+static inline double
+exact_squared(const VamanaProbe *probe, const VamanaCode *code)
+{
+	const float *point = (const float *) (code + 1);
+	uint32_t metric = probe->layout->metric;
+
+	/* Hamming distance is squared L2 distance, and Jaccard's is close to that of the directions. */
+	if (vamana_metric_is_of_bits(metric))
+		return memcmp(probe->point, point, probe->code_bytes) == 0
+				   ? 0
+				   : vamana_string_distance(metric, probe->point, point,
+											vamana_point_floats(probe->layout));
+	return vamana_point_distance(probe->point, point, probe->layout->dims);
+}
+
+static inline const Table *
+table_of(VamanaProbe *probe, const VamanaCode *code)
+{
+	return vamana_layout_is_exact(probe->layout) ? NULL : table_for(probe, code->centre);
+}
+
+static inline double
+point_distance(const VamanaProbe *probe, const Table *table, const VamanaCode *code)
+{
+	return at_least_zero(table ? estimate_squared(probe, table, code) : exact_squared(probe, code));
+}
+
+static inline double
+graph_distance(const VamanaProbe *probe, const Table *table, const VamanaCode *code)
+{
+	double rise = vamana_height(probe->layout, code->length) - probe->height;
+
+	return point_distance(probe, table, code) + rise * rise;
+}
+
+double
+vamana_probe_point_distance(VamanaProbe *probe, const VamanaCode *code)
+{
+	return point_distance(probe, table_of(probe, code), code);
+}
+
+double
+vamana_probe_graph_distance(VamanaProbe *probe, const VamanaCode *code)
+{
+	return graph_distance(probe, table_of(probe, code), code);
+}
+
+/*
+ * A floor under the squared distance d^2.
+ *
+ * The code's error is at right angles to r, so it meets only the part of s that is too, and that
+ * part is no longer than d or than |s|.  The error of the quantised probe meets all of r.
+ */
+static inline double
+squared_floor(const VamanaProbe *probe, const Table *table, const VamanaCode *code, double squared,
+			  double sigmas)
+{
+	double slope = sigmas * probe->code_error * code->scale;
+	double fixed =
+		code->radius * (sigmas * ROUNDING_ERROR * table->step + FLOAT_ERROR * table->reach);
+	double rest = at_least_zero(squared - 2 * fixed);
+	double least = sqrt(slope * slope + rest) - slope;
+
+	return least < table->reach ? least * least : rest - 2 * slope * table->reach;
+}
+
+static inline bool
+is_squarable(double length)
+{
+	return length > SHORTEST_SQUARABLE && length < LONGEST_SQUARABLE;
+}
+
+static VamanaEstimate
+estimate_l1(const VamanaProbe *probe, const Table *table, const VamanaCode *code)
+{
+	VamanaEstimate estimate;
+
+	if (table)
+		estimate = vamana_l1_estimate(probe->layout, table_floats(probe, table), table->unit, code);
+	else
+		estimate.floor = estimate.distance =
+			vamana_l1_distance(probe->point, (const float *) (code + 1), probe->layout->dims);
+	estimate.floor *= 1 - probe->rounding;
+	return (VamanaEstimate){at_least_zero(estimate.distance),
+							estimate.floor > SHORTEST_SUMMABLE ? estimate.floor : 0};
+}
+
+double
+vamana_probe_operator_value(const VamanaProbe *probe, double squared, float length)
+{
+	if (probe->layout->metric == VAMANA_L2)
+		return sqrt(at_least_zero(squared));
+
+	/* Between directions, half the squared distance is 1 - cosine. */
+	if (probe->layout->metric == VAMANA_COSINE)
+		return squared / 2;
+	return (double) probe->length * length * (squared / 2 - 1);
+}
+
+/* A floor under the operator's result, from one under the squared distance between the points. */
+static inline double
+operator_floor(const VamanaProbe *probe, double least, float length)
+{
+	double lengths = (double) probe->length * length;
+
+	if (probe->layout->metric == VAMANA_L2)
+	{
+		least = sqrt(least) * (1 - probe->rounding);
+		return least > SHORTEST_SQUARABLE ? least : 0;
+	}
+	least = least / 2 - probe->rounding;
+	if (probe->layout->metric == VAMANA_COSINE)
+		return is_squarable(probe->length) && is_squarable(length) ? at_least_zero(least) : 0;
+	if (lengths > FLT_MAX / 2 || probe->length == FLT_MAX || length == FLT_MAX)
+		return -INFINITY;
+	return lengths * (least - 1) - FLT_MIN;
+}
+
+static inline VamanaEstimate
+rank(const VamanaProbe *probe, const Table *table, const VamanaCode *code, double sigmas)
+{
+	uint32_t metric = probe->layout->metric;
+	double squared;
+	double least;
+
+	if (sigmas == 0)
+		return (VamanaEstimate){.distance = graph_distance(probe, table, code)};
+	if (metric == VAMANA_L1)
+		return estimate_l1(probe, table, code);
+	if (vamana_metric_is_of_bits(metric))
+	{
+		least = vamana_string_distance(metric, probe->point, (const float *) (code + 1),
+									   vamana_point_floats(probe->layout));
+		return (VamanaEstimate){least, least};
+	}
+
+	least = squared = point_distance(probe, table, code);
+
+	/* A radius that was capped says nothing. */
+	if (table)
+		least = code->radius < FLT_MAX
+					? at_least_zero(squared_floor(probe, table, code, squared, sigmas))
+					: 0;
+	return (VamanaEstimate){vamana_probe_operator_value(probe, squared, code->length),
+							operator_floor(probe, least, code->length)};
+}
+
+VamanaEstimate
+vamana_probe_estimate(VamanaProbe *probe, const VamanaCode *code, double sigmas)
+{
+	return rank(probe, table_of(probe, code), code, sigmas);
+}
+
+void
+vamana_probe_glance(VamanaProbe *probe, const VamanaNode *const *records, uint32_t count,
+					double sigmas, VamanaEstimate *estimates)
+{
+	size_t bytes = sizeof(VamanaNode) + probe->code_bytes;
+	size_t ahead = 1 + (size_t) LINES_AHEAD * VAMANA_CACHE_LINE / bytes;
+	bool exact = vamana_layout_is_exact(probe->layout);
+
+	for (size_t i = 0, fetched = 0; i < count; i++)
+	{
+		const Table *table;
+
+		for (; fetched < count && fetched < i + ahead; fetched++)
+			if (records[fetched])
+				vamana_prefetch(records[fetched], bytes);
+
+		table = records[i] && !exact ? known_table(probe, records[i]->code.centre) : NULL;
+		if (records[i] && (exact || table))
+			estimates[i] = rank(probe, table, &records[i]->code, sigmas);
+		else
+			estimates[i].distance = NAN;
+	}
+}

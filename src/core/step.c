@@ -1,0 +1,261 @@
+#include "core/step.h"
+
+/* The noise in a twin's estimate is well below this share of its squared radius. */
+#define TWIN_NOISE 0.005
+
+/*
+ * Most edges lead away from the query, so one that seems not to is more likely wrong.  The mean of
+ * n edges' estimates is raised by this share, over n.
+ */
+#define EDGE_DOUBT 0.07
+
+static inline void
+expect_leads(VamanaSearch *search, uint32_t more)
+{
+	search->leads = vamana_reserve(search->store, search->leads, &search->lead_capacity,
+								   (size_t) search->estimates + more, sizeof(VamanaLead));
+}
+
+/* Prepare the place after the last lead. */
+static inline VamanaLead *
+next_lead(VamanaSearch *search, uint32_t node, uint32_t level)
+{
+	VamanaLead *lead = &search->leads[search->estimates];
+
+	lead->squared = 0;
+	lead->node = node;
+	lead->edges = 0;
+	lead->level = (uint8_t) level;
+	lead->state = VAMANA_LEAD_UNREAD;
+	return lead;
+}
+
+static inline void
+push_lead(VamanaSearch *search, uint32_t id)
+{
+	const VamanaLead *lead = &search->leads[id];
+
+	vamana_heap_push(search->store, &search->levels[lead->level].frontier, lead->distance, id);
+}
+
+static inline void
+add_estimated(VamanaSearch *search, uint32_t node, uint32_t level, VamanaEstimate estimate)
+{
+	VamanaLead *lead = next_lead(search, node, level);
+
+	lead->distance = estimate.distance;
+	lead->floor = estimate.floor;
+	push_lead(search, search->estimates++);
+}
+
+void
+vamana_step_enter(VamanaSearch *search, uint32_t node, uint32_t level, double distance)
+{
+	if (!vamana_idset_add(search->store, &search->seen, node))
+		return;
+	*vamana_idset_value(&search->seen, vamana_idset_slot(&search->seen, node)) = search->estimates;
+	expect_leads(search, 1);
+	add_estimated(search, node, level, (VamanaEstimate){distance, -INFINITY});
+	search->leads[search->estimates - 1].edges = UINT16_MAX;
+}
+
+static void
+add_sighting(VamanaSearch *search, uint32_t node, const VamanaNode *record, double floor)
+{
+	if (vamana_node_row(record) == VAMANA_NO_ROW && record->link == VAMANA_NONE)
+		return;
+	search->sightings = vamana_reserve(search->store, search->sightings, &search->sighting_capacity,
+									   (size_t) search->sighting_count + 1, sizeof(VamanaSighting));
+	search->sightings[search->sighting_count++] =
+		(VamanaSighting){.floor = floor,
+						 .row = vamana_node_row(record),
+						 .node = node,
+						 .version = record->version,
+						 .link = record->link,
+						 .rejected = search->rejects && search->rejects(search->context, record)};
+}
+
+bool
+vamana_step_read(VamanaSearch *search, uint32_t id)
+{
+	VamanaLead *lead = &search->leads[id];
+	const VamanaNode *record = search->expanded;
+	bool is_first = lead->state == VAMANA_LEAD_UNREAD;
+	VamanaEstimate estimate;
+
+	search->store->read(search->store, &lead->node, 1, vamana_step_bytes(search), search->expanded);
+	if (is_first)
+		lead->state = VAMANA_LEAD_READ;
+	if (!vamana_node_routes(record, lead->level) || lead->node == search->hidden)
+		return false;
+	if (!is_first)
+		return true;
+
+	estimate = vamana_probe_estimate(search->probe, &record->code, search->sigmas);
+	lead->distance = estimate.distance;
+	if (search->sigmas > 0 && lead->level == 0)
+		add_sighting(search, lead->node, record, estimate.floor);
+	if (search->seeks_twin && record->flags == vamana_live_flags(0) &&
+		estimate.distance <= TWIN_NOISE * record->code.radius * record->code.radius)
+		search->twin = lead->node;
+	return true;
+}
+
+/*
+ * Find or add the lead of each edge, and list those that are unread as (lead, edge).  Whether a
+ * node is new cannot be predicted, so there is no branch on it.
+ */
+static uint32_t
+find_leads(VamanaSearch *search, const uint32_t *edges, uint32_t count, uint32_t level,
+		   uint32_t (*unread)[2])
+{
+	uint32_t found = 0;
+
+	for (uint32_t i = 0; i < count; i++)
+	{
+		uint32_t *slot = vamana_idset_slot(&search->seen, edges[i]);
+		uint32_t *value = vamana_idset_value(&search->seen, slot);
+		uint32_t is_new = vamana_idset_fill(&search->seen, slot, edges[i]);
+		uint32_t id = (search->estimates & -is_new) | (*value & (is_new - 1));
+
+		(void) next_lead(search, edges[i], level);
+		search->estimates += is_new;
+		*value = unread[found][0] = id;
+		unread[found][1] = i;
+		found += (search->leads[id].state == VAMANA_LEAD_UNREAD) &
+				 (search->leads[id].edges < UINT16_MAX);
+	}
+	return found;
+}
+
+static void
+follow_coded_edges(VamanaSearch *search, const VamanaNode *record, uint32_t level)
+{
+	const VamanaLayout *layout = vamana_store_layout(search->store);
+	const uint32_t *edges = vamana_node_edges(layout, record);
+	const char *codes = (const char *) vamana_node_edge_code(layout, record, 0);
+	size_t size = vamana_edge_code_size(layout);
+	uint32_t count = record->edge_count;
+	double squares[VAMANA_MAX_DEGREE];
+	uint32_t unread[VAMANA_MAX_DEGREE][2];
+
+	expect_leads(search, count);
+	vamana_idset_expect(search->store, &search->seen, count);
+	for (uint32_t i = 0; i < count; i++)
+		vamana_idset_foresee(&search->seen, edges[i]);
+	vamana_edge_probe_distances(search->edge_probe, search->probe, record, squares);
+
+	count = find_leads(search, edges, count, level, unread);
+	for (uint32_t i = 0; i < count; i++)
+	{
+		VamanaLead *lead = &search->leads[unread[i][0]];
+		const VamanaEdgeCode *code = (const VamanaEdgeCode *) (codes + unread[i][1] * size);
+		double weight = 1.0F / (float) ++lead->edges;
+
+		lead->squared += (squares[unread[i][1]] - lead->squared) * weight;
+		lead->distance = vamana_probe_operator_value(
+			search->probe, lead->squared * (1 + EDGE_DOUBT * weight), code->length);
+	}
+
+	/* Only damage makes a distance NaN. */
+	for (uint32_t i = 0; i < count; i++)
+		if (!isnan(search->leads[unread[i][0]].distance))
+			push_lead(search, unread[i][0]);
+}
+
+/* Keep those of the nodes that had a vote before, and give the others one. */
+static uint32_t
+vote(uint64_t *votes, uint32_t *nodes, uint32_t count)
+{
+	uint32_t kept = 0;
+
+	for (uint32_t i = 0; i < count; i++)
+	{
+		uint32_t bit = vamana_id_hash(nodes[i], VAMANA_VOTE_BITS);
+		uint64_t word = votes[bit / 64];
+
+		nodes[kept] = nodes[i];
+		kept += word >> bit % 64 & 1;
+		votes[bit / 64] = word | UINT64_C(1) << bit % 64;
+	}
+	return kept;
+}
+
+static void
+follow_plain_edges(VamanaSearch *search, uint32_t *edges, uint32_t count)
+{
+	VamanaIdSet seen;
+	uint32_t fresh_count = search->fresh_count;
+
+	vamana_idset_expect(search->store, &search->seen, count);
+	seen = search->seen;
+	for (uint32_t i = 0; i < count; i++)
+	{
+		search->fresh[fresh_count] = edges[i];
+		fresh_count += vamana_idset_fill(&seen, vamana_idset_slot(&seen, edges[i]), edges[i]);
+	}
+	search->seen = seen;
+	search->fresh_count = fresh_count;
+}
+
+void
+vamana_step_expand(VamanaSearch *search, uint32_t id, bool in_full)
+{
+	const VamanaNode *record = search->expanded;
+	uint32_t *edges = vamana_node_edges(vamana_store_layout(search->store), record);
+	uint32_t count = record->edge_count;
+	VamanaLead lead = search->leads[id];
+
+	search->leads[id].state = in_full ? VAMANA_LEAD_EXPANDED : VAMANA_LEAD_VOTED;
+	if (search->edge_probe)
+		follow_coded_edges(search, record, lead.level);
+	else
+		follow_plain_edges(search, edges, in_full ? count : vote(search->votes, edges, count));
+	if (lead.level > 0)
+		vamana_step_enter(search, record->link, lead.level - 1U, lead.distance);
+}
+
+/* Takes up to `degree` nodes, and overwrites them. */
+static void
+estimate_nodes(VamanaSearch *search, uint32_t level, uint32_t *nodes, uint32_t count)
+{
+	VamanaStore *store = search->store;
+	size_t bytes = vamana_filters_offset(vamana_store_layout(store));
+	const VamanaNode *places[VAMANA_MAX_DEGREE];
+	VamanaEstimate estimates[VAMANA_MAX_DEGREE];
+	uint32_t left = 0;
+
+	expect_leads(search, count);
+	store->peek(store, nodes, count, places);
+	vamana_probe_glance(search->probe, places, count, search->sigmas, estimates);
+	store->vouch(store, nodes, count, places);
+	for (uint32_t i = 0; i < count; i++)
+		if (places[i] == NULL || isnan(estimates[i].distance))
+			nodes[left++] = nodes[i];
+		else
+			add_estimated(search, nodes[i], level, estimates[i]);
+	if (left == 0)
+		return;
+
+	store->read(store, nodes, left, bytes, search->records);
+	for (uint32_t i = 0; i < left; i++)
+	{
+		const VamanaNode *record = (const VamanaNode *) (search->records + i * bytes);
+
+		if (vamana_node_routes(record, level))
+			add_estimated(search, nodes[i], level,
+						  vamana_probe_estimate(search->probe, &record->code, search->sigmas));
+	}
+}
+
+void
+vamana_step_finish(VamanaSearch *search, uint32_t level)
+{
+	uint32_t degree = vamana_store_layout(search->store)->degree;
+	uint32_t count = search->fresh_count;
+
+	search->fresh_count = 0;
+	for (uint32_t first = 0; first < count; first += degree)
+		estimate_nodes(search, level, search->fresh + first,
+					   count - first < degree ? count - first : degree);
+}
