@@ -1,6 +1,6 @@
-SELECT opcname, amvalidate(c.oid)
+SELECT bool_and(amvalidate(c.oid)) AS valid, count(*) FILTER (WHERE opcdefault) AS for_filters
 FROM pg_opclass c JOIN pg_am a ON a.oid = opcmethod
-WHERE amname = 'vamana_gpu' ORDER BY 1;
+WHERE amname = 'vamana_gpu';
 
 CREATE TABLE items (id int, v vector(3));
 INSERT INTO items VALUES (1, '[1,0,0]'), (2, '[0,2,0]'), (3, '[3,3,3]'), (4, NULL), (5, '[0,0,0]');

@@ -112,6 +112,63 @@ BEGIN
 END
 $$;
 
+-- This carries a distance limit from the planner to the scan. A query cannot name it.
+
+CREATE FUNCTION vamana_gpu_distance_limit(internal, double precision) RETURNS boolean
+	AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE PARALLEL SAFE;
+
+CREATE OPERATOR <@< (
+	LEFTARG = internal, RIGHTARG = double precision, FUNCTION = vamana_gpu_distance_limit);
+
+DO $$
+DECLARE
+	family name;
+BEGIN
+	FOR family IN
+		SELECT opfname FROM pg_opfamily f JOIN pg_am a ON a.oid = f.opfmethod
+		WHERE amname = 'vamana_gpu'
+	LOOP
+		EXECUTE format('ALTER OPERATOR FAMILY %I USING vamana_gpu
+			ADD OPERATOR 2 <@< (internal, double precision)', family);
+	END LOOP;
+END
+$$;
+
+-- Operator classes of filter columns. Their comparisons are numbered as a B-tree's are.
+
+CREATE OPERATOR CLASS text_ops DEFAULT FOR TYPE text USING vamana_gpu AS OPERATOR 3 =;
+
+DO $$
+DECLARE
+	comparisons CONSTANT text := 'OPERATOR 1 < (%1$s, %2$s), OPERATOR 2 <= (%1$s, %2$s),
+		OPERATOR 3 = (%1$s, %2$s), OPERATOR 4 >= (%1$s, %2$s), OPERATOR 5 > (%1$s, %2$s)';
+	class record;
+	other text;
+BEGIN
+	-- Each type, with the others that its values may be compared to.
+	FOR class IN SELECT * FROM (VALUES
+		('bool_ops', 'bool', '{}'::text[]),
+		('int2_ops', 'int2', '{int4, int8}'),
+		('int4_ops', 'int4', '{int2, int8}'),
+		('int8_ops', 'int8', '{int2, int4}'),
+		('float4_ops', 'float4', '{float8}'),
+		('float8_ops', 'float8', '{float4}'),
+		('date_ops', 'date', '{}'),
+		('timestamp_ops', 'timestamp', '{date}'),
+		('timestamptz_ops', 'timestamptz', '{date}'),
+		('uuid_ops', 'uuid', '{}'),
+		('enum_ops', 'anyenum', '{}')) AS classes (name, type, others)
+	LOOP
+		EXECUTE format('CREATE OPERATOR CLASS %I DEFAULT FOR TYPE %s USING vamana_gpu AS %s',
+			class.name, class.type, format(comparisons, class.type, class.type));
+		FOREACH other IN ARRAY class.others LOOP
+			EXECUTE format('ALTER OPERATOR FAMILY %I USING vamana_gpu ADD %s',
+				class.name, format(comparisons, class.type, other));
+		END LOOP;
+	END LOOP;
+END
+$$;
+
 -- An index's health
 
 CREATE FUNCTION vamana_gpu_verify(index regclass, heapallindexed boolean DEFAULT false) RETURNS void
@@ -142,6 +199,7 @@ CREATE FUNCTION vamana_gpu_last_scan(
 	OUT pages bigint,
 	OUT hops bigint,
 	OUT estimates bigint,
+	OUT matches bigint,
 	OUT reranked bigint,
 	OUT gpu_rows bigint,
 	OUT device text,

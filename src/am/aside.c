@@ -1,5 +1,5 @@
 /*
- * A list's pages are linked in block order, and never leave it.  A page's TIDs are packed, so a
+ * A list's pages are linked in block order, and never leave it.  A page's rows are packed, so a
  * reader copies all of them under one lock.
  */
 #include "postgres.h"
@@ -18,9 +18,28 @@ page_kind(VamanaAside list)
 }
 
 static ItemPointerData *
-page_tids(Page page)
+row_at(const VamanaIndex *index, const void *rows, int at)
 {
-	return (ItemPointerData *) PageGetContents(page);
+	return (ItemPointerData *) ((char *) rows + at * vamana_aside_size(index));
+}
+
+static uint32 *
+row_values(ItemPointerData *row)
+{
+	return (uint32 *) ((char *) row + INTALIGN(sizeof(ItemPointerData)));
+}
+
+bool
+vamana_aside_put(const VamanaIndex *index, VamanaAsideRows *rows, const ItemPointerData *tid,
+				 const Datum *datums, const bool *nulls)
+{
+	ItemPointerData *row = row_at(index, rows->words, rows->count++);
+
+	memset(row, 0, vamana_aside_size(index));
+	*row = *tid;
+	if (index->columns.count > 0)
+		vamana_values_encode(&index->columns, datums, nulls, row_values(row));
+	return rows->count < vamana_aside_per_page(index);
 }
 
 /* Read and lock a page of a list.  Links that only go forward cannot form a loop. */
@@ -37,22 +56,21 @@ read_list_page(VamanaIndex *index, VamanaAside list, BlockNumber block, int lock
 	return buffer;
 }
 
-/* Add as many of the TIDs as fit on a page, and return how many that is. */
+/* Add as many of the rows as fit on a page, and return how many that is. */
 static int
-add_to_page(VamanaIndex *index, VamanaAside list, BlockNumber block, const ItemPointerData *tids,
-			int count)
+add_to_page(VamanaIndex *index, VamanaAside list, BlockNumber block, const void *rows, int count)
 {
 	Buffer buffer = read_list_page(index, list, block, BUFFER_LOCK_EXCLUSIVE);
-	int held = vamana_aside_count(BufferGetPage(buffer));
-	int added = Min(count, VAMANA_ASIDE_PER_PAGE - held);
+	int held = vamana_aside_count(index, BufferGetPage(buffer));
+	int added = Min(count, vamana_aside_per_page(index) - held);
 
 	if (added > 0)
 	{
 		GenericXLogState *change = GenericXLogStart(index->rel);
 		Page page = GenericXLogRegisterBuffer(change, buffer, 0);
 
-		memcpy(page_tids(page) + held, tids, added * sizeof(ItemPointerData));
-		vamana_page_set_used(page, (held + added) * sizeof(ItemPointerData));
+		memcpy(row_at(index, PageGetContents(page), held), rows, added * vamana_aside_size(index));
+		vamana_page_set_used(page, (held + added) * vamana_aside_size(index));
 		GenericXLogFinish(change);
 	}
 	UnlockReleaseBuffer(buffer);
@@ -98,9 +116,9 @@ move_past(VamanaIndex *index, VamanaAside list, BlockNumber full)
 }
 
 void
-vamana_aside_add(VamanaIndex *index, VamanaAside list, const ItemPointerData *tids, int count)
+vamana_aside_add(VamanaIndex *index, VamanaAside list, const VamanaAsideRows *rows)
 {
-	for (int done = 0; done < count;)
+	for (int done = 0; done < rows->count;)
 	{
 		BlockNumber block;
 
@@ -108,8 +126,9 @@ vamana_aside_add(VamanaIndex *index, VamanaAside list, const ItemPointerData *ti
 		vamana_index_refresh(index);
 		block = index->meta.aside_with_room[list];
 		if (BlockNumberIsValid(block))
-			done += add_to_page(index, list, block, tids + done, count - done);
-		if (done < count)
+			done += add_to_page(index, list, block, row_at(index, rows->words, done),
+								rows->count - done);
+		if (done < rows->count)
 			move_past(index, list, block);
 	}
 }
@@ -119,7 +138,7 @@ vamana_aside_open(const VamanaIndex *index, VamanaAside list, VamanaAsideCursor 
 {
 	cursor->list = list;
 	cursor->next_block = index->meta.aside_first[list];
-	cursor->count = cursor->position = 0;
+	cursor->rows.count = cursor->position = 0;
 }
 
 bool
@@ -135,17 +154,19 @@ vamana_aside_next_page(VamanaIndex *index, VamanaAsideCursor *cursor)
 	buffer = read_list_page(index, cursor->list, cursor->block, BUFFER_LOCK_SHARE);
 	page = BufferGetPage(buffer);
 	cursor->next_block = vamana_page_special(page)->next;
-	cursor->count = vamana_aside_count(page);
+	cursor->rows.count = vamana_aside_count(index, page);
 	cursor->position = 0;
-	memcpy(cursor->tids, page_tids(page), vamana_page_used(page));
+	memcpy(cursor->rows.words, PageGetContents(page), vamana_page_used(page));
 	UnlockReleaseBuffer(buffer);
 
-	for (int i = 0; i < cursor->count; i++)
+	for (int i = 0; i < cursor->rows.count; i++)
 	{
-		if (!ItemPointerIsValid(&cursor->tids[i]))
+		const ItemPointerData *tid = row_at(index, cursor->rows.words, i);
+
+		if (!ItemPointerIsValid(tid))
 			vamana_corrupt(index, cursor->block, "A list of rows holds an invalid TID.");
-		if (ItemPointerGetBlockNumber(&cursor->tids[i]) >= index->heap_blocks)
-			vamana_index_check_row(index, cursor->block, vamana_tid_to_row(&cursor->tids[i]));
+		if (ItemPointerGetBlockNumber(tid) >= index->heap_blocks)
+			vamana_index_check_row(index, cursor->block, vamana_tid_to_row(tid));
 	}
 	return true;
 }
@@ -153,10 +174,14 @@ vamana_aside_next_page(VamanaIndex *index, VamanaAsideCursor *cursor)
 bool
 vamana_aside_next(VamanaIndex *index, VamanaAsideCursor *cursor, ItemPointerData *tid)
 {
-	while (cursor->position == cursor->count)
+	ItemPointerData *row;
+
+	while (cursor->position == cursor->rows.count)
 		if (!vamana_aside_next_page(index, cursor))
 			return false;
-	*tid = cursor->tids[cursor->position++];
+	row = row_at(index, cursor->rows.words, cursor->position++);
+	*tid = *row;
+	cursor->values = row_values(row);
 	return true;
 }
 
@@ -188,14 +213,15 @@ vamana_aside_delete(VamanaIndex *index, VamanaAside list, IndexBulkDeleteCallbac
 		Buffer buffer = read_list_page(index, list, block, BUFFER_LOCK_EXCLUSIVE);
 		GenericXLogState *change = GenericXLogStart(index->rel);
 		Page page = GenericXLogRegisterBuffer(change, buffer, 0);
-		ItemPointerData *tids = page_tids(page);
-		int count = vamana_aside_count(page);
+		char *rows = PageGetContents(page);
+		int count = vamana_aside_count(index, page);
 		int kept = 0;
 
 		for (int i = 0; i < count; i++)
-			if (!is_dead(&tids[i], context))
-				tids[kept++] = tids[i];
-		vamana_page_set_used(page, kept * sizeof(ItemPointerData));
+			if (!is_dead(row_at(index, rows, i), context))
+				memmove(row_at(index, rows, kept++), row_at(index, rows, i),
+						vamana_aside_size(index));
+		vamana_page_set_used(page, kept * vamana_aside_size(index));
 		next = vamana_page_special(page)->next;
 		if (kept < count)
 			GenericXLogFinish(change);
@@ -205,7 +231,7 @@ vamana_aside_delete(VamanaIndex *index, VamanaAside list, IndexBulkDeleteCallbac
 
 		stats->tuples_removed += count - kept;
 		stats->num_index_tuples += kept;
-		if (kept < VAMANA_ASIDE_PER_PAGE)
+		if (kept < vamana_aside_per_page(index))
 			note_room(index, list, block);
 		vamana_vacuum_delay();
 	}

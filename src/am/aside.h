@@ -8,18 +8,32 @@
 
 #include "am/page.h"
 
-#define VAMANA_ASIDE_PER_PAGE ((int) (VAMANA_PAGE_CAPACITY / sizeof(ItemPointerData)))
+/* A page's worth of rows, each of vamana_aside_size() bytes. */
+typedef struct VamanaAsideRows
+{
+	int count;
+	uint32 words[VAMANA_PAGE_CAPACITY / sizeof(uint32)];
+} VamanaAsideRows;
+
+static inline int
+vamana_aside_per_page(const VamanaIndex *index)
+{
+	return (int) (VAMANA_PAGE_CAPACITY / vamana_aside_size(index));
+}
 
 /* The rows on one page of a list. */
 static inline int
-vamana_aside_count(Page page)
+vamana_aside_count(const VamanaIndex *index, Page page)
 {
-	return (int) (vamana_page_used(page) / sizeof(ItemPointerData));
+	return (int) (vamana_page_used(page) / vamana_aside_size(index));
 }
 
+/* Append a row, given as the access method gets it.  Returns whether there is room for another. */
+extern bool vamana_aside_put(const VamanaIndex *index, VamanaAsideRows *rows,
+							 const ItemPointerData *tid, const Datum *datums, const bool *nulls);
+
 /* Add rows to a list, with a WAL record for each page.  Safe in parallel workers. */
-extern void vamana_aside_add(VamanaIndex *index, VamanaAside list, const ItemPointerData *tids,
-							 int count);
+extern void vamana_aside_add(VamanaIndex *index, VamanaAside list, const VamanaAsideRows *rows);
 
 /* A place in a list, which holds no pin.  Rows added after it was opened may be missed. */
 typedef struct VamanaAsideCursor
@@ -27,9 +41,9 @@ typedef struct VamanaAsideCursor
 	VamanaAside list;
 	BlockNumber next_block;
 	BlockNumber block;
-	int count;
 	int position;
-	ItemPointerData tids[VAMANA_ASIDE_PER_PAGE];
+	VamanaAsideRows rows;
+	const uint32 *values; /* of the row returned last */
 } VamanaAsideCursor;
 
 extern void vamana_aside_open(const VamanaIndex *index, VamanaAside list,

@@ -20,6 +20,7 @@
 #include "am/insert.h"
 #include "am/load.h"
 #include "am/options.h"
+#include "am/tree.h"
 
 /* Advice about settings is a notice from this many bytes of points, whose scan takes a while. */
 #define LARGE_TABLE_BYTES ((uint64) 1 << 30)
@@ -93,7 +94,8 @@ insert_rows(const VamanaBuild *build, List *rows)
 
 		CHECK_FOR_INTERRUPTS();
 		vamana_report_stage(VAMANA_STAGE_INSERT, foreach_current_index(cell), list_length(rows));
-		vamana_insert_point(inserter, row->point, row->tag.length, row->tag.row);
+		vamana_insert_point(inserter, row->point, row->tag.length, row->tag.row,
+							(uint32 *) vamana_row_filters(&build->index.meta.layout, row->point));
 	}
 }
 
@@ -122,6 +124,10 @@ build_graph(VamanaBuild *build, const VamanaRowSum *sent, TimestampTz *mark)
 
 	vamana_engine_stop(&build->engine);
 	elog(DEBUG1, "stopping the engine took %.3f s", lap(mark));
+
+	vamana_trees_build(&build->index);
+	if (build->index.columns.count > 0)
+		elog(DEBUG1, "building the filter columns' trees took %.3f s", lap(mark));
 	return true;
 }
 

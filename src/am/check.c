@@ -21,6 +21,7 @@ typedef struct Check
 	VamanaIdSet members; /* those found in their chains */
 	VamanaNode *record;
 	BlockNumber list_pages[VAMANA_ASIDE_COUNT];
+	BlockNumber tree_pages;
 } Check;
 
 #define DAMAGED(check, node, ...) \
@@ -223,6 +224,7 @@ vamana_check_structure(VamanaGraph *graph)
 			vamana_corrupt(index, sweep.block, "The page is a second metapage.");
 		check.list_pages[VAMANA_ASIDE_NULL] += sweep.kind == VAMANA_NULL_PAGE;
 		check.list_pages[VAMANA_ASIDE_ZERO] += sweep.kind == VAMANA_ZERO_PAGE;
+		check.tree_pages += sweep.kind == VAMANA_TREE_PAGE;
 		for (uint32 node = sweep.first; node < sweep.limit; node++)
 			check_node(&check, node, vamana_sweep_node(&sweep, node));
 	}
@@ -232,6 +234,7 @@ vamana_check_structure(VamanaGraph *graph)
 	check_entry(&check);
 	for (int list = 0; list < VAMANA_ASIDE_COUNT; list++)
 		check_list(&check, list);
+	vamana_check_trees(graph, check.tree_pages);
 	if (BlockNumberIsValid(index->meta.last_centre_block))
 		UnlockReleaseBuffer(vamana_page_read(index, index->meta.last_centre_block,
 											 VAMANA_CENTRE_PAGE, BUFFER_LOCK_SHARE));

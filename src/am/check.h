@@ -7,10 +7,13 @@
 
 #include "am/graph.h"
 
-/* Pages, records, edges, routers, chains, centres, lists and the entry. */
+/* Pages, records, edges, routers, chains, centres, lists, trees and the entry. */
 extern void vamana_check_structure(VamanaGraph *graph);
 
-/* Each row of the table that a new snapshot sees is in the index exactly once. */
+/* The part of that for the trees, which are known to have at least this many pages. */
+extern void vamana_check_trees(VamanaGraph *graph, uint64 pages);
+
+/* Each row that a new snapshot sees is in the index exactly once, with its values and entries. */
 extern void vamana_check_rows(VamanaIndex *index, Relation heap);
 
 #endif

@@ -39,8 +39,8 @@ typedef struct Cleanup
 	VamanaEntry highest; /* a live node of the highest level */
 } Cleanup;
 
-static uint64
-memory_allowed(void)
+uint64
+vamana_vacuum_memory(void)
 {
 #if PG_VERSION_NUM >= 170000
 	bool automatic = AmAutoVacuumWorkerProcess();
@@ -194,7 +194,7 @@ free_dead(Cleanup *cleanup, IndexBulkDeleteResult *stats)
 	{
 		free_dead_nodes(cleanup, sweep, stats);
 		if (sweep->kind == VAMANA_NULL_PAGE || sweep->kind == VAMANA_ZERO_PAGE)
-			stats->num_index_tuples += vamana_aside_count(sweep->copy.data);
+			stats->num_index_tuples += vamana_aside_count(cleanup->index, sweep->copy.data);
 		vamana_vacuum_delay();
 	}
 	FreeSpaceMapVacuum(cleanup->index->rel);
@@ -239,8 +239,9 @@ vamana_vacuum_cleanup(IndexVacuumInfo *info, IndexBulkDeleteResult *stats)
 {
 	MemoryContext memory;
 	MemoryContext outer;
-	Cleanup cleanup = {
-		.strategy = info->strategy, .memory = memory_allowed(), .highest = {.node = VAMANA_NONE}};
+	Cleanup cleanup = {.strategy = info->strategy,
+					   .memory = vamana_vacuum_memory(),
+					   .highest = {.node = VAMANA_NONE}};
 
 	if (info->analyze_only)
 		return stats;

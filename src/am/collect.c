@@ -30,12 +30,6 @@ typedef struct Job
 
 #define JOB_SIZE BUFFERALIGN(sizeof(Job))
 
-typedef struct AsideBuffer
-{
-	int count;
-	ItemPointerData tids[VAMANA_ASIDE_PER_PAGE];
-} AsideBuffer;
-
 /* One hand's part of the scan. */
 typedef struct Collector
 {
@@ -49,7 +43,7 @@ typedef struct Collector
 	uint32 filled; /* rows in the link's next slot */
 	VamanaRowSum sent;
 
-	AsideBuffer aside[VAMANA_ASIDE_COUNT];
+	VamanaAsideRows aside[VAMANA_ASIDE_COUNT];
 	uint64 aside_rows;
 } Collector;
 
@@ -62,22 +56,24 @@ job_scan(Job *job)
 static void
 flush_aside(Collector *collector, VamanaAside list)
 {
-	AsideBuffer *buffer = &collector->aside[list];
+	VamanaAsideRows *buffer = &collector->aside[list];
 
 	if (buffer->count > 0)
-		vamana_aside_add(collector->hand->index, list, buffer->tids, buffer->count);
+		vamana_aside_add(collector->hand->index, list, buffer);
 	collector->aside_rows += buffer->count;
 	buffer->count = 0;
 }
 
 static void
-set_aside(Collector *collector, VamanaAside list, const ItemPointerData *tid)
+set_aside(Collector *collector, VamanaAside list, const ItemPointerData *tid, const Datum *values,
+		  const bool *is_null)
 {
-	AsideBuffer *buffer = &collector->aside[list];
+	MemoryContext outer = MemoryContextSwitchTo(collector->row_context);
 
-	buffer->tids[buffer->count++] = *tid;
-	if (buffer->count == VAMANA_ASIDE_PER_PAGE)
+	if (!vamana_aside_put(collector->hand->index, &collector->aside[list], tid, values, is_null))
 		flush_aside(collector, list);
+	MemoryContextSwitchTo(outer);
+	MemoryContextReset(collector->row_context);
 }
 
 /* Hand the filled slot to the engine, and wait until it holds no more than this many. */
@@ -161,7 +157,8 @@ form_row(Collector *collector, const Datum *values, const bool *is_null, float *
 	const float *value = vamana_value_floats(index, vamana_toast_read(collector->toast, values[0]));
 	bool placed = vamana_place(collector->layout, value, point, length);
 
-	memset(vamana_row_filters(collector->layout, point), 0, collector->layout->filter_bytes);
+	vamana_values_encode(&index->columns, values, is_null,
+						 (uint32 *) vamana_row_filters(collector->layout, point));
 	MemoryContextSwitchTo(outer);
 	MemoryContextReset(collector->row_context);
 	return placed;
@@ -203,9 +200,9 @@ collect_row(Relation rel, ItemPointer tid, Datum *values, bool *is_null, bool is
 	if (vamana_hand_stopped(collector->hand))
 		return;
 	if (is_null[0])
-		set_aside(collector, VAMANA_ASIDE_NULL, tid);
+		set_aside(collector, VAMANA_ASIDE_NULL, tid, values, is_null);
 	else if (!collect_value(collector, values, is_null, vamana_tid_to_row(tid)))
-		set_aside(collector, VAMANA_ASIDE_ZERO, tid);
+		set_aside(collector, VAMANA_ASIDE_ZERO, tid, values, is_null);
 }
 
 /* Do one hand's share, and add it to the job.  Returns the points that were held back. */

@@ -16,9 +16,11 @@
 #include "parser/parsetree.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
+#include "utils/selfuncs.h"
 #include "utils/spccache.h"
 
 #include "am/cost.h"
+#include "am/limit.h"
 #include "am/options.h"
 #include "am/pace.h"
 
@@ -119,33 +121,51 @@ rows_to_fetch(PlannerInfo *root, IndexOptInfo *index)
 	return index->tuples * Min(limit / Max(passing, 1), 1);
 }
 
-/* The time that a scan spends in the index to find this many rows. */
+/* The share of the index's rows that the path's conditions on filter columns keep. */
 static double
-search_us(IndexOptInfo *index, double fetched, double bytes)
+matching_share(PlannerInfo *root, const IndexPath *path)
+{
+	return clauselist_selectivity(root, get_quals_from_indexclauses(path->indexclauses),
+								  (int) path->indexinfo->rel->relid, JOIN_INNER, NULL);
+}
+
+/* The time that a scan spends in the index to find the row of this rank among all. */
+static double
+search_us(IndexOptInfo *index, double rank, double share, double bytes)
 {
 	Relation rel = index_open(index->indexoid, NoLock);
 	int degree = vamana_options_of(rel).degree;
 	double first = vamana_search_list_size();
-	double list = Max(first, vamana_list_for_rank(first, fetched));
+	double list = Max(first, vamana_list_for_rank(first, rank));
 	double longest = vamana_longest_list(index->tuples, degree);
+	double by_trees = vamana_longest_filtered_list(index->tuples * share, degree);
+	double rest = index->tuples * SWEPT_SLOT_US(bytes);
+	double tried;
 
 	index_close(rel, NoLock);
+	if (by_trees < longest)
+	{
+		longest = by_trees;
+		rest = by_trees * degree * EDGE_US(bytes);
+	}
 	if (list < longest)
 		return list * degree * EDGE_US(bytes);
-	return (first < longest ? longest * degree * EDGE_US(bytes) : 0) +
-		   index->tuples * SWEPT_SLOT_US(bytes);
+	tried = longest;
+	if (share < 1 && vamana_list_for_rank(first, VAMANA_FIRST_ROWS / share) >= longest)
+		tried *= VAMANA_TRIAL_SHARE;
+	return (first < tried ? tried * degree * EDGE_US(bytes) : 0) + rest;
 }
 
 /* How much longer the scan takes than a sort's distances do. */
 static double
-extra_us(PlannerInfo *root, IndexOptInfo *index)
+extra_us(PlannerInfo *root, IndexOptInfo *index, double share)
 {
 	Node *value = (Node *) linitial_node(TargetEntry, index->indextlist)->expr;
 	double each = distance_us(root, index->rel, value);
-	double fetched = rows_to_fetch(root, index);
+	double rank = rows_to_fetch(root, index);
 
-	return search_us(index, fetched, value_bytes(value)) +
-		   fetched * RERANKED_PER_ROW * (FETCH_US + each) - index->rel->rows * each;
+	return search_us(index, rank, share, value_bytes(value)) +
+		   rank * share * RERANKED_PER_ROW * (FETCH_US + each) - index->rel->rows * each;
 }
 
 void
@@ -155,10 +175,14 @@ vamana_cost_estimate(PlannerInfo *root, IndexPath *path, double loops, Cost *sta
 	IndexOptInfo *index = path->indexinfo;
 	RelOptInfo *table = index->rel;
 	double rows = Max(index->tuples, 1);
+	double share = matching_share(root, path);
+
+	/* A LIMIT may well exceed a filter's matches, and then the other rows are of no account. */
+	double charged = root->tuple_fraction > 0 && path->path.param_info == NULL ? share : 1;
 	double random_page;
 	double sequential_page;
 
-	*selectivity = table->tuples > rows ? rows / table->tuples : 1;
+	*selectivity = charged * (table->tuples > rows ? rows / table->tuples : 1);
 	*correlation = 0;
 	*pages = index->pages;
 
@@ -172,11 +196,13 @@ vamana_cost_estimate(PlannerInfo *root, IndexPath *path, double loops, Cost *sta
 		return;
 	}
 	keep_first_distance(path);
+	vamana_add_limits(root, path);
 
 	get_tablespace_page_costs(index->reltablespace, &random_page, &sequential_page);
-	*startup = Max(extra_us(root, index), 0) * COST_OF_US(sequential_page);
+	*startup = Max(extra_us(root, index, share), 0) * COST_OF_US(sequential_page);
 
 	/* Only a sort is sure to return every row, so a scan to the end must cost more than one. */
-	*total = *startup + table->pages * sequential_page + table->tuples * cpu_tuple_cost +
+	*total = *startup +
+			 charged * (table->pages * sequential_page + table->tuples * cpu_tuple_cost) +
 			 2 * sort_cost(root, table->rows, table->reltarget->width);
 }

@@ -5,30 +5,62 @@
 #include "postgres.h"
 
 #include "commands/vacuum.h"
+#include "utils/memutils.h"
 
 #include "am/aside.h"
 #include "am/change.h"
 #include "am/compat.h"
 #include "am/sweep.h"
+#include "am/tree.h"
 #include "am/vacuum.h"
 
-/* Only VACUUM takes a row away, so the nodes still hold the rows that were found dead. */
-static void
-clear_rows(VamanaIndex *index, const uint32 *nodes, uint32 count)
+/* The nodes whose rows were found dead, in ascending order. */
+typedef struct Doomed
 {
-	BlockNumber block = vamana_node_block(index, nodes[0]);
-	VamanaChange change;
+	uint32 *nodes;
+	Size count;
+	Size capacity;
+} Doomed;
 
-	vamana_change_begin(&change, index, block, block);
-	for (uint32 i = 0; i < count; i++)
+/*
+ * Only VACUUM takes a row away, so the nodes still hold the rows that were found dead.  Their
+ * entries go first: if it is cut short, the next VACUUM finds the same rows dead.
+ */
+static void
+clear_rows(VamanaIndex *index, Doomed *doomed)
+{
+	const uint32 *end = doomed->nodes + doomed->count;
+
+	if (doomed->count > 0)
+		vamana_trees_remove(index, doomed->nodes, doomed->count);
+	for (const uint32 *node = doomed->nodes; node < end;)
 	{
-		VamanaNode *record = vamana_change_node(&change, nodes[i]);
+		BlockNumber block = vamana_node_block(index, *node);
+		VamanaChange change;
 
-		vamana_node_set_row(record, VAMANA_NO_ROW);
-		if (vamana_node_is_member(record) || record->link == VAMANA_NONE)
-			vamana_node_kill(record);
+		vamana_change_begin(&change, index, block, block);
+		for (; node < end && vamana_node_block(index, *node) == block; node++)
+		{
+			VamanaNode *record = vamana_change_node(&change, *node);
+
+			vamana_node_set_row(record, VAMANA_NO_ROW);
+			if (vamana_node_is_member(record) || record->link == VAMANA_NONE)
+				vamana_node_kill(record);
+		}
+		vamana_change_end(&change, true);
+		vamana_vacuum_delay();
 	}
-	vamana_change_end(&change, true);
+	doomed->count = 0;
+}
+
+/* Each clearing reads all the trees, so it waits for as many nodes as memory allows. */
+static Size
+most_doomed(VamanaIndex *index)
+{
+	uint64 slots = (uint64) vamana_index_blocks(index) * index->nodes_per_page;
+	uint64 allowed = Min(vamana_vacuum_memory() / 2, MaxAllocSize) / sizeof(uint32);
+
+	return index->columns.count > 0 ? Min(slots, allowed) : index->nodes_per_page;
 }
 
 IndexBulkDeleteResult *
@@ -37,18 +69,19 @@ vamana_bulk_delete(IndexVacuumInfo *info, IndexBulkDeleteResult *stats,
 {
 	VamanaIndex index;
 	VamanaSweep sweep;
-	uint32 *dead;
+	Doomed doomed = {0};
 
 	if (stats == NULL)
 		stats = palloc0(sizeof(IndexBulkDeleteResult));
 	stats->num_index_tuples = 0;
 	vamana_index_open(info->index, &index);
-	dead = palloc(index.nodes_per_page * sizeof(uint32));
+	doomed.capacity = most_doomed(&index);
+	doomed.nodes = palloc(doomed.capacity * sizeof(uint32));
 
 	for (vamana_sweep_open(&sweep, &index, info->strategy); vamana_sweep_page(&sweep);)
 	{
-		uint32 count = 0;
-
+		if (doomed.count + index.nodes_per_page > doomed.capacity)
+			clear_rows(&index, &doomed);
 		for (uint32 node = sweep.first; node < sweep.limit; node++)
 		{
 			uint64 row = vamana_node_row(vamana_sweep_node(&sweep, node));
@@ -57,16 +90,17 @@ vamana_bulk_delete(IndexVacuumInfo *info, IndexBulkDeleteResult *stats,
 			if (row == VAMANA_NO_ROW)
 				continue;
 			if (is_dead(&tid, context))
-				dead[count++] = node;
+			{
+				doomed.nodes[doomed.count++] = node;
+				stats->tuples_removed++;
+			}
 			else
 				stats->num_index_tuples++;
 		}
-		if (count > 0)
-			clear_rows(&index, dead, count);
-		stats->tuples_removed += count;
 		vamana_vacuum_delay();
 	}
-	pfree(dead);
+	clear_rows(&index, &doomed);
+	pfree(doomed.nodes);
 
 	for (int list = 0; list < VAMANA_ASIDE_COUNT; list++)
 		vamana_aside_delete(&index, list, is_dead, context, stats);

@@ -31,6 +31,8 @@ explain_work(VamanaScanWork work, ExplainState *output)
 	ExplainPropertyUInteger("Index Pages", NULL, work.pages, output);
 	ExplainPropertyUInteger("Graph Hops", NULL, work.hops, output);
 	ExplainPropertyBool("Index Swept", work.swept, output);
+	if (work.matches > 0 || output->format != EXPLAIN_FORMAT_TEXT)
+		ExplainPropertyUInteger("Matches Scored", NULL, work.matches, output);
 	ExplainPropertyUInteger("Rows Reranked", NULL, work.reranked, output);
 	ExplainPropertyText("Rerank Device", vamana_work_device(&work), output);
 	if (work.gpu_rows > 0 || output->format != EXPLAIN_FORMAT_TEXT)

@@ -41,7 +41,10 @@ vamana_gpu_handler(FunctionCallInfo fcinfo)
 
 	routine->amsupport = VAMANA_DESCRIBE_PROC;
 	routine->amcanorderbyop = true;
+	routine->amcanmulticol = true;
 	routine->amoptionalkey = true;
+	routine->amsearcharray = true;
+	routine->amsearchnulls = true;
 	routine->amusemaintenanceworkmem = true;
 	routine->amparallelvacuumoptions =
 		VACUUM_OPTION_PARALLEL_BULKDEL | VACUUM_OPTION_PARALLEL_CLEANUP;

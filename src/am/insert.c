@@ -1,6 +1,7 @@
 /*
  * An insert is several WAL records, and may end after any of them.  So a record is always written
- * before anything that leads to it: centre, head, edges to the head, router, edges to the router.
+ * before anything that leads to it: centre, head, edges to the head, router, edges to the router,
+ * and the entries in the trees.
  */
 #include "postgres.h"
 
@@ -11,6 +12,7 @@
 #include "am/coder.h"
 #include "am/insert.h"
 #include "am/slots.h"
+#include "am/tree.h"
 #include "am/value.h"
 #include "core/space.h"
 
@@ -43,45 +45,48 @@ vamana_inserter_create(Relation rel, Relation heap)
 	return inserter;
 }
 
-static bool
+static uint32
 chain_if_twin(VamanaInserter *inserter, const float *point, uint32 head)
 {
-	return head != VAMANA_NONE &&
-		   vamana_is_twin(inserter->coder, point, head, &inserter->record->code) &&
-		   vamana_store_member(&inserter->linker->graph->index, inserter->record, head);
+	if (head == VAMANA_NONE ||
+		!vamana_is_twin(inserter->coder, point, head, &inserter->record->code))
+		return VAMANA_NONE;
+	return vamana_store_member(&inserter->linker->graph->index, inserter->record, head);
 }
 
 /*
  * Search, and chain the row to a head with the same code if there is one.  The search first stops
- * at a likely one, which makes an update of another column cheap.
+ * at a likely one, which makes an update of another column cheap.  Returns the member's number.
  */
-static bool
+static uint32
 chain_to_twin(VamanaInserter *inserter, const float *point)
 {
 	VamanaLinker *linker = inserter->linker;
 	VamanaSearch *search = linker->search;
+	uint32 member;
 
 	search->seeks_twin = true;
 	vamana_linker_find(linker, 0);
 	search->seeks_twin = false;
-	if (chain_if_twin(inserter, point, search->twin))
-		return true;
-	if (search->twin == VAMANA_NONE)
-		return false;
+	member = chain_if_twin(inserter, point, search->twin);
+	if (member != VAMANA_NONE || search->twin == VAMANA_NONE)
+		return member;
 
 	vamana_linker_find(linker, 0);
-	for (uint32 i = 0; i < Min(linker->nearest_count, TWINS_TRIED); i++)
-		if (chain_if_twin(inserter, point, linker->nearest[i].id))
-			return true;
-	return false;
+	for (uint32 i = 0; i < Min(linker->nearest_count, TWINS_TRIED) && member == VAMANA_NONE; i++)
+		member = chain_if_twin(inserter, point, linker->nearest[i].id);
+	return member;
 }
 
-static void
+/* Returns the head's number. */
+static uint32
 add_to_graph(VamanaInserter *inserter, const float *point, uint64 row)
 {
 	VamanaLinker *linker = inserter->linker;
 	VamanaNode *record = inserter->record;
-	uint32 top_level = vamana_row_level(&linker->graph->index.meta.layout, row);
+	const VamanaIndex *index = &linker->graph->index;
+	uint32 top_level = vamana_row_level(&index->meta.layout, row);
+	uint32 head = VAMANA_NONE;
 
 	/* A new centre marks a cluster that is far from the others, and so needs a router. */
 	if (vamana_code_point(inserter->coder, point, &record->code))
@@ -90,33 +95,43 @@ add_to_graph(VamanaInserter *inserter, const float *point, uint64 row)
 	{
 		record->flags = vamana_live_flags(level);
 		record->link = vamana_link_new(linker, record);
+		if (level == 0)
+			head = record->link;
 		vamana_node_set_row(record, VAMANA_NO_ROW);
+		memset(vamana_node_values(index, record), 0, index->columns.bytes);
 	}
+	return head;
 }
 
 void
-vamana_insert_point(VamanaInserter *inserter, const float *point, float length, uint64 row)
+vamana_insert_point(VamanaInserter *inserter, const float *point, float length, uint64 row,
+					const uint32 *values)
 {
 	VamanaLinker *linker = inserter->linker;
+	VamanaIndex *index = &linker->graph->index;
 	MemoryContext outer = MemoryContextSwitchTo(inserter->row_memory);
+	uint32 node;
 
 	*inserter->record = (VamanaNode){
 		.flags = vamana_live_flags(0), .link = VAMANA_NONE, .code = {.length = length}};
 	vamana_node_set_row(inserter->record, row);
+	memcpy(vamana_node_values(index, inserter->record), values, index->columns.bytes);
 	vamana_probe_set_point(linker->search->probe, point, length);
 
-	vamana_enter_insert(&linker->graph->index);
+	vamana_enter_insert(index);
 	vamana_linker_start(linker);
-	if (!chain_to_twin(inserter, point))
-		add_to_graph(inserter, point, row);
-	vamana_leave_insert(&linker->graph->index);
+	node = chain_to_twin(inserter, point);
+	if (node == VAMANA_NONE)
+		node = add_to_graph(inserter, point, row);
+	vamana_leave_insert(index);
+	vamana_trees_add(index, values, node);
 
 	MemoryContextSwitchTo(outer);
 	MemoryContextReset(inserter->row_memory);
 }
 
 bool
-vamana_insert(Relation rel, Datum *values, bool *nulls, ItemPointer tid, Relation heap,
+vamana_insert(Relation rel, Datum *datums, bool *nulls, ItemPointer tid, Relation heap,
 			  IndexUniqueCheck unique, bool unchanged, IndexInfo *info)
 {
 	MemoryContext outer = MemoryContextSwitchTo(info->ii_Context);
@@ -130,13 +145,21 @@ vamana_insert(Relation rel, Datum *values, bool *nulls, ItemPointer tid, Relatio
 	index = &inserter->linker->graph->index;
 
 	MemoryContextSwitchTo(inserter->row_memory);
-	if (nulls[0])
-		vamana_aside_add(index, VAMANA_ASIDE_NULL, tid, 1);
-	else if (!vamana_place(&index->meta.layout, vamana_value_floats(index, values[0]),
-						   inserter->point, &length))
-		vamana_aside_add(index, VAMANA_ASIDE_ZERO, tid, 1);
+	if (!nulls[0] && vamana_place(&index->meta.layout, vamana_value_floats(index, datums[0]),
+								  inserter->point, &length))
+	{
+		uint32 values[VAMANA_MAX_VALUE_WORDS];
+
+		vamana_values_encode(&index->columns, datums, nulls, values);
+		vamana_insert_point(inserter, inserter->point, length, vamana_tid_to_row(tid), values);
+	}
 	else
-		vamana_insert_point(inserter, inserter->point, length, vamana_tid_to_row(tid));
+	{
+		VamanaAsideRows rows = {0};
+
+		(void) vamana_aside_put(index, &rows, tid, datums, nulls);
+		vamana_aside_add(index, nulls[0] ? VAMANA_ASIDE_NULL : VAMANA_ASIDE_ZERO, &rows);
+	}
 	MemoryContextSwitchTo(outer);
 	MemoryContextReset(inserter->row_memory);
 	return false;

@@ -6,12 +6,8 @@
 #include "postgres.h"
 
 #include "access/generic_xlog.h"
-#include "access/xloginsert.h"
-#include "miscadmin.h"
-#include "storage/smgr.h"
 
 #include "am/build_progress.h"
-#include "am/compat.h"
 #include "am/load.h"
 
 #define FLOATS_PER_PAGE (VAMANA_PAGE_CAPACITY / sizeof(float))
@@ -22,9 +18,6 @@
 /* The engine makes one batch while the other is written.  More would leave hands idle at the end.
  */
 #define BATCHES_AHEAD 2
-
-/* Pages added to the file between checks for a cancel. */
-#define EXTENSION_STEP 4096
 
 /* What the hands share. */
 typedef struct Job
@@ -70,31 +63,9 @@ reserve_pages(VamanaIndex *index, Job *job)
 	centres_end =
 		blocks + divide_up(job->summary.centres, index->centres_per_page) * job->centre_span;
 	end = centres_end + divide_up(job->summary.nodes, index->nodes_per_page);
-	vamana_index_check_size(index, end);
+	vamana_index_reserve(index, end - blocks);
 	job->first_centre_block = blocks;
 	job->first_node_block = centres_end;
-
-	for (; blocks < end; blocks += EXTENSION_STEP)
-	{
-		CHECK_FOR_INTERRUPTS();
-		vamana_extend_with_zeros(index->rel, blocks, (int) Min(end - blocks, EXTENSION_STEP));
-	}
-}
-
-static void
-write_page(Relation rel, BlockNumber block, const PGAlignedBlock *page)
-{
-	Buffer buffer;
-
-	CHECK_FOR_INTERRUPTS();
-	buffer = ReadBufferExtended(rel, MAIN_FORKNUM, block, RBM_ZERO_AND_LOCK, NULL);
-	START_CRIT_SECTION();
-	memcpy(BufferGetPage(buffer), page->data, BLCKSZ);
-	MarkBufferDirty(buffer);
-	if (RelationNeedsWAL(rel))
-		log_newpage_buffer(buffer, true);
-	END_CRIT_SECTION();
-	UnlockReleaseBuffer(buffer);
 }
 
 /* Write a page's worth of centres, or one wide centre, from this block on. */
@@ -115,7 +86,7 @@ write_centres(VamanaHand *hand, BlockNumber block, const float *values, Size cou
 		vamana_page_set_used(page.data, part * sizeof(float));
 		if (done + part < count)
 			vamana_page_special(page.data)->next = block + 1;
-		write_page(hand->index->rel, block, &page);
+		vamana_page_write(hand->index->rel, block, &page);
 	}
 	return true;
 }
@@ -184,7 +155,7 @@ write_nodes(VamanaHand *hand, uint32 first, uint32 count, const char *records,
 			return vamana_hand_fail(hand);
 		renumber(index, job, node);
 	}
-	write_page(index->rel, vamana_node_block(index, node_number(index, job, first)), &page);
+	vamana_page_write(index->rel, vamana_node_block(index, node_number(index, job, first)), &page);
 	return true;
 }
 

@@ -9,6 +9,7 @@
 
 #include "am/opclass.h"
 #include "am/options.h"
+#include "am/tree.h"
 
 /* A constant, so that the same rows give the same index. */
 #define LAYOUT_SEED UINT64CONST(0x76616D616E61)
@@ -120,15 +121,18 @@ vamana_meta_choose(Relation rel, VamanaMeta *meta)
 	VamanaOptions options = vamana_options_of(rel);
 	VamanaType type;
 	VamanaMetric metric;
+	VamanaColumns columns;
 
 	vamana_opclass_describe(rel, &type, &metric);
+	vamana_columns_describe(rel, &columns);
 	*meta = (VamanaMeta){
 		.magic = VAMANA_MAGIC,
 		.format_version = VAMANA_FORMAT_VERSION,
 		.layout = {.seed = LAYOUT_SEED,
 				   .metric = metric,
 				   .dims = column_dims(rel),
-				   .degree = options.degree},
+				   .degree = options.degree,
+				   .filter_bytes = columns.bytes},
 		.build_id = pg_prng_uint64(&pg_global_prng_state),
 		.type = type,
 		.built_by = VAMANA_BUILT_BY_INSERTS,
@@ -140,22 +144,37 @@ vamana_meta_choose(Relation rel, VamanaMeta *meta)
 	choose_codes(rel, &options, &meta->layout);
 }
 
-void
-vamana_meta_create(Relation rel, ForkNumber fork, const VamanaMeta *meta)
+static void
+append_page(Relation rel, ForkNumber fork, const PGAlignedBlock *page)
 {
 	Buffer buffer = ReadBufferExtended(rel, fork, P_NEW, RBM_ZERO_AND_LOCK, NULL);
-	Page page = BufferGetPage(buffer);
 
-	Assert(BufferGetBlockNumber(buffer) == VAMANA_META_BLOCK);
 	START_CRIT_SECTION();
-	vamana_page_init(NULL, page, VAMANA_META_PAGE);
-	*vamana_page_meta(page) = *meta;
-	vamana_page_set_used(page, sizeof(VamanaMeta));
+	memcpy(BufferGetPage(buffer), page->data, BLCKSZ);
 	MarkBufferDirty(buffer);
 	if (fork == INIT_FORKNUM || RelationNeedsWAL(rel))
 		log_newpage_buffer(buffer, true);
 	END_CRIT_SECTION();
 	UnlockReleaseBuffer(buffer);
+}
+
+void
+vamana_meta_create(Relation rel, ForkNumber fork, const VamanaMeta *meta)
+{
+	VamanaIndex index;
+	PGAlignedBlock page;
+
+	vamana_page_init(NULL, page.data, VAMANA_META_PAGE);
+	*vamana_page_meta(page.data) = *meta;
+	vamana_page_set_used(page.data, sizeof(VamanaMeta));
+	append_page(rel, fork, &page);
+
+	vamana_columns_describe(rel, &index.columns);
+	for (int number = 0; number < vamana_tree_count(&index); number++)
+	{
+		vamana_tree_page_init(page.data, number, 0);
+		append_page(rel, fork, &page);
+	}
 }
 
 /* The magic number and version are read first, since all else on the page may depend on them. */
@@ -195,8 +214,10 @@ vamana_index_open(Relation rel, VamanaIndex *index)
 	read_meta(index, &index->meta);
 
 	vamana_opclass_describe(rel, &type, &metric);
+	vamana_columns_describe(rel, &index->columns);
 	if (!vamana_layout_is_valid(layout) || !node_fits(layout) || layout->metric != metric ||
-		index->meta.type != type || layout->dims != column_dims(rel))
+		index->meta.type != type || layout->dims != column_dims(rel) ||
+		layout->filter_bytes != index->columns.bytes)
 		vamana_corrupt(index, VAMANA_META_BLOCK, "The layout does not suit the indexed column.");
 
 	index->node_size = vamana_node_size(layout);

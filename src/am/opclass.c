@@ -2,6 +2,7 @@
 
 #include "access/amvalidate.h"
 #include "access/genam.h"
+#include "access/stratnum.h"
 #include "catalog/pg_type_d.h"
 #include "utils/lsyscache.h"
 
@@ -35,9 +36,16 @@ DESCRIBE_FUNCTION(vamana_gpu_sparsevec, SPARSEVEC, 0);
 void
 vamana_opclass_describe(Relation rel, VamanaType *type, VamanaMetric *metric)
 {
-	FmgrInfo *describe = index_getprocinfo(rel, 1, VAMANA_DESCRIBE_PROC);
-	int32 packed = DatumGetInt32(FunctionCall0Coll(describe, InvalidOid));
+	int32 packed;
 
+	if (!OidIsValid(index_getprocid(rel, 1, VAMANA_DESCRIBE_PROC)))
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("the first column of index \"%s\" must be the vector",
+							   RelationGetRelationName(rel)),
+						errhint("Put filter columns after it, as in "
+								"(embedding vector_l2_ops, tenant_id).")));
+	packed = DatumGetInt32(
+		FunctionCall0Coll(index_getprocinfo(rel, 1, VAMANA_DESCRIBE_PROC), InvalidOid));
 	*type = packed >> TYPE_SHIFT;
 	*metric = packed & ((1 << TYPE_SHIFT) - 1);
 	if (*type == SPARSEVEC)
@@ -57,7 +65,12 @@ vamana_opclass_validate(Oid opclass)
 	Oid distance = get_opfamily_member(family, type, type, DISTANCE_STRATEGY);
 	const char *lack = NULL;
 
-	if (!OidIsValid(describe) || !check_amproc_signature(describe, INT4OID, true, 0, 0))
+	if (vamana_key_words(type) > 0)
+	{
+		if (!OidIsValid(get_opfamily_member(family, type, type, BTEqualStrategyNumber)))
+			lack = "operator 3, for equality";
+	}
+	else if (!OidIsValid(describe) || !check_amproc_signature(describe, INT4OID, true, 0, 0))
 		lack = "support function 1, which takes no argument and returns integer";
 	else if (!OidIsValid(distance) || !OidIsValid(get_op_opfamily_sortfamily(distance, family)) ||
 			 !check_amop_signature(distance, FLOAT8OID, type, type))

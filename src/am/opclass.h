@@ -1,6 +1,7 @@
 /*
- * Operator classes.  Each has one ordering operator, and one support function that takes nothing
- * and returns an integer: its type and metric.
+ * Operator classes.  That of a vector has one ordering operator, and one support function that
+ * takes nothing and returns an integer: its type and metric.  That of a filter column has
+ * comparisons, numbered as a B-tree's are, and no support function.
  */
 #ifndef VAMANA_AM_OPCLASS_H
 #define VAMANA_AM_OPCLASS_H

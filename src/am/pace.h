@@ -13,6 +13,12 @@
 /* A place in the list costs as much as sweeping this many times `degree` nodes. */
 #define VAMANA_SWEPT_PER_EDGE 2
 
+/* Or as going straight to this many times `degree` of a filter's matches. */
+#define VAMANA_MATCHES_PER_EDGE 0.5
+
+/* A search that has cost this share of the alternative gives way if it is expected to cost more. */
+#define VAMANA_TRIAL_SHARE (1 / 8.0)
+
 /* The list that a row of this rank, counted from 1, lies well inside. */
 static inline double
 vamana_list_for_rank(double first_list, double rank)
@@ -36,6 +42,13 @@ static inline double
 vamana_longest_list(double slots, double degree)
 {
 	return slots / (degree * VAMANA_SWEPT_PER_EDGE);
+}
+
+/* From this length on, going straight to the matches is. */
+static inline double
+vamana_longest_filtered_list(double matches, double degree)
+{
+	return matches / (degree * VAMANA_MATCHES_PER_EDGE);
 }
 
 #endif

@@ -4,9 +4,16 @@
 #include "postgres.h"
 
 #include "access/tableam.h"
+#include "access/xloginsert.h"
+#include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "storage/smgr.h"
 
+#include "am/compat.h"
 #include "am/page.h"
+
+/* Pages added to the file between checks for a cancel. */
+#define EXTENSION_STEP 4096
 
 void
 vamana_corrupt(const VamanaIndex *index, BlockNumber block, const char *format, ...)
@@ -83,10 +90,11 @@ may_use(const VamanaIndex *index, int kind, Size used)
 		case VAMANA_NODE_PAGE:
 			return used == index->nodes_per_page * index->node_size;
 		case VAMANA_CENTRE_PAGE:
-			return used % sizeof(float) == 0;
+		case VAMANA_TREE_PAGE:
+			return used % sizeof(uint32) == 0;
 		case VAMANA_NULL_PAGE:
 		case VAMANA_ZERO_PAGE:
-			return used % sizeof(ItemPointerData) == 0;
+			return used % vamana_aside_size(index) == 0;
 		default:
 			return false;
 	}
@@ -167,4 +175,34 @@ vamana_page_extend(VamanaIndex *index)
 	vamana_index_check_size(index, (uint64) BufferGetBlockNumber(buffer) + 1);
 	index->blocks = BufferGetBlockNumber(buffer) + 1;
 	return buffer;
+}
+
+void
+vamana_index_reserve(VamanaIndex *index, uint64 pages)
+{
+	uint64 blocks = vamana_index_blocks(index);
+	uint64 end = blocks + pages;
+
+	vamana_index_check_size(index, end);
+	for (; blocks < end; blocks += EXTENSION_STEP)
+	{
+		CHECK_FOR_INTERRUPTS();
+		vamana_extend_with_zeros(index->rel, blocks, (int) Min(end - blocks, EXTENSION_STEP));
+	}
+}
+
+void
+vamana_page_write(Relation rel, BlockNumber block, const PGAlignedBlock *page)
+{
+	Buffer buffer;
+
+	CHECK_FOR_INTERRUPTS();
+	buffer = ReadBufferExtended(rel, MAIN_FORKNUM, block, RBM_ZERO_AND_LOCK, NULL);
+	START_CRIT_SECTION();
+	memcpy(BufferGetPage(buffer), page->data, BLCKSZ);
+	MarkBufferDirty(buffer);
+	if (RelationNeedsWAL(rel))
+		log_newpage_buffer(buffer, true);
+	END_CRIT_SECTION();
+	UnlockReleaseBuffer(buffer);
 }

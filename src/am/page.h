@@ -8,6 +8,7 @@
 #include "storage/itemptr.h"
 #include "utils/rel.h"
 
+#include "am/columns.h"
 #include "core/node.h"
 
 #define VAMANA_MAGIC 0x56414D47
@@ -22,13 +23,14 @@ typedef enum VamanaPageKind
 	VAMANA_META_PAGE = 1,
 	VAMANA_NODE_PAGE = 2,	/* nodes_per_page records */
 	VAMANA_CENTRE_PAGE = 3, /* floats, up to pd_lower */
-	VAMANA_NULL_PAGE = 4,	/* TIDs, up to pd_lower */
-	VAMANA_ZERO_PAGE = 5	/* the same */
+	VAMANA_NULL_PAGE = 4,	/* TIDs with their rows' values, up to pd_lower */
+	VAMANA_ZERO_PAGE = 5,	/* the same */
+	VAMANA_TREE_PAGE = 6	/* see tree.h */
 } VamanaPageKind;
 
 typedef struct VamanaPageSpecial
 {
-	BlockNumber next; /* the rest of a list of TIDs, or of a centre wider than a page */
+	BlockNumber next; /* the rest of a list, of a tree's level or of a centre wider than a page */
 	uint16 kind;
 	uint16 page_id;
 } VamanaPageSpecial;
@@ -87,6 +89,7 @@ typedef struct VamanaIndex
 {
 	Relation rel;
 	VamanaMeta meta; /* as of the last vamana_index_refresh() */
+	VamanaColumns columns;
 	Size node_size;
 	uint32 nodes_per_page;
 	uint32 centres_per_page; /* 1 for a centre that spans pages */
@@ -106,7 +109,7 @@ typedef struct VamanaIndex
  */
 extern void vamana_meta_choose(Relation rel, VamanaMeta *meta);
 
-/* Add the metapage to an empty fork. */
+/* Add the metapage, and the roots of any trees, to an empty fork. */
 extern void vamana_meta_create(Relation rel, ForkNumber fork, const VamanaMeta *meta);
 
 /* Read and check the metapage. */
@@ -144,6 +147,10 @@ extern int vamana_page_copy(VamanaIndex *index, BlockNumber block, BufferAccessS
 
 /* Add a page to the file, and return it zeroed and exclusively locked. */
 extern Buffer vamana_page_extend(VamanaIndex *index);
+
+/* For a build: add pages of zeros to the file, and later fill and log each of them. */
+extern void vamana_index_reserve(VamanaIndex *index, uint64 pages);
+extern void vamana_page_write(Relation rel, BlockNumber block, const PGAlignedBlock *page);
 
 /* Raise ERRCODE_INDEX_CORRUPTED; the format gives a full sentence. */
 extern void vamana_corrupt(const VamanaIndex *index, BlockNumber block, const char *format, ...)
@@ -206,6 +213,21 @@ vamana_page_checked_node(VamanaIndex *index, Page page, uint32 node)
 	if (unlikely(record->row_high >= index->heap_blocks))
 		vamana_index_check_row(index, vamana_node_block(index, node), vamana_node_row(record));
 	return record;
+}
+
+/* The values of a node's row: see columns.h. */
+static inline uint32 *
+vamana_node_values(const VamanaIndex *index, const VamanaNode *record)
+{
+	return (uint32 *) vamana_node_filters(&index->meta.layout, record);
+}
+
+/* The size of a row in a list: its TID, and then any values, aligned. */
+static inline Size
+vamana_aside_size(const VamanaIndex *index)
+{
+	return index->columns.count == 0 ? sizeof(ItemPointerData)
+									 : INTALIGN(sizeof(ItemPointerData)) + index->columns.bytes;
 }
 
 /* Rows sort as their TIDs do. */

@@ -68,6 +68,12 @@ vamana_reranker_create(VamanaGraph *graph, VamanaRows *rows)
 	return reranker;
 }
 
+void
+vamana_reranker_restrict(VamanaReranker *reranker, const VamanaFilter *filter)
+{
+	reranker->source->filter = filter;
+}
+
 static void
 wait_in_order(VamanaReranker *reranker, uint32 id)
 {
@@ -383,6 +389,7 @@ vamana_reranker_next(VamanaReranker *reranker, double *distance)
 						 .reranked = reranker->reranked,
 						 .gpu_rows = reranker->gpu_rows,
 						 .late = reranker->late,
-						 .swept = source->swept};
+						 .matches = source->scored,
+						 .swept = source->swept && !source->by_trees};
 	return row;
 }

@@ -6,6 +6,7 @@
 
 #include "access/skey.h"
 
+#include "am/filter.h"
 #include "am/graph.h"
 #include "am/rows.h"
 #include "am/work.h"
@@ -20,6 +21,9 @@ extern VamanaScanWork vamana_last_scan;
 
 /* Lives in the current memory context, which is the graph's. */
 extern VamanaReranker *vamana_reranker_create(VamanaGraph *graph, VamanaRows *rows);
+
+/* From the next start on, leave out the rows that fail this filter, which the caller keeps. */
+extern void vamana_reranker_restrict(VamanaReranker *reranker, const VamanaFilter *filter);
 
 /*
  * Begin a scan.  query is the key's argument, detoasted, and must last until the next start.

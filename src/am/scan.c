@@ -1,6 +1,7 @@
 /*
  * A scan returns the graph's rows in order, with the zero vectors in their place among them, and
- * then the NULLs.  Between calls it holds no lock and no pin.
+ * then the NULLs; and of each only those that pass its filter.  Between calls it holds no lock and
+ * no pin.
  */
 #include "postgres.h"
 
@@ -34,6 +35,7 @@ typedef struct Scan
 	VamanaRows *rows;
 	VamanaReranker *reranker;
 
+	VamanaFilter filter;
 	Stage stage;
 	bool ordered;
 	double distance;
@@ -66,6 +68,8 @@ vamana_rescan(IndexScanDesc scan, ScanKey keys, int key_count, ScanKey orders, i
 {
 	Scan *state = scan->opaque;
 
+	if (keys && scan->numberOfKeys > 0)
+		memmove(scan->keyData, keys, scan->numberOfKeys * sizeof(ScanKeyData));
 	if (orders && scan->numberOfOrderBys > 0)
 		memmove(scan->orderByData, orders, scan->numberOfOrderBys * sizeof(ScanKeyData));
 	state->stage = STAGE_START;
@@ -95,24 +99,24 @@ open_index(IndexScanDesc scan, Scan *state)
 	vamana_index_set_heap(&state->graph->index, scan->heapRelation);
 	state->rows = vamana_rows_open(scan->indexRelation, scan->heapRelation, scan->xs_snapshot);
 	state->reranker = vamana_reranker_create(state->graph, state->rows);
+	vamana_reranker_restrict(state->reranker, &state->filter);
 }
 
 static void
-start(IndexScanDesc scan, Scan *state)
+enter_list(Scan *state, VamanaAside list)
 {
-	ScanKey key = scan->orderByData;
-
-	if (state->graph == NULL)
-		open_index(scan, state);
+	if (state->aside == NULL)
+		state->aside = MemoryContextAlloc(state->query_memory, sizeof(VamanaAsideCursor));
+	vamana_aside_open(&state->graph->index, list, state->aside);
+	if (list == VAMANA_ASIDE_ZERO)
+		state->stage = STAGE_ZEROS;
 	else
-		vamana_index_refresh(&state->graph->index);
+		state->stage = state->filter.takes_nulls ? STAGE_NULLS : STAGE_END;
+}
 
-	pgstat_count_index_scan(scan->indexRelation);
-#if PG_VERSION_NUM >= 180000
-	if (scan->instrument)
-		scan->instrument->nsearches++;
-#endif
-
+static void
+start_graph(Scan *state, ScanKey key)
+{
 	state->ordered = false;
 	if (!(key->sk_flags & SK_ISNULL))
 	{
@@ -125,30 +129,70 @@ start(IndexScanDesc scan, Scan *state)
 	}
 
 	state->stage = state->ordered ? STAGE_ORDERED : STAGE_UNORDERED;
-	if (!state->ordered)
-	{
-		state->distance =
-			state->graph->index.meta.layout.metric == VAMANA_COSINE ? get_float8_nan() : 0;
-		state->sweep = MemoryContextAlloc(state->query_memory, sizeof(VamanaSweep));
-		vamana_sweep_open(state->sweep, &state->graph->index, NULL);
-	}
+	if (state->ordered)
+		return;
+	state->distance = state->graph->index.meta.layout.metric == VAMANA_INNER_PRODUCT &&
+							  !(key->sk_flags & SK_ISNULL)
+						  ? 0
+						  : get_float8_nan();
+	state->sweep = MemoryContextAlloc(state->query_memory, sizeof(VamanaSweep));
+	vamana_sweep_open(state->sweep, &state->graph->index, NULL);
+	if (!vamana_filter_is_within(&state->filter, state->distance))
+		state->stage = STAGE_END;
 }
 
 static void
-enter_list(Scan *state, VamanaAside list)
+start(IndexScanDesc scan, Scan *state)
 {
-	if (state->aside == NULL)
-		state->aside = MemoryContextAlloc(state->query_memory, sizeof(VamanaAsideCursor));
-	vamana_aside_open(&state->graph->index, list, state->aside);
-	state->stage = list == VAMANA_ASIDE_ZERO ? STAGE_ZEROS : STAGE_NULLS;
+	bool possible;
+
+	if (state->graph == NULL)
+		open_index(scan, state);
+	else
+		vamana_index_refresh(&state->graph->index);
+
+	pgstat_count_index_scan(scan->indexRelation);
+#if PG_VERSION_NUM >= 180000
+	if (scan->instrument)
+		scan->instrument->nsearches++;
+#endif
+
+	MemoryContextSwitchTo(state->query_memory);
+	possible = vamana_filter_compile(&state->filter, &state->graph->index, scan->keyData,
+									 scan->numberOfKeys);
+	MemoryContextSwitchTo(state->memory);
+
+	vamana_last_scan = state->work;
+	if (!possible)
+		state->stage = STAGE_END;
+	else if (state->filter.takes_vectors)
+		start_graph(state, scan->orderByData);
+	else
+		enter_list(state, VAMANA_ASIDE_NULL);
 }
 
-/* Return the present stage's next row, or else go on to the next stage and return false. */
+static bool
+step_unordered(Scan *state, ItemPointerData *tid)
+{
+	uint32 node = vamana_sweep_row(state->sweep);
+	const VamanaNode *record;
+
+	if (node == VAMANA_NONE)
+	{
+		enter_list(state, VAMANA_ASIDE_ZERO);
+		return false;
+	}
+	record = vamana_sweep_node(state->sweep, node);
+	*tid = vamana_row_to_tid(vamana_node_row(record));
+	return vamana_filter_passes(&state->filter, vamana_node_values(&state->graph->index, record));
+}
+
+/* Take the present stage's next row, or else go on to the next stage.  Returns whether one passes.
+ */
 static bool
 step(Scan *state, ItemPointerData *tid)
 {
 	uint64 row;
-	uint32 node;
 
 	switch (state->stage)
 	{
@@ -156,22 +200,20 @@ step(Scan *state, ItemPointerData *tid)
 			row = vamana_reranker_next(state->reranker, &state->distance);
 			state->work = vamana_last_scan;
 			*tid = vamana_row_to_tid(row);
-			if (row != VAMANA_NO_ROW && row != VAMANA_ZERO_ROWS)
+			if (row != VAMANA_NO_ROW && !vamana_filter_is_within(&state->filter, state->distance))
+				state->stage = STAGE_END;
+			else if (row == VAMANA_NO_ROW || row == VAMANA_ZERO_ROWS)
+				enter_list(state, row == VAMANA_ZERO_ROWS ? VAMANA_ASIDE_ZERO : VAMANA_ASIDE_NULL);
+			else
 				return true;
-			enter_list(state, row == VAMANA_ZERO_ROWS ? VAMANA_ASIDE_ZERO : VAMANA_ASIDE_NULL);
 			return false;
 
 		case STAGE_UNORDERED:
-			node = vamana_sweep_row(state->sweep);
-			if (node == VAMANA_NONE)
-				enter_list(state, VAMANA_ASIDE_ZERO);
-			else
-				*tid = vamana_row_to_tid(vamana_node_row(vamana_sweep_node(state->sweep, node)));
-			return node != VAMANA_NONE;
+			return step_unordered(state, tid);
 
 		default:
 			if (vamana_aside_next(&state->graph->index, state->aside, tid))
-				return true;
+				return vamana_filter_passes(&state->filter, state->aside->values);
 			if (state->stage == STAGE_NULLS)
 				state->stage = STAGE_END;
 			else if (state->ordered)
@@ -198,7 +240,7 @@ vamana_get_tuple(IndexScanDesc scan, ScanDirection direction)
 	MemoryContextSwitchTo(outer);
 
 	state->returned += found;
-	scan->xs_recheck = false;
+	scan->xs_recheck = state->filter.hashed;
 	scan->xs_recheckorderby = false;
 	scan->xs_orderbyvals[0] = Float8GetDatum(state->distance);
 	scan->xs_orderbynulls[0] =

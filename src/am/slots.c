@@ -134,7 +134,7 @@ vamana_store_node(VamanaIndex *index, const VamanaNode *record)
 	return node;
 }
 
-bool
+uint32
 vamana_store_member(VamanaIndex *index, const VamanaNode *record, uint32 head)
 {
 	VamanaChange change;
@@ -151,5 +151,5 @@ vamana_store_member(VamanaIndex *index, const VamanaNode *record, uint32 head)
 		(VamanaMembership){.head = head, .head_version = head_record->version};
 	head_record->link = node;
 	vamana_change_end(&change, fits);
-	return fits;
+	return fits ? node : VAMANA_NONE;
 }

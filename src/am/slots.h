@@ -10,10 +10,10 @@
 extern uint32 vamana_store_node(VamanaIndex *index, const VamanaNode *record);
 
 /*
- * Store the record's row and code as the first member of a head's chain.  Returns false if the head
- * has died or was recoded.
+ * Store the record's row, code and values as the first member of a head's chain.  Returns its
+ * number, or VAMANA_NONE if the head has died or was recoded.
  */
-extern bool vamana_store_member(VamanaIndex *index, const VamanaNode *record, uint32 head);
+extern uint32 vamana_store_member(VamanaIndex *index, const VamanaNode *record, uint32 head);
 
 /* Tell later inserts whether a page has a free slot, or was never formatted. */
 extern void vamana_note_room(VamanaIndex *index, BlockNumber block, bool has_room);

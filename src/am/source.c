@@ -24,12 +24,16 @@
 #define CHAIN_STEP 256
 #define SORTER_STEP 4096
 
+static const VamanaFilter no_filter = {
+	.takes_vectors = true, .takes_nulls = true, .limit = INFINITY};
+
 VamanaSource *
 vamana_source_create(VamanaGraph *graph)
 {
 	VamanaSource *source = MemoryContextAllocZero(graph->memory, sizeof(VamanaSource));
 
 	source->graph = graph;
+	source->filter = &no_filter;
 	source->search = vamana_search_create(&graph->store, SEARCH_SIGMAS);
 	source->search->context = source;
 	source->member = MemoryContextAlloc(graph->memory, graph->index.node_size);
@@ -105,57 +109,18 @@ fill_from_sorter(VamanaSource *source)
 	}
 }
 
-/* Read every node page, for the rows that the search has not offered. */
-static void
-sweep_the_rest(VamanaSource *source)
+static bool
+is_filtered(const VamanaSource *source)
 {
-	VamanaIndex *index = &source->graph->index;
-	bool large = index->blocks > (BlockNumber) NBuffers / 4;
-	BufferAccessStrategy strategy = large ? GetAccessStrategy(BAS_BULKREAD) : NULL;
-	VamanaSweep sweep;
-	uint32 node;
-
-	source->swept = true;
-	source->beyond = INFINITY;
-	if (source->slots * BYTES_PER_CANDIDATE > (uint64) work_mem * 1024)
-		source->sorter = vamana_sorter_open(work_mem);
-
-	vamana_sweep_open(&sweep, index, strategy);
-	while ((node = vamana_sweep_row(&sweep)) != VAMANA_NONE)
-	{
-		const VamanaNode *record = vamana_sweep_node(&sweep, node);
-		VamanaSorted item = {0, vamana_node_row(record), node, record->version};
-
-		if (vamana_idset_has(&source->offered, node))
-			continue;
-		item.key = vamana_probe_estimate(source->search->probe, &record->code, SWEEP_SIGMAS).floor;
-		if (source->sorter)
-			vamana_sorter_put(source->sorter, item);
-		else
-			add_row(source, item, false);
-	}
-	FreeAccessStrategy(strategy);
-	if (source->sorter)
-		fill_from_sorter(source);
+	return source->filter->count > 0;
 }
 
-static void
-admit_head(void *context, const VamanaSighting *head)
+static bool
+rejects(void *context, const VamanaNode *record)
 {
-	VamanaSource *source = context;
+	const VamanaSource *source = context;
 
-	(void) offer_row(source, (VamanaSorted){head->floor, head->row, head->node, head->version},
-					 true);
-	if (head->link != VAMANA_NONE)
-		add_to_pool(source, head->floor,
-					(VamanaCandidate){.counts = head->row == VAMANA_NO_ROW,
-									  .chain = vamana_chain_open(head->node, head->version)});
-}
-
-static void
-admit_heads(VamanaSource *source, double limit)
-{
-	source->beyond = vamana_search_harvest(source->search, limit, admit_head);
+	return !vamana_filter_passes(source->filter, vamana_node_values(&source->graph->index, record));
 }
 
 static uint64
@@ -164,16 +129,123 @@ search_memory(void)
 	return (uint64) Max(work_mem, LEAST_SEARCH_KB) * 1024;
 }
 
+/* Add a row that passes the filter, unless the search has offered it. */
+static void
+score(void *context, uint32 node, const VamanaNode *record)
+{
+	VamanaSource *source = context;
+	VamanaSorted item = {0, vamana_node_row(record), node, record->version};
+
+	if (vamana_idset_has(&source->offered, node))
+		return;
+	source->scored += source->by_trees;
+	item.key = vamana_probe_estimate(source->search->probe, &record->code, SWEEP_SIGMAS).floor;
+	if (item.key > source->filter->limit)
+		return;
+	if (source->sorter == NULL && source->pool.count * BYTES_PER_CANDIDATE > search_memory())
+		source->sorter = vamana_sorter_open(work_mem);
+	if (source->sorter)
+		vamana_sorter_put(source->sorter, item);
+	else
+		add_row(source, item, false);
+}
+
+static void
+score_every_page(VamanaSource *source)
+{
+	VamanaIndex *index = &source->graph->index;
+	bool large = index->blocks > (BlockNumber) NBuffers / 4;
+	BufferAccessStrategy strategy = large ? GetAccessStrategy(BAS_BULKREAD) : NULL;
+	VamanaSweep sweep;
+	uint32 node;
+
+	if (!is_filtered(source) && source->slots * BYTES_PER_CANDIDATE > (uint64) work_mem * 1024)
+		source->sorter = vamana_sorter_open(work_mem);
+
+	vamana_sweep_open(&sweep, index, strategy);
+	while ((node = vamana_sweep_row(&sweep)) != VAMANA_NONE)
+		if (!rejects(source, vamana_sweep_node(&sweep, node)))
+			score(source, node, vamana_sweep_node(&sweep, node));
+	FreeAccessStrategy(strategy);
+}
+
+/* The length of list that costs as much as the cheaper alternative, and which that is. */
+static double
+longest_list(const VamanaSource *source, bool *by_trees)
+{
+	double degree = source->graph->index.meta.layout.degree;
+	double sweep = vamana_longest_list((double) source->slots, degree);
+	double trees = vamana_longest_filtered_list(source->matches.cost, degree);
+
+	*by_trees = is_filtered(source) && trees < sweep;
+	return *by_trees ? trees : sweep;
+}
+
+/* Give up the search, and find all the rows that it has not offered. */
+static void
+sweep_the_rest(VamanaSource *source)
+{
+	source->swept = true;
+	source->beyond = INFINITY;
+	(void) longest_list(source, &source->by_trees);
+	if (source->by_trees)
+		vamana_matches_visit(&source->matches, source->graph, score, source);
+	else
+		score_every_page(source);
+	if (source->sorter)
+		fill_from_sorter(source);
+}
+
+static void
+admit_head(void *context, const VamanaSighting *head)
+{
+	VamanaSource *source = context;
+	uint64 row = head->rejected ? VAMANA_NO_ROW : head->row;
+
+	if (is_filtered(source))
+		vamana_tally_add(&source->graph->store, &source->tally, head->floor,
+						 row != VAMANA_NO_ROW || head->link != VAMANA_NONE);
+	(void) offer_row(source, (VamanaSorted){head->floor, row, head->node, head->version}, true);
+	if (head->link != VAMANA_NONE)
+		add_to_pool(source, head->floor,
+					(VamanaCandidate){.counts = row == VAMANA_NO_ROW,
+									  .chain = vamana_chain_open(head->node, head->version)});
+}
+
+/* Admit the heads up to this floor.  Nothing more is to come if the list reaches past the limit. */
+static void
+admit_heads(VamanaSource *source, double floor)
+{
+	double limit = source->filter->limit;
+
+	source->beyond = vamana_search_harvest(source->search, Min(floor, limit), admit_head);
+	if (Min(source->beyond, vamana_search_horizon(source->search, 0)) > limit)
+		source->beyond = INFINITY;
+}
+
+/* Whether a list of this size is cheaper than the alternative, and likely to stay so. */
+static bool
+is_worth_searching(const VamanaSource *source, double list_size)
+{
+	bool by_trees;
+	double longest = longest_list(source, &by_trees);
+	double share;
+
+	if (list_size >= longest || !is_filtered(source) || list_size < longest * VAMANA_TRIAL_SHARE)
+		return list_size < longest;
+	share = vamana_tally_share(&source->tally, source->matches.share);
+	return share > 0 &&
+		   vamana_list_for_rank(source->first_list_size, VAMANA_FIRST_ROWS / share) < longest;
+}
+
 static void
 widen(VamanaSource *source, double wanted)
 {
 	double list_size = Max(wanted, ceil(source->list_size * LEAST_GROWTH));
-	double longest =
-		vamana_longest_list((double) source->slots, source->graph->index.meta.layout.degree);
 	uint32 most = Min(source->slots / 2, search_memory() / VAMANA_BYTES_PER_ESTIMATE);
 	double rows = vamana_rank_for_list(source->first_list_size, list_size);
 
-	if (list_size < longest &&
+	if (is_worth_searching(source, list_size) &&
 		vamana_search_rows(source->search, (uint32) rows, (uint32) list_size, most))
 	{
 		source->list_size = (uint32) list_size;
@@ -195,8 +267,13 @@ vamana_source_start(VamanaSource *source, const float *point, float length)
 	source->first_list_size = vamana_search_list_size();
 	source->list_size = 0;
 	source->slots = (uint64) vamana_index_blocks(index) * index->nodes_per_page;
-	source->swept = false;
+	source->swept = source->by_trees = false;
+	source->barren = source->members_read = source->scored = 0;
+	vamana_tally_clear(&source->tally);
+	if (is_filtered(source))
+		vamana_matches_plan(&source->matches, index, source->filter, source->slots);
 
+	source->search->rejects = is_filtered(source) ? rejects : NULL;
 	vamana_probe_set_point(source->search->probe, point, length);
 	vamana_search_start(source->search, index->meta.entry.node, index->meta.entry.level);
 	widen(source, source->first_list_size);
@@ -211,10 +288,25 @@ vamana_source_stop(VamanaSource *source)
 void
 vamana_source_keep_ahead(VamanaSource *source, uint64 passed)
 {
-	double wanted = vamana_list_for_rank(source->first_list_size, (double) passed + 1);
+	uint64 rank = Max(passed + 1, is_filtered(source) ? VAMANA_FIRST_ROWS : 0) + source->barren;
 
-	if (!source->swept && wanted > source->list_size)
+	while (!source->swept)
+	{
+		double wanted =
+			vamana_list_for_rank(source->first_list_size, vamana_tally_rank(&source->tally, rank));
+
+		if (wanted <= source->list_size)
+			return;
 		widen(source, ceil(wanted));
+	}
+}
+
+/* Whether chains have taken all the memory, or more time than going straight to the matches. */
+static bool
+chains_are_too_long(const VamanaSource *source)
+{
+	return source->offered.count * BYTES_PER_CANDIDATE > search_memory() ||
+		   (is_filtered(source) && (double) source->members_read > source->matches.cost);
 }
 
 /* Replace the chain that is first in the pool with its next rows, and what is left of it. */
@@ -226,7 +318,7 @@ unroll_chain(VamanaSource *source)
 	const VamanaNode *member = source->member;
 
 	vamana_source_forget(source, first.id);
-	if (!source->swept && source->offered.count * BYTES_PER_CANDIDATE > search_memory())
+	if (!source->swept && chains_are_too_long(source))
 		sweep_the_rest(source);
 	if (source->swept)
 		return;
@@ -236,8 +328,13 @@ unroll_chain(VamanaSource *source)
 		uint32 node = vamana_chain_next(source->graph, &rest.chain, source->member);
 
 		if (node == VAMANA_NONE)
+		{
+			source->barren += rest.counts;
 			return;
-		if (offer_row(source,
+		}
+		source->members_read++;
+		if (!rejects(source, member) &&
+			offer_row(source,
 					  (VamanaSorted){first.key, vamana_node_row(member), node, member->version},
 					  rest.counts))
 			rest.counts = false;
@@ -256,7 +353,7 @@ vamana_source_prepare(VamanaSource *source)
 		else if (!source->swept && source->beyond < vamana_search_horizon(source->search, 0) &&
 				 source->beyond < FLT_MAX)
 			admit_heads(source, vamana_search_horizon(source->search, 0));
-		else if (!source->swept)
+		else if (!source->swept && source->beyond < INFINITY)
 			widen(source, 0);
 		else if (source->sorter)
 			fill_from_sorter(source);

@@ -2,14 +2,17 @@
  * A scan's candidates, in the order of the floors under their distances.
  *
  * They come from a search whose list grows as they are used.  Once that would cost more than
- * reading every node page, the rest come from doing so.  No row comes twice, and every row comes in
- * the end.
+ * reading every node page, or going straight to a filter's matches, the rest come from doing so. No
+ * row comes twice, and every row comes in the end, but for those that fail the filter or whose
+ * floors lie beyond its limit.
  */
 #ifndef VAMANA_AM_SOURCE_H
 #define VAMANA_AM_SOURCE_H
 
 #include "am/chain.h"
+#include "am/matches.h"
 #include "am/sorter.h"
+#include "am/tally.h"
 #include "core/search.h"
 
 typedef struct VamanaCandidate
@@ -36,6 +39,7 @@ typedef struct VamanaSource
 	VamanaGraph *graph;
 	VamanaSearch *search;
 	VamanaNode *member;
+	const VamanaFilter *filter; /* may be replaced before a start */
 
 	/* A candidate's id is its place here.  Unused places are linked through `node`. */
 	VamanaCandidate *candidates;
@@ -48,9 +52,17 @@ typedef struct VamanaSource
 	VamanaIdSet offered; /* the nodes whose rows the search has put there */
 	uint32 first_list_size;
 	uint32 list_size;
-	uint64 slots; /* in the index when the scan began */
-	bool swept;
+	uint64 slots;		  /* in the index when the scan began */
+	bool swept;			  /* the search has given way */
 	VamanaSorter *sorter; /* what the sweep found, if it was too much for the pool */
+
+	/* For a filter that has conditions. */
+	VamanaMatches matches;
+	VamanaTally tally;
+	uint64 barren;		 /* chains that turned out to hold no match */
+	uint64 members_read; /* in any chain */
+	bool by_trees;		 /* the search gave way to the trees, and not to a sweep */
+	uint64 scored;		 /* the rows that they led to */
 } VamanaSource;
 
 /* Lives in the graph's memory context. */

@@ -12,4 +12,7 @@ extern IndexBulkDeleteResult *vamana_bulk_delete(IndexVacuumInfo *info,
 extern IndexBulkDeleteResult *vamana_vacuum_cleanup(IndexVacuumInfo *info,
 													IndexBulkDeleteResult *stats);
 
+/* The bytes that this process may use for a VACUUM. */
+extern uint64 vamana_vacuum_memory(void);
+
 #endif

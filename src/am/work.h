@@ -10,6 +10,7 @@ typedef struct VamanaScanWork
 	uint64 pages;
 	uint64 hops;
 	uint64 estimates;
+	uint64 matches; /* rows that a filter column's tree led to */
 	uint64 reranked;
 	uint64 gpu_rows; /* of those reranked */
 	uint64 late;	 /* rows found after a farther one was returned */
@@ -24,6 +25,7 @@ vamana_work_sum(const VamanaScanWork *a, const VamanaScanWork *b)
 							.pages = a->pages + b->pages,
 							.hops = a->hops + b->hops,
 							.estimates = a->estimates + b->estimates,
+							.matches = a->matches + b->matches,
 							.reranked = a->reranked + b->reranked,
 							.gpu_rows = a->gpu_rows + b->gpu_rows,
 							.late = a->late + b->late,

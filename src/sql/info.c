@@ -62,7 +62,7 @@ count_pages(VamanaIndex *index, BufferAccessStrategy strategy, int64 *counts)
 	for (vamana_sweep_open(&sweep, index, strategy); vamana_sweep_page(&sweep);)
 	{
 		if (sweep.kind == VAMANA_NULL_PAGE || sweep.kind == VAMANA_ZERO_PAGE)
-			counts[ROWS_OUTSIDE_GRAPH] += vamana_aside_count(sweep.copy.data);
+			counts[ROWS_OUTSIDE_GRAPH] += vamana_aside_count(index, sweep.copy.data);
 		for (uint32 node = sweep.first; node < sweep.limit; node++)
 			count_node(vamana_sweep_node(&sweep, node), counts);
 	}

@@ -15,15 +15,12 @@ Datum
 vamana_gpu_last_scan(PG_FUNCTION_ARGS)
 {
 	const VamanaScanWork *work = &vamana_last_scan;
-	Datum values[] = {UInt64GetDatum(work->list_size),
-					  UInt64GetDatum(work->pages),
-					  UInt64GetDatum(work->hops),
-					  UInt64GetDatum(work->estimates),
-					  UInt64GetDatum(work->reranked),
-					  UInt64GetDatum(work->gpu_rows),
-					  CStringGetTextDatum(vamana_work_device(work)),
-					  UInt64GetDatum(work->late),
-					  BoolGetDatum(work->swept)};
+	Datum values[] = {
+		UInt64GetDatum(work->list_size), UInt64GetDatum(work->pages),
+		UInt64GetDatum(work->hops),		 UInt64GetDatum(work->estimates),
+		UInt64GetDatum(work->matches),	 UInt64GetDatum(work->reranked),
+		UInt64GetDatum(work->gpu_rows),	 CStringGetTextDatum(vamana_work_device(work)),
+		UInt64GetDatum(work->late),		 BoolGetDatum(work->swept)};
 	bool nulls[lengthof(values)] = {0};
 	TupleDesc columns;
 

@@ -11,7 +11,7 @@ from harness.cluster import TEST_SETTINGS, Cluster
 from harness.datasets import embed
 from harness.exact import Metric
 from harness.session import Session, SqlError
-from harness.table import check_index, create_index, create_table, recall
+from harness.table import check_index, create_index, create_table, nearest, recall
 
 # Small WAL buffers are written out often, so a crash can cut the log after any record.
 PRIMARY_SETTINGS = TEST_SETTINGS | {
@@ -35,6 +35,13 @@ CHANGES = {
     "HOT update": "UPDATE items SET note = note + 1 WHERE id = {old}",
     "delete": "DELETE FROM items WHERE id = {old}",
 }
+FILTER_COLUMNS = ("tag", "(nullif(id % 40, 0))", "(md5(id::text)::uuid)")
+FILTERS = (
+    "tag > 0",
+    "nullif(id % 40, 0) IS NULL",
+    "nullif(id % 40, 0) IN (3, 7) AND tag = 0",
+    "md5(id::text)::uuid < '20000000000000000000000000000000'",
+)
 MAINTENANCE = {
     "VACUUM (INDEX_CLEANUP on) items": 12,
     "SELECT": 5,
@@ -55,7 +62,10 @@ class Model:
         seed: int,
         rows: int,
         dims: int,
+        *,
+        filtered: bool = False,
     ) -> None:
+        self.filtered = filtered
         self.primary, self.standby, self.metric, self.rows = primary, standby, metric, rows
         self.counts: Counter[str] = Counter()
         self.lowest_recall = 1.0
@@ -73,7 +83,7 @@ class Model:
         db.sql("ALTER TABLE items ADD tag int DEFAULT 0, ADD note int DEFAULT 0")
         for columns in ("pool (id)", "items (id)", "items (tag)"):
             db.sql(f"CREATE INDEX ON {columns}")
-        create_index(db, metric)
+        create_index(db, metric, columns=FILTER_COLUMNS if filtered else ())
         self._check_at_rest()
 
     def run_round(self, crash: bool) -> None:
@@ -145,9 +155,18 @@ class Model:
     def _check_recall(self, db: Session) -> None:
         db.sql("BEGIN ISOLATION LEVEL REPEATABLE READ; LOCK items IN ACCESS SHARE MODE")
         found = recall(db, self._queries, self.metric)
+        if self.filtered:
+            self._check_filters(db)
         db.sql("COMMIT")
         self.lowest_recall = min(self.lowest_recall, found)
         assert found >= MIN_RECALL, f"recall fell to {found}"
+
+    def _check_filters(self, db: Session) -> None:
+        db.sql("SET LOCAL vamana_gpu.strict_order = off; SET LOCAL enable_sort = off")
+        for where in FILTERS:
+            found = nearest(db, self._queries[0], self.metric, None, where=where)
+            present = db.column(f"SELECT id FROM items WHERE {where}")
+            assert sorted(found) == sorted(present), where
 
     def _check_at_rest(self) -> None:
         check_index(self._reader, self.metric)

@@ -1,6 +1,7 @@
 """Tables of the form (id int, v vector), and searches of them."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -33,11 +34,18 @@ def create_tagged_table(db: Session, vectors: Vectors, toasted: bool) -> None:
     db.sql("VACUUM (ANALYZE) items")
 
 
-def create_index(db: Session, metric: Metric = L2, table: str = "items", **options: object) -> None:
-    """Make the index TABLE_v."""
+def create_index(
+    db: Session,
+    metric: Metric = L2,
+    table: str = "items",
+    columns: Sequence[str] = (),
+    **options: object,
+) -> None:
+    """Make the index TABLE_v, with these filter columns."""
+    keys = ", ".join([f"v {metric.opclass}", *columns])
     listed = ", ".join(f"{name} = {value}" for name, value in options.items())
     clause = f"WITH ({listed})" if options else ""
-    db.sql(f"CREATE INDEX {table}_v ON {table} USING vamana_gpu (v {metric.opclass}) {clause}")
+    db.sql(f"CREATE INDEX {table}_v ON {table} USING vamana_gpu ({keys}) {clause}")
 
 
 def read_table(db: Session, table: str = "items", where: str = "true") -> tuple[Ids, Vectors]:
@@ -51,6 +59,13 @@ def read_table(db: Session, table: str = "items", where: str = "true") -> tuple[
 def uses_index(db: Session, query: str) -> bool:
     """Whether the query's plan takes its order from an index."""
     return any("Order By:" in line for line in db.column(f"EXPLAIN {query}"))
+
+
+def index_conditions(db: Session, query: str) -> tuple[bool, bool]:
+    """Of a plan that must be ordered by an index: whether that has conditions, and a filter."""
+    plan = "\n".join(db.column(f"EXPLAIN {query}"))
+    assert "Order By:" in plan, plan
+    return "Index Cond:" in plan, "Filter:" in plan
 
 
 def nearest(
@@ -97,7 +112,8 @@ def check_index(db: Session, metric: Metric = L2, table: str = "items") -> None:
     Where others are writing, call this in a transaction that keeps one snapshot.
     """
     db.sql(f"SELECT vamana_gpu_verify('{table}_v', true)")
-    dims = db.one(f"SELECT atttypmod FROM pg_attribute WHERE attrelid = '{table}_v'::regclass")
+    first = f"attrelid = '{table}_v'::regclass AND attnum = 1"
+    dims = db.one(f"SELECT atttypmod FROM pg_attribute WHERE {first}")
     db.set("vamana_gpu.strict_order", "off")
     found = Counter(nearest(db, np.ones(dims, np.float32), metric, None, table=table))
     db.sql("RESET vamana_gpu.strict_order")

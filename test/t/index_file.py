@@ -7,7 +7,7 @@ BLOCK = 8192
 HEADER = 24
 NONE = 0xFFFFFFFF
 FREE, LIVE, DEAD, MEMBER, ROUTER = 0, 1, 2, 4, 16
-META_PAGE, NODE_PAGE, CENTRE_PAGE, NULL_PAGE, ZERO_PAGE = 1, 2, 3, 4, 5
+META_PAGE, NODE_PAGE, CENTRE_PAGE, NULL_PAGE, ZERO_PAGE, TREE_PAGE = 1, 2, 3, 4, 5, 6
 
 # Each field's offset and format.
 PAGE = {"lower": (12, "H"), "next": (BLOCK - 8, "I"), "kind": (BLOCK - 4, "H")}
@@ -20,6 +20,8 @@ META |= {"last_centre_block": (68, "I"), "null_first": (72, "I"), "null_with_roo
 NODE = {"row_block": (0, "I"), "row_offset": (4, "H"), "flags": (6, "B"), "edge_count": (7, "B")}
 NODE |= {"version": (8, "I"), "link": (12, "I"), "centre": (16, "I"), "radius": (20, "f")}
 NODE |= {"scale": (24, "f"), "length": (28, "f"), "first_float": (32, "f")}
+TREE = PAGE | {"tree": (HEADER, "H"), "level": (HEADER + 2, "H"), "high": (HEADER + 4, "I")}
+TREE |= {f"word{i}": (HEADER + 24 + 4 * i, "I") for i in range(12)}
 
 
 @dataclass
@@ -53,13 +55,14 @@ class IndexFile:
         ]
         unit = 4 if self.meta["code_bits"] == 32 else 32
         edges = 32 + -(-self.meta["dims"] * self.meta["code_bits"] // (8 * unit)) * unit
+        values = {f"value{i}": (edges + 4 * i, "I") for i in range(self.meta["filter_bytes"] // 4)}
         edges += self.meta["filter_bytes"]
         edge_code = self.meta["edge_bits"] and 8 + self.meta["edge_bits"] // 8
         size = edges + (4 + edge_code) * self.meta["degree"]
         self.per_page = (BLOCK - HEADER - 8) // size
         places = NODE | {f"edge{i}": (edges + 4 * i, "I") for i in range(self.meta["degree"])}
         places |= {"apart0": (edges + 4 * self.meta["degree"], "f")}
-        places |= {"head": places["edge0"], "head_version": places["edge1"]}
+        places |= values | {"head": places["edge0"], "head_version": places["edge1"]}
         self.nodes = {
             (number := page.number * self.per_page + slot): Fields(
                 self.data, page.start + HEADER + slot * size, places, number
@@ -71,6 +74,9 @@ class IndexFile:
 
     def page(self, kind):
         return next(page for page in self.pages if page["kind"] == kind)
+
+    def tree_page(self, block):
+        return Fields(self.data, block * BLOCK, TREE, block)
 
     def node(self, flags):
         """The first node with these flags that is not the start of a chain."""

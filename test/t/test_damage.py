@@ -18,6 +18,7 @@ from index_file import (
     NONE,
     NULL_PAGE,
     ROUTER,
+    TREE_PAGE,
     IndexFile,
 )
 
@@ -43,10 +44,10 @@ pytestmark = pytest.mark.settings(
 class Sample:
     """An index with every kind of page and record, whose files can be put back or replaced."""
 
-    def __init__(self, cluster, **options):
+    def __init__(self, cluster, copies=3, **options):
         self.cluster = cluster
         db = cluster.connect()
-        create_table(db, np.vstack([ROWS, ROWS[[0] * 3], 0 * ROWS[:2]]))
+        create_table(db, np.vstack([ROWS, ROWS[[0] * copies], 0 * ROWS[:2]]))
         db.sql("INSERT INTO items SELECT -i, NULL FROM generate_series(1, 1500) i")
         create_index(db, COSINE, degree=8, **options)
         db.sql("DELETE FROM items WHERE id BETWEEN 100 AND 110")
@@ -165,9 +166,59 @@ DAMAGE = [
 ]
 
 
-def test_each_check_of_verify_can_fire(cluster):
-    sample = Sample(cluster)
-    for number, (damage, said) in enumerate(DAMAGE):
+def leaf(index, number):
+    """Of the tree of ids, whose root is block 1."""
+    return index.tree_page(index.tree_page(1)[f"word{3 * number + 2}"])
+
+
+def loop_leaves(index):
+    put(leaf(index, 1), next=leaf(index, 0).number)
+    return leaf(index, 0).block
+
+
+def misplace_leaf(index):
+    put(index.tree_page(1), word3=index.tree_page(1)["word3"] + 1)
+    return leaf(index, 1).block
+
+
+def change_key(index):
+    put(index.nodes[leaf(index, 0)["word1"]], value1=1)
+    return leaf(index, 0).block
+
+
+def orphan_leaf(index):
+    index.data += index.data[leaf(index, 0).start :][:BLOCK]
+    return 0
+
+
+TREE_DAMAGE = [
+    (lambda f: put(f.meta, filter_bytes=12), "layout does not suit"),
+    (lambda f: put(f.tree_page(2), kind=CENTRE_PAGE), "kind 6 was expected"),
+    (lambda f: put(f.tree_page(2), level=1), "does not suit its place"),
+    (lambda f: put(f.tree_page(1), level=9), "does not suit its place"),
+    (lambda f: put(f.tree_page(1), next=2), "does not suit its place"),
+    (lambda f: put(leaf(f, 1), tree=1), "does not suit its place"),
+    (lambda f: put(leaf(f, 1), level=1), "does not suit its place"),
+    (lambda f: put(leaf(f, 0), lower=HEADER + 28), "does not suit its place"),
+    (lambda f: put(f.tree_page(1), word1=1), "entries are out of order"),
+    (lambda f: put(leaf(f, 0), word2=0), "entries are out of order"),
+    (lambda f: put(leaf(f, 1), word0=0), "entries are out of order"),
+    (lambda f: put(leaf(f, 0), high=2**31 + 5), "not below its page's bound"),
+    (lambda f: put(leaf(f, 1), next=NONE), "ends too soon"),
+    (loop_leaves, "pages are out of order"),
+    (misplace_leaf, "not where its parent says"),
+    (lambda f: put(leaf(f, 0), word1=10**7), "out of range"),
+    (lambda f: put(leaf(f, 0), word1=f.node(FREE).number), "no row with that key"),
+    (change_key, "no row with that key"),
+    (orphan_leaf, "tree has lost a page"),
+]
+FILTERED = {"copies": 2000, "columns": ["id"]}
+
+
+@pytest.mark.parametrize(("options", "cases"), [({}, DAMAGE), (FILTERED, TREE_DAMAGE)])
+def test_each_check_of_verify_can_fire(cluster, options, cases):
+    sample = Sample(cluster, **options)
+    for number, (damage, said) in enumerate(cases):
         index = sample.fresh()
         block = damage(index)
         error = sample.open(index).error("SELECT vamana_gpu_verify('items_v')")
@@ -197,6 +248,33 @@ def test_only_the_check_against_the_table_finds_lost_and_repeated_rows(cluster):
         error = db.error(VERIFY)
         assert error.sqlstate == CORRUPTED
         assert said in str(error)
+
+
+def test_only_the_check_against_the_table_finds_lost_entries_and_wrong_values(cluster):
+    sample = Sample(cluster, **FILTERED)
+
+    def lose_entry(index):
+        put(leaf(index, 0), lower=leaf(index, 0)["lower"] - 8)
+
+    def change_value(index):
+        index.data[index.page(NULL_PAGE).start + HEADER + 12] ^= 1
+
+    for damage, said in [(lose_entry, "missing from a column's tree"), (change_value, "other val")]:
+        index = sample.fresh()
+        damage(index)
+        db = sample.open(index)
+        db.sql("SELECT vamana_gpu_verify('items_v')")
+        error = db.error(VERIFY)
+        assert (error.sqlstate, said in error.detail) == (CORRUPTED, True), error
+
+
+def test_scan_and_insert_stop_where_a_tree_misleads_them(cluster):
+    sample = Sample(cluster, **FILTERED)
+    index = sample.fresh()
+    put(index.tree_page(1), word0=1, word3=index.tree_page(1)["word3"] + 500)
+    db = sample.open(index)
+    assert "begins above" in db.error(SCAN.replace("ORDER", "WHERE id < 0 ORDER")).detail
+    assert "ends below" in db.error("UPDATE items SET id = 1200 WHERE id = 0").detail
 
 
 def test_unknown_format_version_advises_reindex_which_works(cluster):
@@ -240,8 +318,10 @@ def test_what_a_crash_leaves_is_counted_and_mended_but_is_no_damage(cluster):
 
 def scramble(index, rng):
     """Most bytes are in codes, where any value is valid, so aim at the other fields too."""
-    for _ in range(rng.choice([1, 5, 100])):
-        fields = rng.choice(rng.choice([[index.meta], index.pages, *[[*index.nodes.values()]] * 8]))
+    trees = [index.tree_page(page.number) for page in index.pages if page["kind"] == TREE_PAGE]
+    kinds = [[index.meta], index.pages, *[[*index.nodes.values()]] * 8]
+    for _ in range(rng.choice([1, 5] if trees else [1, 5, 100])):
+        fields = rng.choice(trees or rng.choice(kinds))
         name = rng.choice([*fields.places])
         offset, kind = fields.places[name]
         if kind == "I" and rng.random() < 0.6:
@@ -251,11 +331,12 @@ def scramble(index, rng):
         index.data[rng.randrange(BLOCK, len(index.data))] = rng.randrange(256)
 
 
-@pytest.mark.parametrize("code_bits", [4, 32])
-def test_random_damage_gives_only_errors_about_damage(cluster, code_bits):
-    sample = Sample(cluster, code_bits=code_bits)
+@pytest.mark.parametrize("options", [{"code_bits": 4}, {"code_bits": 32}, FILTERED], ids=str)
+def test_random_damage_gives_only_errors_about_damage(cluster, options):
+    sample = Sample(cluster, **options)
     statements = [
         SCAN,
+        SCAN.replace("ORDER BY", "WHERE id IN (1, 1100, 2300) ORDER BY"),
         f"INSERT INTO items SELECT id, v + {literal(ROWS[1])} FROM items WHERE id % 40 = 0",
         "UPDATE items SET id = id WHERE id < 30 AND id % 5 = 0",
         "DELETE FROM items WHERE id % 3 = 0",

@@ -1,0 +1,239 @@
+"""How a scan finds a filter's rows, from half of the table down to one, and how a limit ends it."""
+
+import json
+
+import numpy as np
+import pytest
+
+from harness import (
+    L2,
+    METRICS,
+    create_index,
+    create_table,
+    literal,
+    nearest,
+    uses_index,
+    wait_until,
+)
+from harness.datasets import embed
+from harness.exact import Truth, distances
+from harness.filters import KINDS, add_column, ranks
+from harness.table import index_conditions
+
+ROWS = 20000
+
+
+def last_scan(db):
+    return json.loads(db.one("SELECT to_json(vamana_gpu_last_scan())"))
+
+
+def make_table(db, data, metric=L2, **options):
+    """With a column for each kind of filter, which ranks the rows from 0."""
+    columns = {kind: ranks(data, kind) for kind in KINDS}
+    create_table(db, data.base)
+    for kind, values in columns.items():
+        add_column(db, kind, values)
+    create_index(db, metric, columns=KINDS, **options)
+    db.sql("ANALYZE items")
+    return columns
+
+
+@pytest.mark.parametrize("edge_codes", [False, True])
+def test_recall_at_every_selectivity(engine_db, edge_codes):
+    db, data = engine_db, embed(ROWS, 48, queries=20)
+    columns = make_table(db, data, edge_codes=edge_codes)
+    db.set("vamana_gpu.search_list_size", 40)
+    ways = set()
+    for kind, values in columns.items():
+        for kept in (ROWS // 2, ROWS // 5, ROWS // 10, ROWS // 100, 20, 1):
+            ids = np.flatnonzero(values < kept)
+            answers = []
+            for query in data.queries:
+                answers.append(nearest(db, query, where=f"{kind} < {kept}"))
+                work = last_scan(db)
+                ways.add((work["hops"] > 0, work["matches"] > 0))
+                assert work["reranked"] <= min(kept, 60)
+                assert kept > ROWS // 10 or not work["swept"]
+            assert {len(answer) for answer in answers} == {min(kept, 10)}
+            assert all(values[answer].max() < kept for answer in answers)
+            places = [np.searchsorted(ids, answer).tolist() for answer in answers]
+            assert Truth(data.base[ids], data.queries).recall(places) >= 0.95, (kind, kept)
+    assert ways >= {(True, False), (True, True), (False, True)}
+
+
+def test_few_matches_cost_few_pages_however_they_are_named(engine_db):
+    db, data = engine_db, embed(ROWS, 16, queries=1)
+    create_table(db, data.base)
+    db.sql("INSERT INTO items SELECT -i, NULL FROM generate_series(1, 2000) i")
+    keys = ["(id % 1000)", "(id / 1000)", "(id % 10)", "(nullif(id % 1000, 7))"]
+    create_index(db, columns=keys, passes=0)
+    for where, count in [
+        ("id % 1000 = 3", 20),
+        ("id % 1000 IN (3, 500, 999)", 60),
+        ("id % 1000 = -3", 2),
+        ("nullif(id % 1000, 7) IS NULL", 20),
+        ("nullif(id % 1000, 7) < 1 AND id % 10 >= 0", 220),
+        ("id / 1000 = 5 AND id % 10 = 1", 100),
+        ("id % 1000 = 5000", 0),
+    ]:
+        statement = f"SELECT id FROM items WHERE {where} ORDER BY v <-> {literal(data.queries[0])}"
+        db.set("enable_sort", "off")
+        assert len(db.sql(statement)) == count
+        ((report,),) = db.sql(f"EXPLAIN (ANALYZE, BUFFERS, FORMAT json) {statement}")
+        plan = json.loads(report)[0]["Plan"]
+        assert plan["Shared Hit Blocks"] + plan["Shared Read Blocks"] <= 40 + 3 * count, where
+
+
+def test_rows_of_one_chain_are_judged_by_their_own_values(engine_db):
+    db, data = engine_db, embed(8000, 16, queries=20)
+    create_table(db, np.vstack([data.base, data.base, data.queries[[0] * 5000]]))
+    create_index(db, columns=["id"])
+    db.set("vamana_gpu.search_list_size", 24)
+    answers = [nearest(db, q, where="id >= 8000 AND id < 16000") for q in data.queries[1:]]
+    assert not last_scan(db)["swept"]
+    assert Truth(data.base, data.queries[1:]).recall(np.array(answers) - 8000) >= 0.95
+
+    assert nearest(db, data.queries[0], k=1, where="id <= 16000") == [16000]
+    assert last_scan(db)["reranked"] < 5
+
+
+def test_matches_beyond_memory_are_sorted_in_files(engine_db):
+    db, data = engine_db, embed(3000, 16, queries=1)
+    create_table(db, data.base)
+    create_index(db, columns=["(id % 7)", "(id % 11)"])
+    db.set("work_mem", "64kB")
+    found = nearest(db, data.queries[0], k=None, where="id % 7 = 1 AND id % 11 < 3")
+    ids = np.array([i for i in range(3000) if i % 7 == 1 and i % 11 < 3])
+    assert found == ids[np.argsort(distances(data.base[ids], data.queries[0], L2))].tolist()
+
+
+def test_planner_takes_the_index_for_any_filter_with_a_limit(engine_db):
+    db, data = engine_db, embed(ROWS, 32, queries=1)
+    make_table(db, data, passes=0)
+    order = f"ORDER BY v <-> {literal(data.queries[0])}"
+    for kept in (ROWS // 2, ROWS // 100, 20, 1):
+        select = f"SELECT id FROM items WHERE independent < {kept}"
+        assert index_conditions(db, f"{select} {order} LIMIT 10") == (True, False)
+        assert not uses_index(db, f"{select} {order}")
+    db.set("enable_seqscan", "off")
+    assert db.one("SELECT count(*) FROM items WHERE independent < 20") == 20
+    assert db.one("SELECT count(*) FROM items a JOIN items b ON a.id = b.following") == ROWS
+
+
+def test_each_rescan_takes_its_own_values(engine_db):
+    db, data = engine_db, embed(ROWS // 2, 16, queries=1)
+    make_table(db, data)
+    lateral = """
+        SELECT q.id, array(
+            SELECT id FROM items
+            WHERE independent <= q.following AND v <-> q.v < (ARRAY[0.2, 2, NULL])[q.id % 3 + 1]
+            ORDER BY (v <-> q.v){} LIMIT 3)
+        FROM items q WHERE q.following IN (0, 1, 2, 30, 31, 32, 9000, 9001, 9002) ORDER BY 1"""
+    assert index_conditions(db, lateral.format(""))[0]
+    assert db.sql(lateral.format("")) == db.sql(lateral.format(" + 0"))
+
+
+@pytest.mark.parametrize("metric", METRICS, ids=str)
+def test_distance_limit_ends_the_scan(engine_db, metric):
+    db, data = engine_db, embed(6000, 48, queries=12)
+    create_table(db, np.vstack([data.base, 0 * data.base[:1]]))
+    db.sql("INSERT INTO items SELECT -i, NULL FROM generate_series(1, 100) i")
+    create_index(db, metric)
+    db.set("vamana_gpu.search_list_size", 48)
+    forms = ["{d} < {x}", "{d} <= {x}", "{x} > {d}", "{x}::real >= {r}", "{d} BETWEEN -9 AND {x}"]
+    forms += ["{d} < 5 AND {d} < (SELECT {x})"]
+    found = wanted = 0
+    for number, query in enumerate(data.queries):
+        away = distances(data.base, query, metric)
+        count = number % 4 * 3
+        limit = np.sort(away)[count] - 1e-5
+        sides = ["v", metric.operator, literal(query)]
+        where = forms[number % len(forms)].format(
+            d=" ".join(sides), r=" ".join(sides[::-1]), x=f"({limit})"
+        )
+        answer = nearest(db, query, metric, where=where)
+        work = last_scan(db)
+        assert (work["swept"], work["list_size"]) == (False, 48), where
+        assert work["reranked"] <= count + 15
+        assert all(away[answer] < limit)
+        found, wanted = found + len(answer), wanted + count
+    assert found >= 0.95 * wanted
+
+
+@pytest.mark.parametrize("metric", METRICS, ids=str)
+def test_odd_limits_give_the_rows_that_the_table_does(db, metric):
+    db.sql("CREATE TABLE items (id serial, v vector(2), tag int DEFAULT 1)")
+    create_index(db, metric, columns=["tag"])
+    vectors = ["[0,0]", "[1,0]", "[1,0]", "[0,1]", "[-1,0]", "[3e38,3e38]", "[-3e38,3e38]"]
+    db.sql(f"INSERT INTO items (v) SELECT unnest(ARRAY{vectors}::vector[] || NULL::vector)")
+    db.set("enable_sort", "off")
+    for query in ("'[1,0]'", "'[0,0]'", "'[3e38,3e38]'", "NULL"):
+        db.sql(f"PREPARE q (vector, float8) AS SELECT id FROM items WHERE tag = 1"
+               f" AND v {metric.operator} $1 <= $2 ORDER BY v {metric.operator} $1")  # fmt: skip
+        db.set("plan_cache_mode", "force_generic_plan")
+        for limit in ("'-inf'", -1, 0, 1, 2, 1e39, "'inf'", "'nan'", "NULL"):
+            statement = f"EXECUTE q ({query}, {limit})"
+            assert "<@<" in "".join(db.column(f"EXPLAIN {statement}"))
+            plain = f"SELECT id FROM items WHERE v {metric.operator} {query}::vector <= {limit}"
+            assert sorted(db.column(statement)) == sorted(db.column(plain)), statement
+        db.sql("DEALLOCATE q")
+
+
+def test_only_a_true_limit_of_the_same_distance_is_used(db):
+    create_table(db, embed(100, 3).base)
+    create_index(db)
+    db.set("enable_sort", "off")
+    for where in [
+        "v <-> '[1,2,3]' > 1",
+        "v <-> '[1,2,3]' <> 1",
+        "v <-> '[1,2,4]' < 1",
+        "v <=> '[1,2,3]' < 1",
+        "v <-> '[1,2,3]' < id",
+        "v <-> '[1,2,3]' < random()",
+        "v <-> '[1,2,3]' < 1 OR id = 1",
+    ]:
+        statement = f"SELECT id FROM items WHERE {where} ORDER BY v <-> '[1,2,3]'"
+        assert index_conditions(db, statement) == (False, True), where
+    assert "operator does not exist" in db.error("SELECT v <@< 1.0 FROM items").message
+
+
+def test_limit_and_text_are_rechecked_for_a_row_that_changes(cluster, db):
+    db.sql("CREATE TABLE items (id int, v vector(1), name text)")
+    db.sql("INSERT INTO items VALUES (1, '[1]', 'a'), (2, '[2]', 'a'), (3, '[9]', 'a')")
+    create_index(db, columns=["name"])
+    other = cluster.connect()
+    other.sql("BEGIN; UPDATE items SET name = CASE id WHEN 1 THEN 'b' ELSE 'a' END")
+    db.set("enable_sort", "off")
+    statement = "SELECT id FROM items WHERE name = 'a' AND v <-> '[0]' < 5 ORDER BY v <-> '[0]'"
+    assert index_conditions(db, f"{statement} FOR UPDATE")[0]
+    db.start(f"{statement} FOR UPDATE")
+    wait_until(lambda: other.one(f"SELECT pg_blocking_pids({db.pid}) <> '{{}}'"), "a row's lock")
+    other.sql("COMMIT")
+    assert db.finish() == [(2,)]
+
+
+def test_row_security_policy_is_applied_by_the_index(engine_db):
+    db, data = engine_db, embed(8000, 16, queries=1)
+    create_table(db, data.base)
+    add_column(db, "tenant", np.arange(8000) % 100)
+    create_index(db, columns=["tenant"])
+    db.sql(
+        "CREATE ROLE reader; GRANT SELECT ON items TO reader; ANALYZE items;"
+        "ALTER TABLE items ENABLE ROW LEVEL SECURITY;"
+        "CREATE POLICY own ON items USING (tenant = current_setting('app.tenant')::int);"
+        "SET ROLE reader"
+    )
+    distance = f"v <-> {literal(data.queries[0])}"
+    statement = f"SELECT id FROM items ORDER BY {distance} LIMIT 10"
+    for tenant in (7, 8):
+        db.set("app.tenant", tenant)
+        assert index_conditions(db, statement) == (True, False)
+        own = distances(data.base[tenant::100], data.queries[0], L2)
+        assert db.column(statement) == (tenant + 100 * np.argsort(own)[:10]).tolist()
+        assert last_scan(db)["matches"] == 80
+
+    limited = f"EXPLAIN SELECT id FROM items WHERE {distance} < 0.5 ORDER BY {distance} LIMIT 10"
+    assert "<@<" in "".join(db.column(limited))
+    db.sql("RESET ROLE; ALTER POLICY own ON items USING (id % 2 = 0); SET ROLE reader")
+    db.set("enable_sort", "off")
+    assert "<@<" not in "".join(db.column(limited))
