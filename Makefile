@@ -7,6 +7,7 @@
 # make bench-builds      the tables of docs/build.md; try ARGS=--help
 # make bench-changes     the same for inserts, updates and VACUUM
 # make bench-plans       time the planner's choice beside the other plans
+# make bench-resident    time the GPU's rerank and batch search
 # make soak              random changes and crashes, for 20 minutes
 # make lint              check formatting, warnings and types
 # make pack              pack all this for a GPU host with no network, in the folder PACK=
@@ -14,7 +15,8 @@
 #
 # NVCC= leaves CUDA out, and CUDA_ARCHS="80 90" chooses the GPUs to compile for.
 
-SCRATCH_GOALS = demo test test-clients test-packages bench bench-builds bench-changes bench-plans soak lint pack
+SCRATCH_GOALS = demo test test-clients test-packages bench bench-builds bench-changes bench-plans bench-resident \
+	soak lint pack
 
 ifneq ($(filter $(SCRATCH_GOALS),$(MAKECMDGOALS)),)
 include tools/make/scratch.mk

@@ -10,6 +10,7 @@
 
 #include "core/fault.h"
 #include "vamana_rerank.h"
+#include "vamana_survey.h"
 
 #ifdef __cplusplus
 extern "C" {

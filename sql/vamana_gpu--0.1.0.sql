@@ -234,3 +234,42 @@ REVOKE ALL ON FUNCTION vamana_gpu_prewarm(regclass) FROM PUBLIC;
 
 CREATE FUNCTION vamana_gpu_stop_service() RETURNS boolean AS 'MODULE_PATHNAME' LANGUAGE C;
 REVOKE ALL ON FUNCTION vamana_gpu_stop_service() FROM PUBLIC;
+
+-- Batch search
+
+CREATE FUNCTION vamana_gpu_search(
+	index regclass, queries vector[], k integer,
+	exact boolean DEFAULT false, ties text DEFAULT 'first'
+) RETURNS TABLE (query integer, rank integer, tid tid, distance double precision)
+	AS 'MODULE_PATHNAME' LANGUAGE C STABLE;
+
+DO $$
+BEGIN
+	IF to_regtype('halfvec') IS NULL THEN
+		RETURN;
+	END IF;
+
+	CREATE FUNCTION vamana_gpu_search(
+		index regclass, queries halfvec[], k integer,
+		exact boolean DEFAULT false, ties text DEFAULT 'first'
+	) RETURNS TABLE (query integer, rank integer, tid tid, distance double precision)
+		AS 'MODULE_PATHNAME' LANGUAGE C STABLE;
+
+	CREATE FUNCTION vamana_gpu_search(
+		index regclass, queries bit[], k integer,
+		exact boolean DEFAULT false, ties text DEFAULT 'first'
+	) RETURNS TABLE (query integer, rank integer, tid tid, distance double precision)
+		AS 'MODULE_PATHNAME' LANGUAGE C STABLE;
+END
+$$;
+
+CREATE FUNCTION vamana_gpu_recall(
+	index regclass,
+	k integer DEFAULT 10,
+	wanted double precision DEFAULT 0.95,
+	sample integer DEFAULT 200,
+	OUT recall double precision,
+	OUT search_list_size integer,
+	OUT needed_list_size integer,
+	OUT queries integer
+) AS 'MODULE_PATHNAME' LANGUAGE C STRICT STABLE;

@@ -93,8 +93,6 @@ vamana_cuda_rerank_run(const VamanaLaunch *launch, VamanaFault *fault)
 			segments.max_length = std::max(segments.max_length, job->count);
 		}
 	}
-	if (most_kept == 0 && segments.max_length == 0)
-		return true;
 
 	CUDA_TRY(cudaMemcpyAsync((void *) launch->input_at, launch->input, launch->input_bytes,
 							 cudaMemcpyHostToDevice));

@@ -29,10 +29,13 @@
 #define vamana_toast_snapshot(data) (*(data) = *get_toast_snapshot())
 #define vamana_index_beginscan(heap, index, snapshot, keys) \
 	index_beginscan(heap, index, snapshot, NULL, keys, 0)
+#define vamana_ordered_beginscan(heap, index, snapshot) \
+	index_beginscan(heap, index, snapshot, NULL, 0, 1)
 #else
 #define vamana_toast_snapshot(data) init_toast_snapshot(data)
 #define vamana_index_beginscan(heap, index, snapshot, keys) \
 	index_beginscan(heap, index, snapshot, keys, 0)
+#define vamana_ordered_beginscan(heap, index, snapshot) index_beginscan(heap, index, snapshot, 0, 1)
 #endif
 
 /* Make the file end after `count` blocks from `first`, which was its end.  Nothing is logged. */

@@ -4,8 +4,8 @@
 
 #include "am/compat.h"
 #include "am/measure.h"
+#include "am/opclass.h"
 
-#define DISTANCE_STRATEGY 1
 #define KNOWN_RECIPES 16
 
 /* The header of pgvector's vector and halfvec. */
@@ -35,7 +35,7 @@ vamana_distance_operator(Relation rel)
 {
 	Oid type = rel->rd_opcintype[0];
 
-	return get_opfamily_member(rel->rd_opfamily[0], type, type, DISTANCE_STRATEGY);
+	return get_opfamily_member(rel->rd_opfamily[0], type, type, VAMANA_DISTANCE_STRATEGY);
 }
 
 /* Cut short a float that is zero or within a half's normal range, and return it as a half. */

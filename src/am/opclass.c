@@ -8,8 +8,6 @@
 
 #include "am/opclass.h"
 
-#define DISTANCE_STRATEGY 1
-
 /* An operator class's support function returns its type and metric, packed so. */
 #define TYPE_SHIFT 8
 #define SPARSEVEC 0
@@ -62,7 +60,7 @@ vamana_opclass_validate(Oid opclass)
 	Oid family = get_opclass_family(opclass);
 	Oid type = get_opclass_input_type(opclass);
 	Oid describe = get_opfamily_proc(family, type, type, VAMANA_DESCRIBE_PROC);
-	Oid distance = get_opfamily_member(family, type, type, DISTANCE_STRATEGY);
+	Oid distance = get_opfamily_member(family, type, type, VAMANA_DISTANCE_STRATEGY);
 	const char *lack = NULL;
 
 	if (vamana_key_words(type) > 0)

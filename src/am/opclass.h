@@ -9,6 +9,7 @@
 #include "am/page.h"
 
 #define VAMANA_DESCRIBE_PROC 1
+#define VAMANA_DISTANCE_STRATEGY 1
 
 extern void vamana_opclass_describe(Relation rel, VamanaType *type, VamanaMetric *metric);
 

@@ -15,7 +15,6 @@
 #define DEFAULT_ALPHA 1.2
 #define DEFAULT_PASSES 1.0
 #define DEFAULT_SEARCH_LIST_SIZE 100
-#define MAX_SEARCH_LIST_SIZE 100000
 
 /* As parsed: an integer that was not given is 0. */
 typedef struct StoredOptions
@@ -84,7 +83,7 @@ vamana_search_list_size(void)
 	text = GetConfigOption("hnsw.ef_search", true, false);
 	if (text == NULL || !parse_int(text, &ef_search, 0, NULL))
 		return search_list_size;
-	return Max(search_list_size, Min(ef_search, MAX_SEARCH_LIST_SIZE));
+	return Max(search_list_size, Min(ef_search, VAMANA_MAX_SEARCH_LIST));
 }
 
 void
@@ -93,7 +92,7 @@ vamana_define_options(void)
 	define_index_options();
 	DefineCustomIntVariable("vamana_gpu.search_list_size", "Sets the effort of a scan.",
 							"A larger value raises recall. It never limits the rows returned.",
-							&search_list_size, DEFAULT_SEARCH_LIST_SIZE, 1, MAX_SEARCH_LIST_SIZE,
+							&search_list_size, DEFAULT_SEARCH_LIST_SIZE, 1, VAMANA_MAX_SEARCH_LIST,
 							PGC_USERSET, GUC_EXPLAIN, mark_if_chosen, note_if_chosen, NULL);
 	DefineCustomBoolVariable("vamana_gpu.strict_order",
 							 "Skips a row that is found after a farther one was returned.",

@@ -6,6 +6,8 @@
 
 #include "utils/relcache.h"
 
+#define VAMANA_MAX_SEARCH_LIST 100000
+
 /* An index's options as they stand now, with defaults and pgvector's names resolved. */
 typedef struct VamanaOptions
 {

@@ -51,7 +51,10 @@ struct VamanaReranker
 };
 
 VamanaScanWork vamana_last_scan;
+
+/* How deep the session's last scan went, and in which index. */
 static Oid last_index;
+static uint64 last_depth;
 
 VamanaReranker *
 vamana_reranker_create(VamanaGraph *graph, VamanaRows *rows)
@@ -82,7 +85,7 @@ wait_in_order(VamanaReranker *reranker, uint32 id)
 }
 
 bool
-vamana_reranker_start(VamanaReranker *reranker, ScanKey key, Datum query)
+vamana_reranker_start(VamanaReranker *reranker, ScanKey key, Datum query, uint32 hidden)
 {
 	const VamanaIndex *index = &reranker->graph->index;
 	float length;
@@ -96,12 +99,13 @@ vamana_reranker_start(VamanaReranker *reranker, ScanKey key, Datum query)
 
 	reranker->measure.function = &key->sk_func;
 	reranker->measure.query = query;
-	reranker->expected = last_index == RelationGetRelid(index->rel) ? vamana_last_scan.reranked : 0;
+	reranker->expected = last_index == RelationGetRelid(index->rel) ? last_depth : 0;
 	reranker->ask_from = 0;
 	reranker->reranked = reranker->late = reranker->passed = reranker->waiting.count = 0;
 	reranker->gpu_rows = 0;
 	reranker->pages_before = index->pages_read;
 	reranker->last = (VamanaCandidate){.low = -INFINITY, .high = -INFINITY};
+	reranker->source->search->hidden = hidden;
 	vamana_source_start(reranker->source, reranker->point, length);
 
 	if (BlockNumberIsValid(index->meta.aside_first[VAMANA_ASIDE_ZERO]))
@@ -358,6 +362,14 @@ is_late(VamanaReranker *reranker, VamanaCandidate *candidate)
 	return candidate->high < last->low;
 }
 
+double
+vamana_reranker_floor(const VamanaReranker *reranker)
+{
+	if (reranker->rest.measured)
+		return reranker->last.low;
+	return Min(vamana_heap_least(&reranker->waiting), vamana_source_floor(reranker->source));
+}
+
 uint64
 vamana_reranker_next(VamanaReranker *reranker, double *distance)
 {
@@ -381,6 +393,7 @@ vamana_reranker_next(VamanaReranker *reranker, double *distance)
 	}
 	vamana_rows_release(reranker->measure.rows);
 	last_index = RelationGetRelid(reranker->graph->index.rel);
+	last_depth = reranker->reranked;
 	vamana_last_scan =
 		(VamanaScanWork){.list_size = source->list_size,
 						 .pages = source->graph->index.pages_read - reranker->pages_before,

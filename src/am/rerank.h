@@ -27,15 +27,20 @@ extern void vamana_reranker_restrict(VamanaReranker *reranker, const VamanaFilte
 
 /*
  * Begin a scan.  query is the key's argument, detoasted, and must last until the next start.
+ * hidden is a node to leave out, or VAMANA_NONE.
  * Returns false, and begins nothing, if the query has no direction and so orders no rows.
  */
-extern bool vamana_reranker_start(VamanaReranker *reranker, ScanKey key, Datum query);
+extern bool vamana_reranker_start(VamanaReranker *reranker, ScanKey key, Datum query,
+								  uint32 hidden);
 
 /*
  * The next visible row, or VAMANA_NO_ROW after the last.  Its distance is the operator's up to
  * rounding.  No pin is held on return.
  */
 extern uint64 vamana_reranker_next(VamanaReranker *reranker, double *distance);
+
+/* The least key that the next row can have, unless it comes late. */
+extern double vamana_reranker_floor(const VamanaReranker *reranker);
 
 /* Release what is not memory. */
 extern void vamana_reranker_stop(VamanaReranker *reranker);

@@ -40,6 +40,7 @@ typedef struct Scan
 	bool ordered;
 	double distance;
 	uint64 returned;
+	uint32 hidden;
 	VamanaSweep *sweep;
 	VamanaAsideCursor *aside;
 
@@ -57,6 +58,7 @@ vamana_begin_scan(Relation rel, int key_count, int order_count)
 		AllocSetContextCreate(CurrentMemoryContext, "vamana_gpu scan", ALLOCSET_DEFAULT_SIZES);
 	state->query_memory =
 		AllocSetContextCreate(state->memory, "vamana_gpu query", ALLOCSET_SMALL_SIZES);
+	state->hidden = VAMANA_NONE;
 	scan->opaque = state;
 	scan->xs_orderbyvals = palloc0(Max(order_count, 1) * sizeof(Datum));
 	scan->xs_orderbynulls = palloc0(Max(order_count, 1) * sizeof(bool));
@@ -125,7 +127,7 @@ start_graph(Scan *state, ScanKey key)
 		MemoryContextSwitchTo(state->query_memory);
 		query = PointerGetDatum(PG_DETOAST_DATUM(key->sk_argument));
 		MemoryContextSwitchTo(state->memory);
-		state->ordered = vamana_reranker_start(state->reranker, key, query);
+		state->ordered = vamana_reranker_start(state->reranker, key, query, state->hidden);
 	}
 
 	state->stage = state->ordered ? STAGE_ORDERED : STAGE_UNORDERED;
@@ -246,6 +248,20 @@ vamana_get_tuple(IndexScanDesc scan, ScanDirection direction)
 	scan->xs_orderbynulls[0] =
 		state->stage == STAGE_NULLS || (scan->orderByData->sk_flags & SK_ISNULL);
 	return found;
+}
+
+double
+vamana_scan_floor(IndexScanDesc scan)
+{
+	const Scan *state = scan->opaque;
+
+	return state->stage == STAGE_ORDERED ? vamana_reranker_floor(state->reranker) : -INFINITY;
+}
+
+void
+vamana_scan_hide(IndexScanDesc scan, uint32 node)
+{
+	((Scan *) scan->opaque)->hidden = node;
 }
 
 VamanaScanWork

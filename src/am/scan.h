@@ -14,6 +14,12 @@ extern void vamana_rescan(IndexScanDesc scan, ScanKey keys, int key_count, ScanK
 extern bool vamana_get_tuple(IndexScanDesc scan, ScanDirection direction);
 extern void vamana_end_scan(IndexScanDesc scan);
 
+/* No row that the scan has yet to return is thought to be nearer than this key (see measure.h). */
+extern double vamana_scan_floor(IndexScanDesc scan);
+
+/* Before the first fetch: search as if a node, or VAMANA_NONE, were not in the graph. */
+extern void vamana_scan_hide(IndexScanDesc scan, uint32 node);
+
 /* Summed over its rescans. */
 extern VamanaScanWork vamana_scan_work(IndexScanDesc scan);
 

@@ -262,6 +262,8 @@ vamana_source_start(VamanaSource *source, const float *point, float length)
 
 	vamana_source_stop(source);
 	vamana_idset_clear(&source->offered);
+	if (source->search->hidden != VAMANA_NONE)
+		(void) vamana_idset_add(&source->graph->store, &source->offered, source->search->hidden);
 	source->candidate_count = source->pool.count = 0;
 	source->first_unused = VAMANA_NONE;
 	source->first_list_size = vamana_search_list_size();

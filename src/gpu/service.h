@@ -29,4 +29,20 @@ typedef struct VamanaQuestion
 extern bool vamana_service_ask(const VamanaQuestion *question, VamanaAnswer *answer,
 							   VamanaFault *fault);
 
+/* A connection that serves one survey.  It is closed with the memory context that it was made in.
+ */
+typedef struct VamanaConnection VamanaConnection;
+
+/* The service runs.  Returns NULL on failure. */
+extern VamanaConnection *vamana_survey_connect(VamanaFault *fault);
+
+extern VamanaDesk *vamana_connection_desk(const VamanaConnection *connection);
+
+/* One round trip, as above.  Nothing more may be asked after a failure or a cancel. */
+extern bool vamana_survey_ask(VamanaConnection *connection, const VamanaSurveyRequest *request,
+							  VamanaReply *reply, VamanaFault *fault);
+
+/* Stop an engine whose answer made no sense.  Always returns false. */
+extern bool vamana_connection_fail(VamanaConnection *connection, const VamanaFault *fault);
+
 #endif

@@ -22,36 +22,39 @@
 /* A sleep is cut into these, each of which is put down to the engine. */
 #define NAP_MS 20
 
-static struct
+struct VamanaConnection
 {
 	uint32 run; /* 0 if there is no connection */
 	bool is_unanswered;
 	VamanaChannel channel;
 	VamanaRegion desk;
-} connection;
+	MemoryContextCallback closer; /* of a survey's */
+};
 
 static void
-disconnect(void)
+disconnect(void *argument)
 {
-	if (connection.run == 0)
+	VamanaConnection *connection = argument;
+
+	if (connection->run == 0)
 		return;
-	close(connection.channel.socket);
+	close(connection->channel.socket);
 	ReleaseExternalFD();
-	vamana_region_release(&connection.desk);
-	connection.run = 0;
-	connection.is_unanswered = false;
+	vamana_region_release(&connection->desk);
+	connection->run = 0;
+	connection->is_unanswered = false;
 }
 
 /* A new socket has room for its first message, so this never waits. */
 static bool
-say_hello(const VamanaSecret *secret, VamanaFault *fault)
+say_hello(VamanaConnection *connection, const VamanaSecret *secret, VamanaFault *fault)
 {
 	VamanaTransfer transfer;
 	int fd;
 
-	if (!vamana_region_create(&connection.desk, sizeof(VamanaDesk), &fd, fault))
+	if (!vamana_region_create(&connection->desk, sizeof(VamanaDesk), &fd, fault))
 		return false;
-	transfer = vamana_message_send(connection.channel.socket, VAMANA_SERVICE_HELLO, secret,
+	transfer = vamana_message_send(connection->channel.socket, VAMANA_SERVICE_HELLO, secret,
 								   sizeof(*secret), fd, fault);
 	close(fd);
 	if (transfer == VAMANA_TRANSFER_AGAIN)
@@ -60,20 +63,20 @@ say_hello(const VamanaSecret *secret, VamanaFault *fault)
 }
 
 static bool
-reconnect(VamanaFault *fault)
+reconnect(VamanaConnection *connection, VamanaFault *fault)
 {
 	VamanaServiceRun run = vamana_service_run();
 
-	disconnect();
+	disconnect(connection);
 	if (run.phase != VAMANA_SERVICE_RUNNING)
 		return vamana_fail(fault, VAMANA_ENGINE_LOST, "The service has stopped.");
-	if (!connection.channel.wait_event)
-		connection.channel.wait_event = vamana_wait_event("VamanaGpuRerank");
+	if (!connection->channel.wait_event)
+		connection->channel.wait_event = vamana_wait_event("VamanaGpuRerank");
 	if (!AcquireExternalFD())
 		return vamana_fail_errno(fault, "connect to the engine");
 
-	connection.channel.socket = vamana_socket_connect(&run.address, fault);
-	if (connection.channel.socket == VAMANA_NO_FD)
+	connection->channel.socket = vamana_socket_connect(&run.address, fault);
+	if (connection->channel.socket == VAMANA_NO_FD)
 	{
 		/* No one listens, and the worker has yet to notice. */
 		if (errno == ECONNREFUSED)
@@ -81,10 +84,10 @@ reconnect(VamanaFault *fault)
 		ReleaseExternalFD();
 		return false;
 	}
-	connection.run = run.number;
-	if (say_hello(&run.start.secret, fault))
+	connection->run = run.number;
+	if (say_hello(connection, &run.start.secret, fault))
 		return true;
-	disconnect();
+	disconnect(connection);
 	return false;
 }
 
@@ -102,7 +105,7 @@ lay_out(const VamanaQuestion *question, VamanaDesk *desk)
 }
 
 static VamanaTransfer
-poll_for_reply(VamanaMessage *message, VamanaFault *fault)
+poll_for_reply(VamanaConnection *connection, VamanaMessage *message, VamanaFault *fault)
 {
 	instr_time start;
 	instr_time waited;
@@ -111,7 +114,7 @@ poll_for_reply(VamanaMessage *message, VamanaFault *fault)
 	do
 	{
 		VamanaTransfer transfer =
-			vamana_message_receive(connection.channel.socket, message, false, fault);
+			vamana_message_receive(connection->channel.socket, message, false, fault);
 
 		if (transfer != VAMANA_TRANSFER_AGAIN)
 			return transfer;
@@ -122,16 +125,16 @@ poll_for_reply(VamanaMessage *message, VamanaFault *fault)
 }
 
 static VamanaTransfer
-await_reply(VamanaMessage *message, VamanaFault *fault)
+await_reply(VamanaConnection *connection, VamanaMessage *message, VamanaFault *fault)
 {
-	VamanaTransfer transfer = poll_for_reply(message, fault);
+	VamanaTransfer transfer = poll_for_reply(connection, message, fault);
 
 	for (int64 waited = 0; transfer == VAMANA_TRANSFER_AGAIN && waited < vamana_service_timeout;)
 	{
-		transfer = vamana_channel_receive(&connection.channel, message, NAP_MS, fault);
+		transfer = vamana_channel_receive(&connection->channel, message, NAP_MS, fault);
 		if (transfer == VAMANA_TRANSFER_AGAIN)
 		{
-			int64 silent_ms = vamana_service_note_silence(connection.run, NAP_MS);
+			int64 silent_ms = vamana_service_note_silence(connection->run, NAP_MS);
 
 			waited = Max(waited + NAP_MS, silent_ms);
 		}
@@ -139,44 +142,73 @@ await_reply(VamanaMessage *message, VamanaFault *fault)
 	return transfer;
 }
 
-static bool
-exchange(const VamanaQuestion *question, VamanaAnswer *answer, VamanaFault *fault)
+VamanaDesk *
+vamana_connection_desk(const VamanaConnection *connection)
 {
-	const VamanaRequest *request = &question->request;
-	VamanaDesk *desk = (VamanaDesk *) connection.desk.base;
+	return (VamanaDesk *) connection->desk.base;
+}
+
+bool
+vamana_connection_fail(VamanaConnection *connection, const VamanaFault *fault)
+{
+	vamana_service_stop(connection->run, fault);
+	disconnect(connection);
+	return false;
+}
+
+/* body begins with the request. */
+static bool
+exchange(VamanaConnection *connection, VamanaServiceMessage type, const VamanaRequest *body,
+		 Size size, VamanaReply *reply, VamanaFault *fault)
+{
 	VamanaMessage message;
 
-	lay_out(question, desk);
-	return vamana_channel_send(&connection.channel, VAMANA_SERVICE_REQUEST, request,
-							   sizeof(*request), VAMANA_NO_FD, vamana_service_timeout,
-							   fault) == VAMANA_TRANSFER_DONE &&
-		   await_reply(&message, fault) == VAMANA_TRANSFER_DONE &&
-		   vamana_message_unpack(&message, VAMANA_SERVICE_REPLY, &answer->reply,
-								 sizeof(answer->reply), fault) &&
-		   vamana_answer_read(answer, request, desk, fault);
+	connection->is_unanswered = true;
+	if (vamana_channel_send(&connection->channel, type, body, size, VAMANA_NO_FD,
+							vamana_service_timeout, fault) != VAMANA_TRANSFER_DONE ||
+		await_reply(connection, &message, fault) != VAMANA_TRANSFER_DONE ||
+		!vamana_message_unpack(&message, VAMANA_SERVICE_REPLY, reply, sizeof(*reply), fault))
+		return vamana_connection_fail(connection, fault);
+	connection->is_unanswered = false;
+
+	vamana_service_note_reply(connection->run, &reply->totals);
+	vamana_service_count(VAMANA_COUNT_REQUESTS, 1);
+	if (body->flags & VAMANA_REQUEST_CARRIES)
+		vamana_service_count(VAMANA_COUNT_SENT_VECTORS, body->count);
+	return true;
 }
 
 bool
 vamana_service_ask(const VamanaQuestion *question, VamanaAnswer *answer, VamanaFault *fault)
 {
-	bool is_connected = connection.run != 0 && connection.run == vamana_service_running() &&
-						!connection.is_unanswered;
+	static VamanaConnection kept;
+	const VamanaRequest *request = &question->request;
+	bool is_connected =
+		kept.run != 0 && kept.run == vamana_service_running() && !kept.is_unanswered;
 
-	if (!vamana_request_check(&question->request, fault) || (!is_connected && !reconnect(fault)))
+	if (!vamana_request_check(request, fault) || (!is_connected && !reconnect(&kept, fault)))
 		return false;
-
-	connection.is_unanswered = true;
-	if (!exchange(question, answer, fault))
-	{
-		vamana_service_stop(connection.run, fault);
-		disconnect();
+	lay_out(question, vamana_connection_desk(&kept));
+	if (!exchange(&kept, VAMANA_SERVICE_REQUEST, request, sizeof(*request), &answer->reply, fault))
 		return false;
-	}
-	connection.is_unanswered = false;
+	return vamana_answer_read(answer, request, vamana_connection_desk(&kept), fault) ||
+		   vamana_connection_fail(&kept, fault);
+}
 
-	vamana_service_note_reply(connection.run, &answer->reply.totals);
-	vamana_service_count(VAMANA_COUNT_REQUESTS, 1);
-	if (question->request.flags & VAMANA_REQUEST_CARRIES)
-		vamana_service_count(VAMANA_COUNT_SENT_VECTORS, question->request.count);
-	return true;
+VamanaConnection *
+vamana_survey_connect(VamanaFault *fault)
+{
+	VamanaConnection *connection = palloc0(sizeof(VamanaConnection));
+
+	connection->closer = (MemoryContextCallback){.func = disconnect, .arg = connection};
+	MemoryContextRegisterResetCallback(CurrentMemoryContext, &connection->closer);
+	return reconnect(connection, fault) ? connection : NULL;
+}
+
+bool
+vamana_survey_ask(VamanaConnection *connection, const VamanaSurveyRequest *request,
+				  VamanaReply *reply, VamanaFault *fault)
+{
+	return exchange(connection, VAMANA_SERVICE_SURVEY, &request->about, sizeof(*request), reply,
+					fault);
 }

@@ -21,6 +21,61 @@ vamana_request_check(const VamanaRequest *request, VamanaFault *fault)
 }
 
 static bool
+step_fits(const VamanaSurveyRequest *request, const VamanaSurveyRequest *begun)
+{
+	const VamanaRequest *about = &request->about;
+	bool is_within = (uint64_t) request->first + about->count <= begun->about.count;
+
+	if (request->step == VAMANA_SURVEY_BEGIN)
+		return !begun->step && request->width >= 1 && request->width <= VAMANA_SURVEY_WIDTH &&
+			   about->count >= 1 &&
+			   about->count <= vamana_survey_capacity(about->key.dims, request->width);
+	if (!begun->step || about->key.dims != begun->about.key.dims)
+		return false;
+	switch (request->step)
+	{
+		case VAMANA_SURVEY_PUT:
+			return is_within && about->count <= vamana_desk_capacity(about->key.dims);
+		case VAMANA_SURVEY_NAME:
+			return about->count <= VAMANA_SURVEY_ROWS;
+		case VAMANA_SURVEY_CARRY:
+			return about->count <= vamana_desk_capacity(about->key.dims) &&
+				   (about->flags & ~VAMANA_REQUEST_KEEP) == VAMANA_REQUEST_CARRIES;
+		case VAMANA_SURVEY_GET:
+			return is_within && about->count <= VAMANA_DESK_ENTRIES / begun->width;
+		default:
+			return false;
+	}
+}
+
+bool
+vamana_survey_check(const VamanaSurveyRequest *request, const VamanaSurveyRequest *begun,
+					VamanaFault *fault)
+{
+	VamanaRequest uncounted = request->about;
+
+	uncounted.count = 0;
+	return vamana_request_check(&uncounted, fault) &&
+		   (step_fits(request, begun) ||
+			vamana_fail(fault, VAMANA_BAD_MESSAGE,
+						"Step %u of a survey, for %u from %u, is out of turn or out of range.",
+						request->step, request->about.count, request->first));
+}
+
+bool
+vamana_list_read(VamanaFound *list, const VamanaDesk *desk, uint32_t number, uint32_t width,
+				 VamanaFault *fault)
+{
+	memcpy(list, desk->lists + (size_t) number * width, width * sizeof(*list));
+	for (uint32_t i = 0; i < width; i++)
+		if (isnan(list[i].low) || list[i].tag > VAMANA_MAX_TAG ||
+			(i > 0 && vamana_found_before(list[i], list[i - 1])))
+			return vamana_fail(fault, VAMANA_BAD_MESSAGE,
+							   "The engine's list of rows is out of order or out of range.");
+	return true;
+}
+
+static bool
 rows_are_new(const uint32_t *rows, uint32_t count, uint32_t limit, bool *seen)
 {
 	for (uint32_t i = 0; i < count; i++)

@@ -3,13 +3,13 @@
  *
  *     worker  -> engine   START, with the listening socket at VAMANA_SERVICE_LISTENER
  *     engine  -> worker   READY, or a fault; later a fault if it cannot go on
- *     backend -> engine   HELLO, with its desk; then any number of REQUESTs, one at a time
- *     engine  -> backend  a REPLY to each request, or a fault
+ *     backend -> engine   HELLO, with its desk; then any number of REQUESTs or SURVEY steps, one at
+ * a time engine  -> backend  a REPLY to each, or a fault
  */
 #ifndef VAMANA_WIRE_SERVICE_H
 #define VAMANA_WIRE_SERVICE_H
 
-#include "core/recipe.h"
+#include "core/survey.h"
 #include "wire/message.h"
 
 #define VAMANA_SERVICE_LISTENER (VAMANA_PARENT_SOCKET + 1)
@@ -23,7 +23,8 @@ typedef enum VamanaServiceMessage
 	VAMANA_SERVICE_READY,
 	VAMANA_SERVICE_HELLO,
 	VAMANA_SERVICE_REQUEST,
-	VAMANA_SERVICE_REPLY
+	VAMANA_SERVICE_REPLY,
+	VAMANA_SERVICE_SURVEY
 } VamanaServiceMessage;
 
 /* The body of HELLO.  It is kept in the cluster's shared memory, so no other process knows it. */
@@ -64,6 +65,9 @@ typedef struct VamanaVectorName
 	uint32_t version;
 } VamanaVectorName;
 
+/* The node of a vector that may not become resident. */
+#define VAMANA_NAMELESS UINT32_MAX
+
 /* The bits of VamanaRequest.flags. */
 #define VAMANA_REQUEST_MEASURE 0x01 /* the desk has a query */
 #define VAMANA_REQUEST_CARRIES 0x02 /* it has every row's vector; if not, they are looked up */
@@ -79,6 +83,25 @@ typedef struct VamanaRequest
 	VamanaRecipe recipe;
 } VamanaRequest;
 
+/* A connection has one survey at most, which ends with it.  Each step says what `count` counts. */
+typedef enum VamanaSurveyStep
+{
+	VAMANA_SURVEY_BEGIN = 1, /* the queries in all */
+	VAMANA_SURVEY_PUT,		 /* queries from `first`, in the desk's vectors */
+	VAMANA_SURVEY_NAME,		 /* rows in its roll; those that are resident are added */
+	VAMANA_SURVEY_CARRY,	 /* rows in its names, tags and vectors */
+	VAMANA_SURVEY_GET		 /* queries from `first`, whose lists the engine puts on the desk */
+} VamanaSurveyStep;
+
+typedef struct VamanaSurveyRequest
+{
+	VamanaRequest about; /* only a step that carries has flags */
+	uint32_t step;
+	uint32_t first;
+	uint32_t width;
+	uint32_t unused;
+} VamanaSurveyRequest;
+
 /* Since the engine started. */
 typedef struct VamanaServiceTotals
 {
@@ -91,11 +114,21 @@ typedef struct VamanaServiceTotals
 typedef struct VamanaReply
 {
 	VamanaServiceTotals totals;
-	uint64_t resident; /* vectors of this index */
-	uint64_t capacity; /* how many of them the limit allows */
+	uint64_t resident;	 /* vectors of this index */
+	uint64_t capacity;	 /* how many of them the limit allows */
+	uint64_t is_refused; /* the device has no memory for the survey */
 	uint32_t bounded;
 	uint32_t missing;
 } VamanaReply;
+
+typedef struct VamanaRoll
+{
+	VamanaVectorName names[VAMANA_SURVEY_ROWS];
+	uint64_t tags[VAMANA_SURVEY_ROWS];
+	uint8_t missing[VAMANA_SURVEY_ROWS]; /* set by the engine */
+} VamanaRoll;
+
+#define VAMANA_DESK_ENTRIES (VAMANA_DESK_FLOATS * sizeof(float) / sizeof(VamanaFound))
 
 /*
  * The memory that one backend shares with the engine.  The backend leaves it alone from a request
@@ -104,8 +137,14 @@ typedef struct VamanaReply
 typedef struct VamanaDesk
 {
 	VamanaVectorName names[VAMANA_REQUEST_ROWS];
+	uint64_t tags[VAMANA_REQUEST_ROWS];
 	float query[VAMANA_MAX_DIMS];
-	float vectors[VAMANA_DESK_FLOATS]; /* [count][dims] */
+	union
+	{
+		float vectors[VAMANA_DESK_FLOATS]; /* [count][dims] */
+		VamanaRoll roll;
+		VamanaFound lists[VAMANA_DESK_ENTRIES]; /* [count][width] */
+	};
 
 	/* Rows are given by their place in the request.  One with no finite bounds is in neither. */
 	uint32_t bounded[VAMANA_REQUEST_ROWS];	  /* in stable order of their lower bounds */
@@ -132,6 +171,14 @@ typedef struct VamanaAnswer
 } VamanaAnswer;
 
 extern bool vamana_request_check(const VamanaRequest *request, VamanaFault *fault);
+
+/* begun is the request that began the connection's survey, or zeros. */
+extern bool vamana_survey_check(const VamanaSurveyRequest *request,
+								const VamanaSurveyRequest *begun, VamanaFault *fault);
+
+/* Copy out one of the desk's lists.  Fails unless it is in order, and its tags are in range. */
+extern bool vamana_list_read(VamanaFound *list, const VamanaDesk *desk, uint32_t number,
+							 uint32_t width, VamanaFault *fault);
 
 /*
  * Complete an answer whose reply has come.  Fails unless it names only the request's rows, none

@@ -4,10 +4,22 @@
  *
  *     topk [SEGMENTS LENGTH K LEVELS]...
  *
- * Keys are normal, and are rounded down to LEVELS steps a deviation unless that is 0.  It prints
- * the median microseconds of each case.
+ * Keys are normal, and are rounded down to LEVELS steps a deviation unless that is 0.  For each
+ * case it prints our median microseconds, and then those of CUB's unordered top-k, or nan if it has
+ * none.
  */
 #include <vector>
+
+#include <thrust/iterator/counting_iterator.h>
+#include <thrust/iterator/transform_iterator.h>
+#if __has_include(<cub/device/device_topk.cuh>)
+#include <cub/device/device_topk.cuh>
+#define HAS_DEVICE_TOPK
+#endif
+#if __has_include(<cub/device/device_batched_topk.cuh>)
+#include <cub/device/device_batched_topk.cuh>
+#define HAS_BATCHED_TOPK
+#endif
 
 #include "common.cuh"
 #include "core/hash.h"
@@ -27,42 +39,121 @@ fill_kernel(float *keys, uint64_t count, float levels)
 	}
 }
 
-static bool
-time_case(topk::FixedSegments segments, uint32_t k, float levels, VamanaFault *fault)
+struct Case
 {
-	topk::ByRadix<float> ranking(topk::Select::LARGEST);
-	topk::Winners winners = {nullptr, k};
-	size_t outputs = size_t(segments.count) * k;
+	topk::FixedSegments segments;
+	topk::Winners winners;
 	float *keys;
+	float *best;
+};
+
+static cudaError_t
+select_ours(const Case &is, void *scratch, size_t &bytes)
+{
+	cudaError_t error = topk::batched(scratch, bytes, is.keys, is.segments,
+									  topk::ByRadix<float>(topk::Select::LARGEST), is.winners);
+
+	return error || !scratch ? error : topk::gather(is.keys, is.segments, is.winners, is.best);
+}
+
+/* Gives the start of each segment. */
+template <typename Iterator>
+struct Starts
+{
+	Iterator first;
+	size_t stride;
+
+	__host__ __device__ Iterator operator()(int segment) const
+	{
+		return first + segment * stride;
+	}
+};
+
+template <typename Iterator>
+static auto
+starts(Iterator first, size_t stride)
+{
+	return thrust::make_transform_iterator(thrust::counting_iterator<int>(0),
+										   Starts<Iterator>{first, stride});
+}
+
+/* CUB takes one array, or segments that each fit a block. */
+static cudaError_t
+select_by_cub([[maybe_unused]] const Case &is, [[maybe_unused]] void *scratch,
+			  [[maybe_unused]] size_t &bytes)
+{
+#ifdef HAS_DEVICE_TOPK
+	namespace wish = cuda::execution;
+
+	thrust::counting_iterator<uint32_t> places(0);
+	int length = int(is.segments.max_length);
+	int k = int(is.winners.k);
+
+	if (is.segments.count == 1)
+		return cub::DeviceTopK::MaxPairs(
+			scratch, bytes, is.keys, is.best, places, is.winners.indices, length, k,
+			wish::require(wish::determinism::not_guaranteed, wish::output_ordering::unsorted));
+#endif
+#ifdef HAS_BATCHED_TOPK
+	auto select_up_to = [&](auto bounds) {
+		return cub::DeviceBatchedTopK::MaxPairs(
+			scratch, bytes, starts(is.keys, length), starts(is.best, k), starts(places, 0),
+			starts(is.winners.indices, k), cuda::args::immediate{length, bounds},
+			cuda::args::immediate{k, bounds}, cuda::args::immediate{int64_t(is.segments.count)},
+			wish::require(wish::determinism::not_guaranteed, wish::tie_break::unspecified,
+						  wish::output_ordering::unsorted));
+	};
+
+	if (length <= 1024)
+		return length <= 256 ? select_up_to(cuda::args::bounds<1, 256>())
+							 : select_up_to(cuda::args::bounds<1, 1024>());
+#endif
+	return cudaErrorNotSupported;
+}
+
+static bool
+print_time(const Case &is, cudaError_t (*select)(const Case &, void *, size_t &),
+		   VamanaFault *fault)
+{
 	void *scratch;
 	size_t bytes = 0;
 	cudaEvent_t start;
 	cudaEvent_t stop;
 	std::vector<float> times(WARM_UPS + REPEATS);
 
-	CUDA_TRY(cudaMalloc(&keys, (segments.total + outputs) * sizeof(float)));
-	CUDA_TRY(cudaMalloc(&winners.indices, outputs * sizeof(uint32_t)));
-	CUDA_TRY(topk::batched(nullptr, bytes, keys, segments, ranking, winners));
+	if (select(is, nullptr, bytes) == cudaErrorNotSupported)
+		return puts("nan") >= 0;
 	CUDA_TRY(cudaMalloc(&scratch, bytes));
 	CUDA_TRY(cudaEventCreate(&start));
 	CUDA_TRY(cudaEventCreate(&stop));
-	fill_kernel<<<1024, 256>>>(keys, segments.total, levels);
-
 	for (float &time : times)
 	{
 		CUDA_TRY(cudaEventRecord(start));
-		CUDA_TRY(topk::batched(scratch, bytes, keys, segments, ranking, winners));
-		CUDA_TRY(topk::gather(keys, segments, winners, keys + segments.total));
+		CUDA_TRY(select(is, scratch, bytes));
 		CUDA_TRY(cudaEventRecord(stop));
 		CUDA_TRY(cudaEventSynchronize(stop));
 		CUDA_TRY(cudaEventElapsedTime(&time, start, stop));
 	}
 	std::sort(times.begin() + WARM_UPS, times.end());
 	printf("%.1f\n", 1000 * times[WARM_UPS + REPEATS / 2]);
-
-	CUDA_TRY(cudaFree(keys));
-	CUDA_TRY(cudaFree(winners.indices));
 	CUDA_TRY(cudaFree(scratch));
+	return true;
+}
+
+static bool
+time_case(topk::FixedSegments segments, uint32_t k, float levels, VamanaFault *fault)
+{
+	Case is = {segments, {nullptr, k}, nullptr, nullptr};
+	size_t outputs = size_t(segments.count) * k;
+
+	CUDA_TRY(cudaMalloc(&is.keys, (segments.total + outputs) * sizeof(float)));
+	CUDA_TRY(cudaMalloc(&is.winners.indices, outputs * sizeof(uint32_t)));
+	is.best = is.keys + segments.total;
+	fill_kernel<<<1024, 256>>>(is.keys, segments.total, levels);
+	if (!print_time(is, select_ours, fault) || !print_time(is, select_by_cub, fault))
+		return false;
+	CUDA_TRY(cudaFree(is.keys));
+	CUDA_TRY(cudaFree(is.winners.indices));
 	return true;
 }
 

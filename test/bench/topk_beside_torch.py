@@ -1,6 +1,7 @@
-"""Times cuda/topk beside torch.topk on this host's GPU, given the path of the topk program."""
+"""Times cuda/topk beside torch.topk and CUB on this host's GPU. Give it the topk program's path."""
 
 import importlib
+import math
 import statistics
 import subprocess
 import sys
@@ -20,6 +21,7 @@ CASES = [
     (512, 131_072, 2048, 0),  # sparse attention
     (1000, 16_384, 100, 1),
     (100, 1 << 20, 2048, 1),
+    (1, 1 << 27, 100_000, 1),
 ]
 
 
@@ -44,14 +46,17 @@ def main() -> None:
     if len(sys.argv) != 2:
         raise SystemExit(__doc__)
     numbers = [str(number) for case in CASES for number in case]
-    times = map(float, subprocess.check_output([sys.argv[1], *numbers], text=True).split())
-    print("| Segments | Length | k | Keys | Ours, µs | `torch.topk`, µs | Ratio |")
-    print("|---:|---:|---:|---|---:|---:|---:|")
-    for (segments, length, k, levels), ours in zip(CASES, times, strict=True):
+    times = [*map(float, subprocess.check_output([sys.argv[1], *numbers], text=True).split())]
+    print("| Segments | Length | k | Keys | Ours, µs | `torch.topk`, µs | Ratio | CUB, µs |")
+    print("|---:|---:|---:|---|---:|---:|---:|---:|")
+    for (segments, length, k, levels), ours, cub in zip(
+        CASES, times[::2], times[1::2], strict=True
+    ):
         theirs = torch_microseconds(segments, length, k, levels)
         print(
             f"| {segments:,} | {length:,} | {k:,} | {'ties' if levels else 'normal'}"
             f" | {ours:,.0f} | {theirs:,.0f} | {theirs / ours:.1f} |"
+            + (" |" if math.isnan(cub) else f" {cub:,.0f} |")
         )
 
 

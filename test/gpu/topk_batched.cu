@@ -102,14 +102,23 @@ one_huge_segment_among_tiny_and_empty_ones(void)
 {
 	uint32_t huge = is_quick ? 140000 : 1500000;
 	Offsets offsets = uneven_offsets(huge);
-	std::vector<float> keys = draw_keys<float>(SPECIALS, offsets.back(), 6);
 	OnDevice<uint64_t> device_offsets(offsets);
-	OnDevice<float> input(keys);
-	topk::OffsetSegments segments(device_offsets.data, offsets.size() - 1, keys.size(), huge);
+	topk::OffsetSegments segments(device_offsets.data, offsets.size() - 1, offsets.back(), huge);
+	uint32_t turn = 0;
 
-	for (uint32_t k : {3, 200, 4000})
-		CHECK(run_batched(input.data, segments, Ranking(Select::LARGEST), k) ==
-			  expected_rows(keys, offsets, k, RULES[2]));
+	for (int pattern = is_quick ? SPECIALS : 0; pattern < PATTERNS; pattern++)
+	{
+		std::vector<float> keys = draw_keys<float>(pattern, offsets.back(), 6);
+		OnDevice<float> input(keys);
+
+		for (uint32_t k : {3, 200, 4000})
+		{
+			Rule rule = RULES[turn++ % 4];
+
+			CHECK(run_batched(input.data, segments, Ranking(rule.select, rule.ties), k) ==
+				  expected_rows(keys, offsets, k, rule));
+		}
+	}
 }
 
 static void
@@ -143,6 +152,14 @@ runs_of_a_label_are_segments_and_values_follow_their_keys(void)
 
 	CHECK_CUDA(topk::find_runs(scratch.data, bytes, device_labels.data, runs));
 	CHECK(found.read()[0] == offsets.size() - 1);
+	for (Rule rule : RULES)
+		for (uint32_t k : {0, 3000})
+		{
+			Indices rows = expected_rows(keys, offsets, k, rule);
+
+			rows.resize(MOST_RUNS * k, UNWRITTEN);
+			CHECK(run_batched(input.data, runs, Ranking(rule.select, rule.ties), k) == rows);
+		}
 	expected.resize(MOST_RUNS * K, UNWRITTEN);
 	if (!CHECK(run_batched(input.data, runs, Ranking(Select::SMALLEST), K) == expected))
 		return;
@@ -196,6 +213,8 @@ a_call_can_be_captured_in_a_graph_and_replayed(void)
 
 constexpr uint64_t HUGE_LENGTH = (1ULL << 31) + (1 << 20) + 1;
 
+static_assert(HUGE_LENGTH % 25 == 0);
+
 /* All are NaN but the last, so the answer is known without a sort. */
 static void
 more_than_two_billion_keys(void)
@@ -211,6 +230,15 @@ more_than_two_billion_keys(void)
 	CHECK(run_batched(input.data, topk::FixedSegments(1, HUGE_LENGTH),
 					  Ranking(Select::LARGEST, Ties::HIGHER_INDEX),
 					  2) == (Indices{HUGE_LENGTH - 2, HUGE_LENGTH - 3}));
+
+	/* The same keys as long segments, and as short ones. */
+	for (uint32_t count : {5U, uint32_t(HUGE_LENGTH / 25)})
+	{
+		expected.assign(count, 0);
+		expected.back() = HUGE_LENGTH / count - 1;
+		CHECK(run_batched(input.data, topk::FixedSegments(count, HUGE_LENGTH / count),
+						  Ranking(Select::SMALLEST), 1) == expected);
+	}
 }
 
 int

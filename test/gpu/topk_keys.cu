@@ -140,26 +140,38 @@ composite_keys_order_by_their_fields(void)
 																PairLess());
 }
 
-/* With these lengths and ks, every kernel runs on items that are not integers. */
+/* With these lengths and ks, every kernel of the whole device runs. */
+template <typename Ranking, typename Key, typename Less = NumberLess>
 static void
-any_type_orders_by_a_comparison_at_every_size(void)
+check_every_size(const std::vector<Key> &keys, uint32_t large_k, Less less = Less())
 {
-	using Ranking = topk::ByComparison<Pair, PairLess>;
-
-	std::vector<Pair> keys = draw_pairs(40000);
-	OnDevice<Pair> input(keys);
+	OnDevice<Key> input(keys);
 	int turn = 0;
 
-	for (uint32_t length : {50, 200, 1000, 30000, 40000})
-		for (uint32_t k : {9, 200, 600})
+	for (uint32_t length : {50U, 200U, 1000U, 30000U, uint32_t(keys.size())})
+		for (uint32_t k : {9U, 200U, large_k})
 		{
 			Rule rule = RULES[turn++ % 4];
 			Indices expected;
 
-			append_expected(expected, keys.data(), length, k, rule, PairLess());
+			append_expected(expected, keys.data(), length, k, rule, less);
 			CHECK(run_batched(input.data, topk::FixedSegments(1, length),
 							  Ranking(rule.select, rule.ties), k) == expected);
 		}
+}
+
+static void
+any_type_orders_by_a_comparison_at_every_size(void)
+{
+	check_every_size<topk::ByComparison<Pair, PairLess>>(draw_pairs(40000), 600, PairLess());
+}
+
+/* Keys of up to 32 bits make items of one word, as floats do in topk_batched.cu.  These make two.
+ */
+static void
+wide_keys_order_by_radix_at_every_size(void)
+{
+	check_every_size<topk::ByRadix<double>>(draw_keys<double>(SPECIALS, 70000, 6), 1500);
 }
 
 using FloatRanking = topk::ByRadix<float>;
@@ -187,9 +199,9 @@ static void
 check_cluster(uint32_t blocks)
 {
 	for (uint32_t length : {0, 7, 399, 404, 20011})
-		for (uint32_t k : {0, 100})
+		for (int pattern = is_quick ? SPECIALS : 0; pattern < PATTERNS; pattern++)
 			check_selector<topk::ClusterSelector<BlockTop>, FloatRanking>(
-				draw_keys<float>(length % PATTERNS, length, 5), k,
+				draw_keys<float>(pattern, length, 5), pattern == NORMAL && length == 7 ? 0 : 100,
 				{BlockTop::Group::THREADS, blocks});
 }
 
@@ -216,6 +228,7 @@ main(void)
 	RUN(integers_order_by_value_with_and_without_a_sign);
 	RUN(composite_keys_order_by_their_fields);
 	RUN(any_type_orders_by_a_comparison_at_every_size);
+	RUN(wide_keys_order_by_radix_at_every_size);
 	RUN(a_warp_or_a_block_takes_any_length_and_k_up_to_its_capacity);
 	RUN(a_cluster_of_one_block_matches_a_stable_sort);
 

@@ -93,9 +93,16 @@ class Session:
 
     def execute(self, name: str, value: bytes) -> list[Row]:
         """Run a prepared statement that takes one binary parameter."""
-        parameter = ctypes.c_char_p(value), ctypes.c_int(len(value)), ctypes.c_int(1)
-        pointers = map(ctypes.byref, parameter)
-        return self._rows(self._pq.PQexecPrepared(self._conn, name.encode(), 1, *pointers, 0))
+        return self._rows(self._execute(name, value))
+
+    def count(self, name: str, value: bytes) -> int:
+        """The same, but only count its rows, which spares the time of converting them."""
+        result = self._execute(name, value)
+        if self._pq.PQresultStatus(result) >= libpq.PGRES_BAD_RESPONSE:
+            self._rows(result)
+        rows: int = self._pq.PQntuples(result)
+        self._pq.PQclear(result)
+        return rows
 
     def copy(
         self, table: str, vectors: Vectors, first_id: int = 0, column_type: str = "vector"
@@ -148,6 +155,12 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _execute(self, name: str, value: bytes) -> int | None:
+        parameter = ctypes.c_char_p(value), ctypes.c_int(len(value)), ctypes.c_int(1)
+        pointers = map(ctypes.byref, parameter)
+        result: int | None = self._pq.PQexecPrepared(self._conn, name.encode(), 1, *pointers, 0)
+        return result
 
     def _message(self, result: int | None) -> Message:
         fields = (self._pq.PQresultErrorField(result, code) or b"" for code in b"VCMDH")

@@ -51,6 +51,10 @@ bench-plans:
 	$(BUILD) install
 	$(RUN) -m bench.plans $(ARGS)
 
+bench-resident:
+	$(BUILD) install
+	$(RUN) -m bench.resident $(ARGS)
+
 soak:
 	$(BUILD) install
 	$(RUN) -m bench.soak $(ARGS)

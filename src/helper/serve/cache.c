@@ -340,6 +340,8 @@ vamana_cache_admit(VamanaCache *cache, const VamanaIndexKey *key, const VamanaVe
 		Entry *entry = find_entry(shelf, names[i]);
 
 		prefetch_ahead(shelf, names + i, count - i);
+		if (names[i].node == VAMANA_NAMELESS)
+			continue;
 		if (entry)
 			use(cache, shelf, entry);
 		else if (make_entry(shelf, names[i].node) && make_room(cache, shelf))

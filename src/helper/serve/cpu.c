@@ -108,5 +108,8 @@ cpu_run(const VamanaLaunch *launch, VamanaFault *fault)
 	return true;
 }
 
-const VamanaRerankDevice vamana_rerank_cpu = {
-	.start = cpu_start, .open = cpu_open, .reserve = cpu_reserve, .run = cpu_run};
+const VamanaRerankDevice vamana_rerank_cpu = {.start = cpu_start,
+											  .open = cpu_open,
+											  .reserve = cpu_reserve,
+											  .run = cpu_run,
+											  .surveyor = &vamana_cpu_surveyor};

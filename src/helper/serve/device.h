@@ -19,8 +19,11 @@ typedef struct VamanaRerankDevice
 
 	/* Returns once the results are there.  After a failure the device is of no more use. */
 	bool (*run)(const VamanaLaunch *launch, VamanaFault *fault);
+
+	const VamanaSurveyor *surveyor;
 } VamanaRerankDevice;
 
+extern const VamanaSurveyor vamana_cpu_surveyor;
 extern const VamanaRerankDevice vamana_rerank_cpu;
 
 /* Without CUDA, its start() fails and says so. */

@@ -5,7 +5,8 @@
 const VamanaRerankDevice vamana_rerank_gpu = {.start = vamana_cuda_start,
 											  .open = vamana_cuda_rerank_open,
 											  .reserve = vamana_cuda_rerank_reserve,
-											  .run = vamana_cuda_rerank_run};
+											  .run = vamana_cuda_rerank_run,
+											  .surveyor = &vamana_cuda_surveyor};
 
 #else
 

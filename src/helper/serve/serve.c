@@ -12,7 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "helper/serve/batch.h"
+#include "helper/serve/survey.h"
 #include "wire/plan.h"
 #include "wire/region.h"
 #include "wire/socket.h"
@@ -28,6 +28,7 @@ typedef struct Peer
 {
 	int socket;
 	VamanaRegion desk; /* none before HELLO */
+	VamanaSurvey survey;
 } Peer;
 
 typedef struct Service
@@ -112,10 +113,11 @@ tell_fault(int socket, const VamanaFault *fault)
 }
 
 static void
-dismiss(Peer *backend, const VamanaFault *fault)
+dismiss(const Service *service, Peer *backend, const VamanaFault *fault)
 {
 	tell_fault(backend->socket, fault);
 	close(backend->socket);
+	vamana_survey_end(&backend->survey, &service->batch);
 	vamana_region_release(&backend->desk);
 	free(backend);
 }
@@ -143,7 +145,7 @@ accept_backends(const Service *service)
 		}
 		*backend = (Peer){.socket = socket};
 		if (!watch(service, backend, 0, &fault))
-			dismiss(backend, &fault);
+			dismiss(service, backend, &fault);
 	}
 }
 
@@ -173,22 +175,14 @@ take_request(Service *service, Peer *backend, const VamanaMessage *message, Vama
 	return true;
 }
 
-/* A backend is heard once in a round, so none is dismissed while the batch has its desk. */
 static void
-hear(Service *service, Peer *backend)
+send_reply(const Service *service, Peer *backend, const VamanaReply *reply)
 {
-	bool is_new = !backend->desk.base;
-	VamanaMessage message;
-	VamanaFault fault;
-	VamanaTransfer transfer = vamana_message_receive(backend->socket, &message, is_new, &fault);
+	VamanaFault unsent;
 
-	if (transfer == VAMANA_TRANSFER_AGAIN)
-		return;
-	if (transfer != VAMANA_TRANSFER_DONE ||
-		!(is_new ? greet : take_request)(service, backend, &message, &fault))
-		dismiss(backend, &fault);
-	if (message.fd != VAMANA_NO_FD)
-		close(message.fd);
+	if (vamana_message_send(backend->socket, VAMANA_SERVICE_REPLY, reply, sizeof(*reply),
+							VAMANA_NO_FD, &unsent) != VAMANA_TRANSFER_DONE)
+		dismiss(service, backend, &unsent);
 }
 
 static bool
@@ -199,17 +193,62 @@ launch(Service *service, VamanaFault *fault)
 
 	for (uint32_t ticket = 0; ticket < count; ticket++)
 	{
-		Peer *backend = service->askers[ticket];
-		VamanaFault unsent;
-
-		if (!ran)
-			tell_fault(backend->socket, fault);
-		else if (vamana_message_send(backend->socket, VAMANA_SERVICE_REPLY,
-									 &service->batch.tickets[ticket].reply, sizeof(VamanaReply),
-									 VAMANA_NO_FD, &unsent) != VAMANA_TRANSFER_DONE)
-			dismiss(backend, &unsent);
+		if (ran)
+			send_reply(service, service->askers[ticket], &service->batch.tickets[ticket].reply);
+		else
+			tell_fault(service->askers[ticket]->socket, fault);
 	}
 	return ran;
+}
+
+/* The batch goes first, since it may have vectors that the cache already counts as resident. */
+static bool
+take_survey_step(Service *service, Peer *backend, const VamanaMessage *message, VamanaFault *fault)
+{
+	VamanaSurveyRequest request;
+	VamanaReply reply;
+	VamanaFault mistake;
+
+	if (!vamana_message_unpack(message, VAMANA_SERVICE_SURVEY, &request, sizeof(request),
+							   &mistake) ||
+		!vamana_survey_check(&request, &backend->survey.begun, &mistake))
+	{
+		dismiss(service, backend, &mistake);
+		return true;
+	}
+	if (!launch(service, fault) ||
+		!vamana_survey_step(&backend->survey, &service->batch, &request,
+							(VamanaDesk *) backend->desk.base, &reply, fault))
+	{
+		tell_fault(backend->socket, fault);
+		return false;
+	}
+	send_reply(service, backend, &reply);
+	return true;
+}
+
+/*
+ * A backend is heard once in a round, so none is dismissed while the batch has its desk.  Only the
+ * device's failure is returned.
+ */
+static bool
+hear(Service *service, Peer *backend, VamanaFault *fault)
+{
+	bool is_new = !backend->desk.base;
+	VamanaMessage message;
+	VamanaFault mistake;
+	VamanaTransfer transfer = vamana_message_receive(backend->socket, &message, is_new, &mistake);
+
+	if (transfer == VAMANA_TRANSFER_AGAIN)
+		return true;
+	if (transfer == VAMANA_TRANSFER_DONE && !is_new && message.type == VAMANA_SERVICE_SURVEY)
+		return take_survey_step(service, backend, &message, fault);
+	if (transfer != VAMANA_TRANSFER_DONE ||
+		!(is_new ? greet : take_request)(service, backend, &message, &mistake))
+		dismiss(service, backend, &mistake);
+	if (message.fd != VAMANA_NO_FD)
+		close(message.fd);
+	return true;
 }
 
 static double
@@ -252,9 +291,8 @@ serve(Service *service, VamanaFault *fault)
 				return true;
 			if (peer == &service->listener)
 				accept_backends(service);
-			else if (vamana_batch_has_room(&service->batch) || launch(service, fault))
-				hear(service, peer);
-			else
+			else if ((!vamana_batch_has_room(&service->batch) && !launch(service, fault)) ||
+					 !hear(service, peer, fault))
 				return false;
 		}
 		if (!launch(service, fault))

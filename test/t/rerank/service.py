@@ -8,6 +8,7 @@ from harness import L2, Metric, create_index, create_table, nearest
 
 EMULATED = {"vamana_gpu.emulate_gpu": "on"}
 TOASTED_DIMS = 520
+ROWS = 400  # of hard_data()
 
 OPERATORS = {"l2": "<->", "cosine": "<=>", "ip": "<#>", "l1": "<+>"}
 BIT_OPERATORS = {"hamming": "<~>", "jaccard": "<%>"}
@@ -30,6 +31,21 @@ ODD = Metric("odd", "<=->")
 
 def normal(rows, dims, seed=0):
     return np.random.default_rng(seed).standard_normal((rows, dims), np.float32)
+
+
+def hard_data(kind, dims):
+    rows = normal(ROWS, dims)
+    scales = np.random.default_rng(1).uniform(0, 1, (ROWS, 1))
+    return {
+        "ties": np.trunc(rows),
+        "copies": rows[np.arange(ROWS) % 7],
+        "near copies": rows[0] + 1e-6 * rows,
+        "far from the origin": rows + 1e5,
+        "lengths apart": rows * 1000**scales,
+        "cancelling": rows + 1e4 * (-1.0) ** (np.arange(dims) * np.arange(ROWS)[:, None]),
+        "underflowing": rows * 1e-25 * 1e6**scales,
+        "overflowing": rows * 1e17 * 1e3**scales,
+    }[kind].astype(np.float32)
 
 
 def indexed(db, vectors, metric=L2, **table):

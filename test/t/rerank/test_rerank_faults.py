@@ -196,7 +196,7 @@ version = parent.recv(1024)[:4]
 def send(peer, kind, body):
     peer.send(version + struct.pack("I", kind) + body)
 def reply(bounded, missing):
-    send(backend, 5, bytes(48) + struct.pack("II", bounded, missing))
+    send(backend, 5, bytes(56) + struct.pack("II", bounded, missing))
 {start}
 send(parent, 2, b"\\xff" * 72)
 listener.setblocking(True)

@@ -8,8 +8,10 @@ from service import (
     CLASSES,
     ODD,
     ODD_CLASS,
+    ROWS,
     TOASTED_DIMS,
     check_devices_agree,
+    hard_data,
     indexed,
     normal,
     search,
@@ -19,23 +21,6 @@ from service import (
 )
 
 from harness import COSINE, INNER_PRODUCT, L2, METRICS, create_index, create_table, literal
-
-ROWS = 400
-
-
-def hard_data(kind, dims):
-    rows = normal(ROWS, dims)
-    scales = np.random.default_rng(1).uniform(0, 1, (ROWS, 1))
-    return {
-        "ties": np.trunc(rows),
-        "copies": rows[np.arange(ROWS) % 7],
-        "near copies": rows[0] + 1e-6 * rows,
-        "far from the origin": rows + 1e5,
-        "lengths apart": rows * 1000**scales,
-        "cancelling": rows + 1e4 * (-1.0) ** (np.arange(dims) * np.arange(ROWS)[:, None]),
-        "underflowing": rows * 1e-25 * 1e6**scales,
-        "overflowing": rows * 1e17 * 1e3**scales,
-    }[kind].astype(np.float32)
 
 
 @pytest.mark.parametrize("metric", METRICS, ids=str)

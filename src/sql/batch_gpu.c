@@ -1,0 +1,323 @@
+/*
+ * An exact batch search as a survey by the rerank service.
+ *
+ * Every visible row is named to the service, and those that are not resident are then read and
+ * sent.  A list is somewhat wider than k, and a query is done once no row beyond its list could
+ * come among its hits.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/visibilitymap.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "am/parcel.h"
+#include "am/sweep.h"
+#include "gpu/process.h"
+#include "gpu/settings.h"
+#include "sql/batch.h"
+
+/* A first list has this many entries beyond k, and one more for every SPARE_SHARE. */
+#define LEAST_SPARE 6
+#define SPARE_SHARE 16
+
+/* A second has room for a page of the table whose rows all tie. */
+#define WIDE_SPARE (VAMANA_SURVEY_WIDTH - VAMANA_MAX_K)
+
+StaticAssertDecl(VAMANA_NAMELESS == VAMANA_NONE, "a row with no node is never resident");
+
+typedef struct Survey
+{
+	VamanaBatchSearch *batch;
+	VamanaQuery **queries;
+	uint32 count;
+	uint32 width;
+	bool is_exact; /* the lists hold the operator's own results */
+
+	VamanaConnection *connection;
+	VamanaDesk *desk;
+	VamanaReply reply;
+	VamanaFault fault;
+
+	VamanaRoll roll; /* a copy that the engine cannot change */
+	VamanaSorter *missing;
+	uint64 resident_rows;
+	uint64 missing_rows;
+} Survey;
+
+static bool
+take_step(Survey *survey, VamanaSurveyStep step, uint32 first, uint32 count, uint32 flags)
+{
+	const VamanaIndex *index = &survey->batch->index;
+	VamanaSurveyRequest request = {vamana_request_for(index), step, first, survey->width, 0};
+
+	request.about.recipe = vamana_index_recipe(index);
+	request.about.count = count;
+	request.about.flags = flags;
+	vamana_rows_release(survey->batch->measure.rows);
+	CHECK_FOR_INTERRUPTS();
+	return vamana_survey_ask(survey->connection, &request, &survey->reply, &survey->fault) &&
+		   (!survey->reply.is_refused ||
+			vamana_fail(&survey->fault, VAMANA_DEVICE_MEMORY,
+						"The GPU has no memory left for a search of %u queries.", survey->count));
+}
+
+static void
+lay_on_desk(Survey *survey, uint32 place, Datum value)
+{
+	VamanaBatchSearch *batch = survey->batch;
+	Size floats = vamana_point_floats(&batch->index.meta.layout);
+
+	memcpy(survey->desk->vectors + place * floats,
+		   vamana_rows_floats(batch->measure.rows, &batch->index, value), floats * sizeof(float));
+}
+
+static uint32
+desk_capacity(const Survey *survey)
+{
+	return vamana_desk_capacity(vamana_point_floats(&survey->batch->index.meta.layout));
+}
+
+static bool
+put_queries(Survey *survey)
+{
+	for (uint32 first = 0; first < survey->count; first += desk_capacity(survey))
+	{
+		uint32 count = Min(desk_capacity(survey), survey->count - first);
+
+		for (uint32 i = 0; i < count; i++)
+			lay_on_desk(survey, i, survey->queries[first + i]->value);
+		if (!take_step(survey, VAMANA_SURVEY_PUT, first, count, 0))
+			return false;
+	}
+	return true;
+}
+
+/* A snapshot older than the index may see another value of a row than the one that is resident. */
+static bool
+may_use_names(const VamanaIndex *index)
+{
+	Relation rel = index->rel;
+
+	return vamana_may_be_resident(index) &&
+		   (!rel->rd_index->indcheckxmin ||
+			TransactionIdPrecedes(HeapTupleHeaderGetXmin(rel->rd_indextuple->t_data),
+								  TransactionXmin));
+}
+
+static bool
+send_roll(Survey *survey, uint32 count)
+{
+	const VamanaRoll *roll = &survey->roll;
+	bool uses_names = may_use_names(&survey->batch->index);
+
+	memcpy(survey->desk->roll.names, roll->names, count * sizeof(*roll->names));
+	memcpy(survey->desk->roll.tags, roll->tags, count * sizeof(*roll->tags));
+	if (uses_names && !take_step(survey, VAMANA_SURVEY_NAME, 0, count, 0))
+		return false;
+	for (uint32 i = 0; i < count; i++)
+	{
+		if (uses_names && !survey->desk->roll.missing[i])
+			survey->resident_rows++;
+		else
+		{
+			vamana_put_by_row(survey->missing, vamana_batch_tag(survey->batch, roll->tags[i]),
+							  uses_names ? roll->names[i].node : VAMANA_NAMELESS,
+							  roll->names[i].version);
+			survey->missing_rows++;
+		}
+	}
+	return true;
+}
+
+/*
+ * With no pin on the index, a VACUUM may have removed a row and then marked its page all-visible.
+ * Such a row only takes a spare place in some lists, since each hit is fetched.
+ */
+static bool
+name_rows(Survey *survey)
+{
+	VamanaBatchSearch *batch = survey->batch;
+	Buffer map = InvalidBuffer;
+	VamanaSweep sweep;
+	uint32 count = 0;
+	uint32 node;
+	bool answered = true;
+
+	vamana_sweep_open(&sweep, &batch->index, GetAccessStrategy(BAS_BULKREAD));
+	while (answered && (node = vamana_sweep_row(&sweep)) != VAMANA_NONE)
+	{
+		const VamanaNode *record = vamana_sweep_node(&sweep, node);
+		uint64 row = vamana_node_row(record);
+
+		if (!VM_ALL_VISIBLE(batch->index.heap, record->row_high, &map) &&
+			!vamana_rows_visible(batch->measure.rows, row))
+			continue;
+		survey->roll.names[count] = (VamanaVectorName){node, record->version};
+		survey->roll.tags[count] = vamana_batch_tag(batch, row);
+		count = (count + 1) % VAMANA_SURVEY_ROWS;
+		answered = count > 0 || send_roll(survey, VAMANA_SURVEY_ROWS);
+	}
+	if (BufferIsValid(map))
+		ReleaseBuffer(map);
+	return answered && send_roll(survey, count);
+}
+
+/* They are kept only if the whole index fits: each would otherwise put out one that is as useful.
+ */
+static bool
+carry_missing(Survey *survey)
+{
+	VamanaBatchSearch *batch = survey->batch;
+	uint64 rows = survey->resident_rows + survey->missing_rows;
+	bool keeps = may_use_names(&batch->index) && rows <= survey->reply.capacity;
+	uint32 flags = VAMANA_REQUEST_CARRIES | (keeps ? VAMANA_REQUEST_KEEP : 0);
+	VamanaRequest request = vamana_request_for(&batch->index);
+	uint32 count = 0;
+	VamanaSorted item;
+	Datum value;
+
+	while (vamana_sorter_get(survey->missing, &item))
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (!vamana_rows_fetch(batch->measure.rows, item.row, &value))
+			continue;
+		survey->desk->names[count] = (VamanaVectorName){
+			vamana_rows_superseded(batch->measure.rows) ? VAMANA_NAMELESS : item.node,
+			item.version};
+		survey->desk->tags[count] = vamana_batch_tag(batch, item.row);
+		lay_on_desk(survey, count, value);
+		count = (count + 1) % desk_capacity(survey);
+		if (count == 0 && !take_step(survey, VAMANA_SURVEY_CARRY, 0, desk_capacity(survey), flags))
+			return false;
+	}
+	if (count > 0 && !take_step(survey, VAMANA_SURVEY_CARRY, 0, count, flags))
+		return false;
+	if (rows > 0 && may_use_names(&batch->index))
+		vamana_service_note_residence(&request.key,
+									  Min((double) survey->reply.resident / (double) rows, 1), 1);
+	vamana_service_count(VAMANA_COUNT_GPU_ROWS, rows);
+	return true;
+}
+
+/*
+ * Whether a hit comes before every row that did not get into a list.  The tag in a list is that of
+ * a row's first version, which is on the same page as the visible one.
+ */
+static bool
+is_beyond_doubt(VamanaFound hit, VamanaFound last)
+{
+	return hit.low < last.low ||
+		   (hit.low == last.low && hit.low < INFINITY && hit.tag >> 16 < last.tag >> 16);
+}
+
+/* Returns false if the list names a row that cannot exist. */
+static bool
+settle(Survey *survey, VamanaQuery *query, const VamanaFound *list)
+{
+	VamanaBatchSearch *batch = survey->batch;
+	const VamanaFound *kth = &query->hits[batch->k - 1];
+	const VamanaFound *end = list + survey->width;
+
+	vamana_hits_clear(query->hits, batch->k);
+	for (; list < end && list->low < INFINITY && list->low <= kth->low && end[-1].low > -INFINITY;
+		 list++)
+	{
+		uint64 row = vamana_batch_tag(batch, list->tag);
+
+		if (row >> 16 >= batch->index.heap_blocks || (OffsetNumber) row == InvalidOffsetNumber)
+			return vamana_fail(&survey->fault, VAMANA_BAD_MESSAGE,
+							   "The engine named a row that it was not asked for.");
+		if (!survey->is_exact || list->low == -INFINITY)
+			vamana_batch_measure(batch, query, row);
+		else if (vamana_rows_visible(batch->measure.rows, row))
+			vamana_batch_offer(batch, query, list->low, vamana_rows_found(batch->measure.rows));
+	}
+	query->is_done = is_beyond_doubt(*kth, end[-1]);
+	return true;
+}
+
+static bool
+get_lists(Survey *survey)
+{
+	uint32 most = VAMANA_DESK_ENTRIES / survey->width;
+	VamanaFound *list = palloc(survey->width * sizeof(VamanaFound));
+
+	for (uint32 i = 0; i < survey->count; i++)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (i % most == 0 &&
+			!take_step(survey, VAMANA_SURVEY_GET, i, Min(most, survey->count - i), 0))
+			return false;
+		if (!vamana_list_read(list, survey->desk, i % most, survey->width, &survey->fault) ||
+			!settle(survey, survey->queries[i], list))
+			return vamana_connection_fail(survey->connection, &survey->fault);
+	}
+	return true;
+}
+
+/* Under cosine a zero vector is at NaN, and a query that reaches so far is never done here. */
+static bool
+run_survey(Survey *survey)
+{
+	MemoryContext memory =
+		AllocSetContextCreate(CurrentMemoryContext, "vamana_gpu survey", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext outer = MemoryContextSwitchTo(memory);
+	bool answered;
+
+	survey->resident_rows = survey->missing_rows = 0;
+	survey->missing = vamana_sorter_open(work_mem);
+	if (survey->batch->index.meta.layout.metric != VAMANA_COSINE)
+		vamana_batch_list_zeros(survey->batch, survey->missing);
+	survey->connection = vamana_survey_connect(&survey->fault);
+	survey->desk = survey->connection ? vamana_connection_desk(survey->connection) : NULL;
+	answered = survey->connection && take_step(survey, VAMANA_SURVEY_BEGIN, 0, survey->count, 0) &&
+			   put_queries(survey) && name_rows(survey) && carry_missing(survey) &&
+			   get_lists(survey);
+	vamana_sorter_close(&survey->missing);
+	MemoryContextSwitchTo(outer);
+	MemoryContextDelete(memory);
+	return answered;
+}
+
+static bool
+survey_those_left(Survey *survey, uint32 width)
+{
+	VamanaBatchSearch *batch = survey->batch;
+	uint32 capacity = vamana_survey_capacity(vamana_point_floats(&batch->index.meta.layout), width);
+
+	survey->width = width;
+	for (uint32 next = 0; next < batch->count;)
+	{
+		for (survey->count = 0; next < batch->count && survey->count < capacity; next++)
+			if (!batch->queries[next].is_done)
+				survey->queries[survey->count++] = &batch->queries[next];
+		if (survey->count > 0 && !run_survey(survey))
+			return false;
+	}
+	return true;
+}
+
+void
+vamana_batch_on_gpu(VamanaBatchSearch *batch)
+{
+	Survey *survey = palloc0(sizeof(Survey));
+	const VamanaFault *fault = &survey->fault;
+
+	survey->batch = batch;
+	survey->queries = palloc(batch->count * sizeof(VamanaQuery *));
+	survey->is_exact = vamana_service_is_exact(&batch->index);
+	batch->index.heap_blocks = RelationGetNumberOfBlocks(batch->index.heap);
+	if (vamana_service_start(&survey->fault) &&
+		survey_those_left(survey, batch->k + LEAST_SPARE + batch->k / SPARE_SHARE) &&
+		survey_those_left(survey, batch->k + WIDE_SPARE))
+		return;
+
+	vamana_service_count(VAMANA_COUNT_FAILURES, 1);
+	ereport(vamana_rerank_device == VAMANA_CHOICE_GPU ? ERROR : LOG_SERVER_ONLY,
+			(vamana_fault_errcode(fault), errmsg("could not search on the GPU"),
+			 errdetail("%s", fault->detail),
+			 vamana_fault_errhint(fault, "vamana_gpu.rerank_device")));
+}

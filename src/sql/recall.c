@@ -1,0 +1,198 @@
+/*
+ * vamana_gpu_recall()
+ *
+ * The queries are a sample of the table's rows.  Each is answered as if its own row were not there,
+ * once exactly and then by scans.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "utils/datum.h"
+#include "utils/guc.h"
+
+#include "am/options.h"
+#include "am/sweep.h"
+#include "sql/batch.h"
+
+PG_FUNCTION_INFO_V1(vamana_gpu_recall);
+
+#define MAX_SAMPLE 1000
+#define LIST_SETTING "vamana_gpu.search_list_size"
+
+/* The least list that is enough is found to within this share of it. */
+#define PRECISION 10
+
+typedef struct Drawn
+{
+	uint64 row;
+	uint32 node;
+} Drawn;
+
+typedef struct Exam
+{
+	VamanaBatchSearch *batch;
+	double *limits;	 /* by query: the key of its last exact hit */
+	uint64 possible; /* the exact hits in all */
+} Exam;
+
+static void
+check_arguments(double wanted, int32 sample)
+{
+	if (!(wanted > 0 && wanted <= 1))
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("the wanted recall must be above 0 and at most 1"),
+						errhint("For 95%%, give 0.95.")));
+	if (sample < 1 || sample > MAX_SAMPLE)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("the sample must be between 1 and %d rows", MAX_SAMPLE),
+						errhint("A few hundred give the recall to about one part in a hundred.")));
+}
+
+/* A reservoir of visible rows.  A node that leads to other rows cannot be left out of a search. */
+static uint32
+draw_rows(VamanaBatchSearch *batch, Drawn *drawn)
+{
+	VamanaSweep sweep;
+	uint64 seen = 0;
+	uint32 count = 0;
+	uint32 node;
+
+	vamana_sweep_open(&sweep, &batch->index, GetAccessStrategy(BAS_BULKREAD));
+	while ((node = vamana_sweep_row(&sweep)) != VAMANA_NONE)
+	{
+		const VamanaNode *record = vamana_sweep_node(&sweep, node);
+		uint64 place = count < batch->capacity ? count : vamana_hash(0, node) % (seen + 1);
+
+		seen++;
+		if (place < batch->capacity &&
+			vamana_rows_visible(batch->measure.rows, vamana_node_row(record)))
+		{
+			drawn[place] =
+				(Drawn){vamana_node_row(record), record->link == VAMANA_NONE ? node : VAMANA_NONE};
+			count += place == count;
+		}
+	}
+	return count;
+}
+
+static void
+ask_sample(VamanaBatchSearch *batch)
+{
+	Drawn *drawn = palloc(batch->capacity * sizeof(Drawn));
+	uint32 count = draw_rows(batch, drawn);
+	Datum value;
+
+	for (uint32 i = 0; i < count; i++)
+		if (vamana_rows_fetch(batch->measure.rows, drawn[i].row, &value))
+		{
+			VamanaQuery *query = vamana_batch_ask(batch, datumCopy(value, false, -1));
+
+			query->own_row = vamana_rows_found(batch->measure.rows);
+			query->own_node = drawn[i].node;
+		}
+}
+
+static uint32
+hits_within(const VamanaBatchSearch *batch, const VamanaQuery *query, double limit)
+{
+	uint32 count = 0;
+
+	while (count < batch->k && query->hits[count].tag < VAMANA_NULL_TAG &&
+		   query->hits[count].low <= limit)
+		count++;
+	return count;
+}
+
+static Exam
+set_exam(VamanaBatchSearch *batch)
+{
+	Exam exam = {batch, palloc(batch->capacity * sizeof(double)), 0};
+
+	ask_sample(batch);
+	if (batch->count > 0)
+		vamana_batch_answer(batch, true);
+	for (uint32 i = 0; i < batch->count; i++)
+	{
+		exam.limits[i] = batch->queries[i].hits[batch->k - 1].low;
+		exam.possible += hits_within(batch, &batch->queries[i], exam.limits[i]);
+	}
+	return exam;
+}
+
+/* A row that ties with the last exact hit is as good.  The setting lasts until the index is closed.
+ */
+static double
+recall_at(const Exam *exam, int list_size)
+{
+	VamanaBatchSearch *batch = exam->batch;
+	uint64 found = 0;
+
+	(void) set_config_option(LIST_SETTING, psprintf("%d", list_size), PGC_USERSET, PGC_S_SESSION,
+							 GUC_ACTION_SAVE, true, 0, false);
+	for (uint32 i = 0; i < batch->count; i++)
+		batch->queries[i].is_done = false;
+	vamana_batch_by_scans(batch);
+	for (uint32 i = 0; i < batch->count; i++)
+		found += hits_within(batch, &batch->queries[i], exam->limits[i]);
+	return (double) found / (double) exam->possible;
+}
+
+/* Given one list and its recall, double and then bisect.  Returns 0 if no list is enough. */
+static int
+least_list(const Exam *exam, double wanted, int list_size, double recall)
+{
+	int too_short = 0;
+
+	for (; recall < wanted; recall = recall_at(exam, list_size))
+	{
+		if (list_size == VAMANA_MAX_SEARCH_LIST)
+			return 0;
+		too_short = list_size;
+		list_size = Min(2 * list_size, VAMANA_MAX_SEARCH_LIST);
+	}
+	while (list_size - too_short > Max(list_size / PRECISION, 1))
+	{
+		int middle = (too_short + list_size) / 2;
+
+		if (recall_at(exam, middle) >= wanted)
+			list_size = middle;
+		else
+			too_short = middle;
+	}
+	return list_size;
+}
+
+Datum
+vamana_gpu_recall(PG_FUNCTION_ARGS)
+{
+	double wanted = PG_GETARG_FLOAT8(2);
+	int32 sample = PG_GETARG_INT32(3);
+	int list_size = vamana_search_list_size();
+	Datum values[] = {0, Int32GetDatum(list_size), 0, 0};
+	bool nulls[] = {true, false, true, false};
+	VamanaOpened opened;
+	TupleDesc columns;
+	Exam exam;
+
+	check_arguments(wanted, sample);
+	opened = vamana_sql_open(PG_GETARG_OID(0));
+	exam = set_exam(vamana_batch_begin(&opened, PG_GETARG_INT32(1), sample));
+	values[3] = UInt32GetDatum(exam.batch->count);
+	if (exam.possible > 0)
+	{
+		double recall = recall_at(&exam, list_size);
+		int needed = least_list(&exam, wanted, list_size, recall);
+
+		values[0] = Float8GetDatum(recall);
+		values[2] = Int32GetDatum(needed);
+		nulls[0] = false;
+		nulls[2] = needed == 0;
+	}
+	vamana_batch_end(exam.batch);
+	vamana_sql_close(&opened);
+
+	(void) get_call_result_type(fcinfo, NULL, &columns);
+	PG_RETURN_DATUM(HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(columns), values, nulls)));
+}

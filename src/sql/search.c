@@ -1,0 +1,129 @@
+/*
+ * vamana_gpu_search()
+ */
+#include "postgres.h"
+
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/tuplestore.h"
+
+#include "sql/batch.h"
+
+PG_FUNCTION_INFO_V1(vamana_gpu_search);
+
+static const char *const ARGUMENTS[] = {"index", "queries", "k", "exact", "ties"};
+
+static void
+refuse_nulls(FunctionCallInfo fcinfo)
+{
+	for (Size i = 0; i < lengthof(ARGUMENTS); i++)
+		if (PG_ARGISNULL(i))
+			ereport(ERROR, (errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+							errmsg("argument \"%s\" must not be null", ARGUMENTS[i]),
+							errhint("If it is an array_agg() of no rows, coalesce it with '{}'.")));
+}
+
+static bool
+last_wins(const char *ties)
+{
+	if (strcmp(ties, "first") != 0 && strcmp(ties, "last") != 0)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("invalid value for \"ties\": \"%s\"", ties),
+						errhint("Use 'first' for the lower TID, or 'last' for the higher.")));
+	return strcmp(ties, "last") == 0;
+}
+
+static void
+name_query(void *number)
+{
+	errcontext("query %d of the batch", *(int *) number);
+}
+
+/* Before any work is done. */
+static void
+check_queries(VamanaBatchSearch *batch, ArrayType *queries)
+{
+	Relation rel = batch->index.rel;
+	ArrayIterator iterator = array_create_iterator(queries, 0, NULL);
+	int number = 1;
+	ErrorContextCallback context = {error_context_stack, name_query, &number};
+	Datum value;
+	bool is_null;
+
+	if (ARR_ELEMTYPE(queries) != rel->rd_opcintype[0])
+		ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
+						errmsg("queries of type %s cannot search index \"%s\"",
+							   format_type_be(ARR_ELEMTYPE(queries)), RelationGetRelationName(rel)),
+						errhint("Give an array of %s.", format_type_be(rel->rd_opcintype[0]))));
+	error_context_stack = &context;
+	for (; array_iterate(iterator, &value, &is_null); number++)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (is_null)
+			ereport(ERROR,
+					(errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED), errmsg("query %d is null", number),
+					 errhint("Leave the nulls out of the array.")));
+		(void) vamana_rows_floats(batch->measure.rows, &batch->index, value);
+		vamana_rows_release(batch->measure.rows);
+	}
+	error_context_stack = context.previous;
+}
+
+static void
+return_hits(const VamanaBatchSearch *batch, const VamanaFound *hits, int32 query,
+			ReturnSetInfo *result)
+{
+	for (uint32 rank = 0; rank < batch->k && hits[rank].tag != VAMANA_NO_TAG; rank++)
+	{
+		ItemPointerData tid =
+			vamana_row_to_tid(vamana_batch_tag(batch, hits[rank].tag & VAMANA_MAX_TAG));
+		Datum values[] = {Int32GetDatum(query), UInt32GetDatum(rank + 1), PointerGetDatum(&tid),
+						  Float8GetDatum(vamana_key_distance(hits[rank].low))};
+		bool nulls[] = {false, false, false, hits[rank].tag >= VAMANA_NULL_TAG};
+
+		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+	}
+}
+
+Datum
+vamana_gpu_search(PG_FUNCTION_ARGS)
+{
+	VamanaOpened opened;
+	VamanaBatchSearch *batch;
+	ArrayType *queries;
+	ArrayIterator iterator;
+	int32 answered = 0;
+	Datum value;
+	bool is_null;
+
+	refuse_nulls(fcinfo);
+	InitMaterializedSRF(fcinfo, 0);
+	queries = PG_GETARG_ARRAYTYPE_P(1);
+	opened = vamana_sql_open(PG_GETARG_OID(0));
+	batch = vamana_batch_begin(&opened, PG_GETARG_INT32(2),
+							   ArrayGetNItems(ARR_NDIM(queries), ARR_DIMS(queries)));
+	batch->last_wins = last_wins(text_to_cstring(PG_GETARG_TEXT_PP(4)));
+	check_queries(batch, queries);
+
+	iterator = array_create_iterator(queries, 0, NULL);
+	do
+	{
+		batch->count = 0;
+		while (batch->count < batch->capacity && array_iterate(iterator, &value, &is_null))
+			(void) vamana_batch_ask(batch, value);
+		if (batch->count > 0)
+			vamana_batch_answer(batch, PG_GETARG_BOOL(3));
+		for (uint32 i = 0; i < batch->count; i++)
+		{
+			CHECK_FOR_INTERRUPTS();
+			return_hits(batch, batch->queries[i].hits, ++answered,
+						(ReturnSetInfo *) fcinfo->resultinfo);
+		}
+	} while (batch->count == batch->capacity);
+
+	vamana_batch_end(batch);
+	vamana_sql_close(&opened);
+	PG_RETURN_VOID();
+}

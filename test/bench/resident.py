@@ -1,0 +1,225 @@
+"""Measure what the GPU does for queries once an index's vectors are resident.
+
+    make bench-resident ARGS="embed:1010000x768 --pgvector"
+
+The last 10,000 rows are held out as queries. docs/rerank.md and docs/batch.md give the method.
+"""
+
+import multiprocessing
+import struct
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+
+from bench import command
+from bench.clients import Client, recall_and_rate
+from bench.report import Figures, Row, report
+from bench.search import LIST_SETTING, LIST_SIZES, Point, rate_at
+from bench.server import OURS, PEER, build_index, load_table, open_server
+from harness import Cluster, Metric, Session, Vectors, binary, literal, uses_index
+from harness.cluster import Settings
+from harness.exact import Truth
+from harness.host import CORES
+
+DEVICES = ("cpu", "gpu", "auto")
+LIMITS = (100, 1000)
+TURN_SECONDS = 0.25
+WARM_UP_TURNS, TIMED_TURNS = 6, 12
+FILTER_STEP, FILTER_QUERIES = 100, 100
+BATCH_QUERIES, CHECKED_QUERIES, BATCH_REPEATS = 10_000, 4, 5
+
+ROWS = {
+    "prewarm_s": Row("vamana_gpu_prewarm, s"),
+    **{
+        f"{figure}_{limit}_{crowd}": Row(f"LIMIT {limit}, {who}: {label}")
+        for limit in LIMITS
+        for crowd, who in (("alone", "1 client"), ("crowd", "all cores"))
+        for figure, label in (
+            ("cpu", "queries a second, CPU rerank"),
+            ("gpu", "GPU rerank over CPU rerank"),
+            ("auto", "auto over the better"),
+        )
+    },
+    "filter_gpu": Row("1% filter at recall 0.95, queries a second", "more"),
+    "filter_cpu": Row("  with no GPU", "more"),
+    "sort_s": Row("Sequential scan and sort, s"),
+    "parallel_sort_s": Row("  with two workers"),
+    "nothing_gpu_s": Row("A filter that keeps no row, s"),
+    "nothing_cpu_s": Row("  with no GPU"),
+    "batch_qps": Row("vamana_gpu_search, exact, queries a second"),
+}
+
+
+@dataclass
+class Table:
+    """A table (id, v) whose row i is base[i]. Its only vector index is NAME_v."""
+
+    cluster: Cluster
+    db: Session
+    base: Vectors
+    queries: Vectors
+    metric: Metric
+    name: str = "items"
+
+    def nearest(self, query: str, rest: str = "", where: str = "true", columns: str = "id") -> str:
+        order = f"v {self.metric.operator} {query}::vector"
+        return f"SELECT {columns} FROM {self.name} WHERE {where} ORDER BY {order} {rest}"
+
+    def client(self, statement: str, settings: Settings) -> Client:
+        return Client(self.cluster.parameters(), statement, {"enable_seqscan": "off", **settings})
+
+
+def timed(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def prewarm(table: Table) -> Figures:
+    """From a service that is stopped. The other parts but filtered(PEER) come after this one."""
+    table.db.sql("SELECT vamana_gpu_stop_service()")
+    statement = f"SELECT vamana_gpu_prewarm('{table.name}_v')"
+    seconds = timed(lambda: table.db.sql(statement))
+    if table.db.one("SELECT resident_vectors FROM vamana_gpu_status") < len(table.base):
+        raise SystemExit("The index does not fit in GPU memory, so there is nothing to measure.")
+    return {"prewarm_s": seconds}
+
+
+def _take_turns(client: Client, values: Sequence[bytes], begin: float) -> list[float]:
+    """One client's statements a second with each device. All clients change device together."""
+    counts, seconds, device = np.zeros(len(DEVICES)), np.zeros(len(DEVICES)), None
+    with client.connect() as db:
+        for value in cycle(values):
+            turn = int((time.monotonic() - begin) / TURN_SECONDS)
+            if turn >= WARM_UP_TURNS + TIMED_TURNS:
+                break
+            if device != turn % len(DEVICES):
+                device = turn % len(DEVICES)
+                db.set("vamana_gpu.rerank_device", DEVICES[device])
+            start = time.perf_counter()
+            db.count("timed", value)
+            seconds[device] += (time.perf_counter() - start) * (turn >= WARM_UP_TURNS)
+            counts[device] += turn >= WARM_UP_TURNS
+    return [float(rate) for rate in counts / seconds]
+
+
+def reranks(table: Table) -> Figures:
+    values = [binary(query) for query in table.queries[:2000]]
+    figures: Figures = {}
+    for limit in LIMITS:
+        client = table.client(table.nearest("$1", f"LIMIT {limit}"), {})
+        for crowd, clients in (("alone", 1), ("crowd", CORES)):
+            with ProcessPoolExecutor(clients, multiprocessing.get_context("fork")) as pool:
+                pool.submit(int).result()
+                begin = time.monotonic()
+                jobs = [
+                    pool.submit(_take_turns, client, values[at::clients], begin)
+                    for at in range(clients)
+                ]
+                cpu, gpu, auto = map(float, np.sum([job.result() for job in jobs], axis=0))
+            figures[f"cpu_{limit}_{crowd}"] = cpu
+            figures[f"gpu_{limit}_{crowd}"] = gpu / cpu
+            figures[f"auto_{limit}_{crowd}"] = auto / max(cpu, gpu)
+    return figures
+
+
+def filtered(table: Table, method: str = OURS) -> Figures:
+    """LIMIT 10 under a filter that the index does not know, and that keeps every hundredth row."""
+    truth = Truth(table.base[::FILTER_STEP], table.queries[:FILTER_QUERIES], 10, table.metric)
+    statement = table.nearest("$1", "LIMIT 10", f"id % {FILTER_STEP} = 0", f"id / {FILTER_STEP}")
+
+    def rate(settings: Settings) -> float | None:
+        curve: list[Point] = []
+        for size in LIST_SIZES:
+            client = table.client(statement, {**settings, LIST_SETTING[method]: size})
+            curve.append(point := Point(size, *recall_and_rate(client, truth)))
+            print(f"  list {size}: recall {point.recall:.4f}, {point.rate:.1f} queries a second")
+            if point.recall >= 0.95:
+                break
+        return rate_at(curve, 0.95)
+
+    if method == PEER:
+        settings: Settings = {"hnsw.iterative_scan": "relaxed_order", "hnsw.max_scan_tuples": 10**6}
+        return dict.fromkeys(("filter_gpu", "filter_cpu"), rate({**settings, "work_mem": "64MB"}))
+    return {f"filter_{name}": rate({"vamana_gpu.rerank_device": name}) for name in ("gpu", "cpu")}
+
+
+def nothing_kept(table: Table) -> Figures:
+    """The sort comes first, and so pays for mapping the table's pages into the session."""
+    query = literal(table.queries[0])
+    sort = f"SELECT count(*) FROM ({table.nearest(query)}) AS sorted"
+    scan = table.nearest(query, "LIMIT 10", "id < 0")
+    figures: Figures = {}
+    with table.cluster.connect() as db:
+        db.sql("SET enable_indexscan = off; SET max_parallel_workers_per_gather = 2")
+        figures["parallel_sort_s"] = timed(lambda: db.sql(sort))
+        db.set("max_parallel_workers_per_gather", 0)
+        figures["sort_s"] = timed(lambda: db.sql(sort))
+        db.sql("SET enable_indexscan = on; SET enable_seqscan = off")
+        if not uses_index(db, scan):
+            raise SystemExit(
+                "The planner did not choose the index, so there is nothing to measure."
+            )
+        for device in ("gpu", "cpu"):
+            db.set("vamana_gpu.rerank_device", device)
+            figures[f"nothing_{device}_s"] = timed(lambda: db.sql(scan))
+    return figures
+
+
+def _array(db: Session, vectors: Vectors) -> bytes:
+    header = struct.pack(">iiIii", 1, 0, db.one("SELECT 'vector'::regtype::oid"), len(vectors), 1)
+    return header + b"".join(struct.pack(">i", len(each)) + each for each in map(binary, vectors))
+
+
+def batch(table: Table) -> Figures:
+    """The median of a few calls, from sending the queries until libpq has every row."""
+    queries = table.queries[:BATCH_QUERIES]
+    statement = f"SELECT * FROM vamana_gpu_search('{table.name}_v', $1::vector[], 10, true)"
+    with table.client(statement, {"vamana_gpu.rerank_device": "gpu"}).connect() as db:
+        value = _array(db, queries)
+        found = db.execute("timed", value)
+        times = [timed(lambda: db.count("timed", value)) for _ in range(BATCH_REPEATS)]
+        print("  seconds:", *(f"{each:.3f}" for each in times))
+        db.set("vamana_gpu.rerank_device", "cpu")
+        expected = db.execute("timed", _array(db, queries[:CHECKED_QUERIES]))
+    if len(found) != 10 * len(queries) or found[: len(expected)] != expected:
+        raise SystemExit("The GPU's rows are not the operator's.")
+    return {"batch_qps": len(queries) / float(np.median(times))}
+
+
+PARTS = {"batch": batch, "reranks": reranks, "filtered": filtered, "nothing": nothing_kept}
+
+
+def main() -> None:
+    parser = command.new_parser(__doc__)
+    command.add_data_options(parser, "embed:110000x768")
+    parser.add_argument("--pgvector", action="store_true", help="also its iterative scan")
+    parser.add_argument("--skip", nargs="+", choices=PARTS, default=[], help="leave parts out")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures there")
+    options = parser.parse_args()
+    data, metric = command.load_data(options)
+    base, queries = np.split(data.base, [-min(BATCH_QUERIES, len(data.base) // 10)])
+
+    with open_server(base, dict(options.set)) as cluster, cluster.connect() as db:
+        load_table(cluster, base)
+        table = Table(cluster, db, base, queries, metric)
+        build_index(cluster, OURS, metric)
+        results = {OURS: prewarm(table)}
+        for name, part in PARTS.items():
+            if name not in options.skip:
+                results[OURS] |= (figures := part(table))
+                print(f"  {name}:", figures)
+        if options.pgvector:
+            db.sql("DROP INDEX items_v")
+            build_index(cluster, PEER, metric)
+            results[PEER] = filtered(table, PEER)
+    report(ROWS, results, options.json)
+
+
+if __name__ == "__main__":
+    command.run(main)

@@ -1,0 +1,338 @@
+"""vamana_gpu_search() gives the rows that a sort of the table does, in each of its ways."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from service import (
+    CLASSES,
+    EMULATED,
+    ODD,
+    ODD_CLASS,
+    TOASTED_DIMS,
+    hard_data,
+    indexed,
+    normal,
+    status,
+    toast_reads,
+    typed,
+)
+
+from harness import (
+    COSINE,
+    INNER_PRODUCT,
+    L2,
+    METRICS,
+    create_index,
+    create_table,
+    literal,
+    wait_until,
+)
+from harness.datasets import embed
+from harness.exact import Truth
+
+
+def array(queries):
+    return f"ARRAY[{', '.join(map(literal, queries))}]::vector[]"
+
+
+def by_sorting(db, queries, k, operator="<->", ties="first", column="v", where="true"):
+    order = "DESC" if ties == "last" else ""
+    db.set("enable_indexscan", "off")
+    rows = db.sql(
+        "SELECT query, row_number() OVER (PARTITION BY query ORDER BY d, tid "
+        + order
+        + "), tid, d::text"
+        f" FROM unnest({queries}) WITH ORDINALITY AS q (given, query), LATERAL ("
+        f"  SELECT ctid AS tid, {column} {operator} given AS d FROM items WHERE {where}"
+        f"  ORDER BY 2, 1 {order} LIMIT {k}) AS nearest ORDER BY 1, 2"
+    )
+    db.sql("RESET enable_indexscan")
+    return rows
+
+
+def call(queries, k, ties="first", exact=True):
+    function = f"vamana_gpu_search('items_v', {queries}, {k}, {exact}, '{ties}')"
+    return f"SELECT query, rank, tid, distance::text FROM {function}"
+
+
+def batch(db, device, *arguments, **options):
+    """The rows, and how many queries were answered in each way."""
+    db.sql(f"SET vamana_gpu.rerank_device = {device}; SET client_min_messages = debug1")
+    db.notices.clear()
+    rows = db.sql(call(*arguments, **options))
+    ways = {}
+    for count, way in re.findall(r"answered (\d+) queries [\w ]* (\w+)", str(db.notices)):
+        ways[way] = ways.get(way, 0) + int(count)
+    return rows, ways
+
+
+def check_exact(db, queries, k, operator="<->", ties="first", **options):
+    """Returns how many queries the GPU answered, when it was asked to."""
+    expected = by_sorting(db, queries, k, operator, ties, **options)
+    assert expected
+    assert batch(db, "cpu", queries, k, ties)[0] == expected
+    rows, ways = batch(db, "gpu", queries, k, ties)
+    assert rows == expected
+    return ways["GPU"]
+
+
+@pytest.mark.pgvector_0_7
+def test_every_type_and_metric_is_exact(server):
+    db = server.connect()
+    for (kind, name, operator), dims in zip(CLASSES, (45, 5, 131) * 4, strict=False):
+        typed(db, normal(350, dims), kind, name)
+        queries = "(SELECT array_agg(v) FROM items WHERE id % 50 = 1)"
+        for k, ties in ((1, "first"), (10, "last"), (150, "first")):
+            assert check_exact(db, queries, k, operator, ties) == 7
+        assert status(db).resident_vectors % 350 == 0
+        db.sql("DROP TABLE items")
+
+
+@pytest.mark.parametrize("metric", [*METRICS, ODD], ids=str)
+def test_hard_data_is_exact(server, metric):
+    db = server.connect()
+    db.sql(ODD_CLASS)
+    kinds = ("ties", "copies", "near copies", "far from the origin", "lengths apart")
+    for turn, kind in enumerate((*kinds, "cancelling", "underflowing", "overflowing")):
+        vectors = hard_data(kind, (5, 67)[turn % 2])
+        indexed(db, vectors, metric)
+        on_gpu = check_exact(
+            db, array(vectors[:3]), 12, metric.operator, ("first", "last")[turn % 3 % 2]
+        )
+        assert on_gpu == 3 or kind not in kinds[1:]
+        db.sql("DROP TABLE items")
+
+
+@pytest.mark.parametrize("metric", [L2, COSINE, INNER_PRODUCT], ids=str)
+def test_zeros_and_nulls_come_where_a_sort_puts_them(server, metric):
+    vectors = normal(40, 4)
+    vectors[::9] = 0
+    db = indexed(server.connect(), vectors, metric)
+    db.sql("INSERT INTO items SELECT -i, NULL FROM generate_series(1, 5) i")
+    db.sql("DELETE FROM items WHERE id IN (-2, 9)")
+    for k, ties in ((5, "last"), (25, "first"), (36, "last"), (41, "last"), (1000, "first")):
+        check_exact(db, array(vectors[:3]), k, metric.operator, ties)
+
+
+def test_hot_updates_give_the_visible_tid_and_its_place_among_ties(server):
+    db = server.connect()
+    create_table(db, normal(0, 3))
+    db.sql("ALTER TABLE items SET (fillfactor = 50)")
+    db.copy("items", normal(3, 3)[np.arange(600) // 200])
+    create_index(db)
+    db.sql("UPDATE items SET id = id + 1000 WHERE id % 3 = 0")
+    for _ in range(2):
+        for ties in ("first", "last"):
+            assert check_exact(db, array(normal(3, 3)), 70, ties=ties) == 3
+        db.sql("VACUUM items")
+
+
+def test_the_callers_snapshot_is_seen(server):
+    db, other, queries = (
+        indexed(server.connect(), normal(500, 8)),
+        server.connect(),
+        array(normal(4, 8)),
+    )
+    db.sql("VACUUM items")
+    db.sql("BEGIN ISOLATION LEVEL REPEATABLE READ")
+    before = by_sorting(db, queries, 10)
+    other.sql("DELETE FROM items WHERE id < 450; UPDATE items SET id = -id")
+    other.copy("items", normal(300, 8, 1), 1000)
+    assert check_exact(other, queries, 10) == check_exact(db, queries, 10) == 4
+    assert by_sorting(db, queries, 10) == before != by_sorting(other, queries, 10)
+
+
+def test_a_snapshot_older_than_the_index_is_not_given_the_resident_value(server):
+    db, old, query = server.connect(), server.connect(), normal(1, 8, 1)
+    create_table(db, normal(60, 8))
+    expected = by_sorting(db, array(query), 60 - 7)
+    db.sql("SELECT pg_advisory_lock(1)")
+    old.set("vamana_gpu.rerank_device", "gpu")
+    late = "(SELECT ('items_v' || pg_advisory_lock(1))::regclass)"
+    old.start(call(array(query), 60 - 7).replace("'items_v'", late))
+    wait_until(lambda: db.one("SELECT count(*) FROM pg_locks WHERE NOT granted"), "the snapshot")
+    db.sql(f"UPDATE items SET v = {literal(query[0])} WHERE id = 7")
+    create_index(db)
+    db.sql("SELECT vamana_gpu_prewarm('items_v'), pg_advisory_unlock(1)")
+    assert old.finish() == expected
+
+
+def test_an_index_that_does_not_fit_keeps_what_is_resident(server):
+    db = indexed(server.connect(), normal(3000, 64))
+    db.sql("SET vamana_gpu.gpu_memory_limit = '128kB'; SET work_mem = '64kB'")
+    assert db.one("SELECT vamana_gpu_prewarm('items_v')") == 512
+    assert check_exact(db, array(normal(5, 64, 1)), 10) == 5
+    assert (status(db).sent_vectors, status(db).evicted_vectors) == (3000, 0)
+
+
+def test_a_search_makes_an_index_resident_and_the_next_reads_no_vector(server):
+    db = indexed(server.connect(), normal(300, TOASTED_DIMS))
+    statement = call(array(normal(3, TOASTED_DIMS, 1)), 10)
+    db.set("vamana_gpu.rerank_device", "gpu")
+    rows, reads = toast_reads(db, statement)
+    assert reads == 2 * 300
+    assert toast_reads(db, statement) == (rows, 0)
+
+
+def test_partial_expression_and_unlogged_indexes_are_searched(server):
+    db = server.connect()
+    create_table(db, normal(300, 6), kind="UNLOGGED")
+    column, where = "(v + v)::vector(6)", "id % 2 = 0"
+    db.sql(
+        f"CREATE INDEX items_v ON items USING vamana_gpu (({column}) vector_l2_ops) WHERE {where}"
+    )
+    assert check_exact(db, array(normal(3, 6, 1)), 10, column=column, where=where) == 3
+    assert status(db).resident_vectors == 0
+
+
+def test_filter_columns_and_edge_codes_change_nothing(server):
+    db, vectors = server.connect(), normal(300, 64)
+    vectors[::50] = 0
+    create_table(db, vectors)
+    db.sql("INSERT INTO items VALUES (-1, NULL), (NULL, NULL)")
+    create_index(db, INNER_PRODUCT, columns=["id"], edge_codes="on")
+    assert db.one("SELECT vamana_gpu_prewarm('items_v')") == 294
+    assert check_exact(db, array(vectors[1:4]), 160, "<#>") == 3
+    check_exact(db, array(vectors[1:4]), 400, "<#>", "last")
+    assert db.one("SELECT recall FROM vamana_gpu_recall('items_v', sample => 20)") > 0.95
+
+
+def test_more_queries_than_a_group_holds_are_all_answered_in_turn(server):
+    db = indexed(server.connect(), np.arange(40.0)[:, None])
+    queries = "(SELECT array_agg(ARRAY[i % 40]::vector) FROM generate_series(1, 33000) i)"
+    db.set("vamana_gpu.rerank_device", "gpu")
+    counts = "count(*), count(*) FILTER (WHERE query = ordinality AND id = query % 40)"
+    found = f"vamana_gpu_search('items_v', {queries}, 1, true) WITH ORDINALITY"
+    assert db.sql(f"SELECT {counts} FROM {found} JOIN items ON ctid = tid") == [(33000, 33000)]
+
+
+@pytest.fixture
+def large(new_cluster):
+    data = embed(30000, 32, queries=200)
+    server = new_cluster({"vamana_gpu.build_device": "cpu", **EMULATED})
+    db = server.connect()
+    create_table(db, data.base)
+    create_index(db, degree=12, build_list_size=24)
+    return server, db, data
+
+
+def test_an_inexact_batch_takes_the_cheapest_way(large):
+    _, db, data = large
+    ids = dict(db.sql("SELECT ctid, id FROM items"))
+    rows, ways = batch(db, "auto", array(data.queries), 10, exact=False)
+    answers = np.array([ids[row[2]] for row in rows]).reshape(-1, 10)
+    assert ways == {"graph": 200}
+    assert Truth(data.base, data.queries).recall(answers) >= 0.95
+    single = f"SELECT id FROM items ORDER BY v <-> {literal(data.queries[-1])} LIMIT 10"
+    assert db.column(single) == answers[-1].tolist()
+    assert status(db).starts == 0
+
+    db.sql("SELECT vamana_gpu_prewarm('items_v')")
+    assert batch(db, "auto", array(data.queries[:2]), 10, exact=False)[1] == {"graph": 2}
+    assert batch(db, "auto", array(data.queries), 50, exact=False)[1] == {"GPU": 200}
+
+    db.copy("items", data.base[[5] * 30], 30000)
+    for ties in ("first", "last"):
+        rows, ways = batch(db, "cpu", array(data.base[5:6]), 10, ties, exact=False)
+        assert (rows, ways) == (by_sorting(db, array(data.base[5:6]), 10, ties=ties), {"graph": 1})
+
+
+def test_recall_is_that_of_new_queries_and_names_the_list_that_is_needed(large):
+    _, db, data = large
+    truth, ids = Truth(data.base, data.queries), dict(db.sql("SELECT ctid, id FROM items"))
+
+    def real_recall(list_size):
+        db.set("vamana_gpu.search_list_size", list_size)
+        rows = batch(db, "cpu", array(data.queries), 10, exact=False)[0]
+        return truth.recall(np.array([ids[row[2]] for row in rows]).reshape(-1, 10))
+
+    real = real_recall(12)
+    ((told, list_size, needed, queries),) = db.sql("SELECT * FROM vamana_gpu_recall('items_v')")
+    assert (list_size, queries, db.one("SHOW vamana_gpu.search_list_size")) == (12, 200, "12")
+    assert real < 0.9
+    assert real - 0.08 < told < real + 0.03
+    assert real_recall(needed) == pytest.approx(0.96, abs=0.025)
+
+    db.sql("DELETE FROM items")
+    assert db.sql("SELECT * FROM vamana_gpu_recall('items_v')") == [(None, needed, None, 0)]
+
+
+@pytest.mark.parametrize("way", ["gpu", "cpu", "graph"])
+def test_a_batch_can_be_cancelled_and_leaves_nothing_open(large, way):
+    server, db, data = large
+    db.sql("SELECT vamana_gpu_prewarm('items_v'); SET vamana_gpu.service_timeout = '1min'")
+    db.set("vamana_gpu.rerank_device", "gpu" if way == "gpu" else "cpu")
+    descriptors = Path(f"/proc/{status(db).engine_pid}/fd")
+    before = len(list(descriptors.iterdir()))
+    queries = (
+        f"array_fill({literal(data.queries[0])}::vector, ARRAY[{400 if way == 'gpu' else 100000}])"
+    )
+    db.set("statement_timeout", "100ms")
+    assert db.error(call(queries, 10, exact=way != "graph")).sqlstate == "57014"
+    db.sql("RESET statement_timeout")
+    wait_until(lambda: len(list(descriptors.iterdir())) <= before, "the survey to end")
+    assert check_exact(db, array(data.queries[:2]), 3) == 2
+    assert status(server.connect()).starts == 1
+
+
+def test_with_no_gpu_only_a_search_that_asks_for_one_fails(new_cluster):
+    db = indexed(new_cluster(environment={"CUDA_VISIBLE_DEVICES": ""}).connect(), normal(2000, 2))
+    queries = "array_fill('[1,2]'::vector, ARRAY[16000])"
+    rows, ways = batch(db, "auto", queries, 1)
+    assert ways == {"GPU": 0, "CPU": 16000}
+    assert rows[0] == by_sorting(db, "ARRAY['[1,2]'::vector]", 1)[0]
+    db.set("vamana_gpu.rerank_device", "gpu")
+    assert db.error(call(queries, 1)).message == "could not search on the GPU"
+
+
+def test_bad_arguments_are_refused_with_a_hint(db):
+    indexed(db, normal(20, 2))
+    good = array([[1, 2]])
+    for function, arguments, message in (
+        ("search", "NULL::vector[], 1", 'argument "queries" must not be null'),
+        ("search", f"{good}, NULL", 'argument "k" must not be null'),
+        ("search", f"{good} || NULL::vector, 1", "query 2 is null"),
+        ("search", f"{good} || '[1]'::vector, 1", "different vector dimensions 2 and 1"),
+        ("search", f"{good}, 0", "k must be between 1 and 1000"),
+        ("search", f"{good}, 1001", "k must be between 1 and 1000"),
+        ("search", f"{good}, 1, ties => 'any'", 'invalid value for "ties": "any"'),
+        ("recall", "k => -1", "k must be between 1 and 1000"),
+        ("recall", "wanted => 'NaN'", "the wanted recall must be above 0 and at most 1"),
+        ("recall", "sample => 0", "the sample must be between 1 and 1000 rows"),
+    ):
+        error = db.error(f"SELECT * FROM vamana_gpu_{function}('items_v', {arguments})")
+        assert (error.message, bool(error.hint)) == (message, True)
+    assert db.sql(call("'{}'::vector[]", 3)) == []
+    assert "is not an index" in db.error(call(good, 1).replace("items_v", "items")).message
+
+
+@pytest.mark.pgvector_0_7
+def test_queries_of_another_type_are_refused(db):
+    indexed(db, normal(20, 2))
+    assert db.error(call("ARRAY['[1,2]']::halfvec[]", 1)).sqlstate == "42804"
+
+
+def test_a_caller_must_be_able_to_read_every_row(cluster, db):
+    indexed(db, normal(20, 2))
+    db.sql("CREATE ROLE guest LOGIN")
+    guest = cluster.connect("guest")
+    for statement in (call(array([[1, 2]]), 1), "SELECT vamana_gpu_recall('items_v')"):
+        assert guest.error(statement).message == "permission denied for table items"
+        db.sql("GRANT SELECT ON items TO guest")
+        assert len(guest.sql(statement)) == 1
+        db.sql("ALTER TABLE items ENABLE ROW LEVEL SECURITY")
+        assert "row-level security" in guest.error(statement).message
+        db.sql("ALTER TABLE items DISABLE ROW LEVEL SECURITY; REVOKE ALL ON items FROM guest")
+
+
+def test_serializable_searches_that_each_miss_the_others_row_conflict(server):
+    sessions = [indexed(server.connect(), normal(50, 2)), server.connect()]
+    for db in sessions:
+        db.sql("BEGIN ISOLATION LEVEL SERIALIZABLE")
+        batch(db, "gpu", array([[0, 0]]), 1)
+    for db in sessions:
+        db.sql("INSERT INTO items VALUES (-1, '[0,0]')")
+    sessions[0].sql("COMMIT")
+    assert sessions[1].error("COMMIT").sqlstate == "40001"
