@@ -6,6 +6,7 @@
 # make bench             measure builds and searches beside pgvector; try ARGS=--help
 # make bench-builds      the tables of docs/build.md; try ARGS=--help
 # make bench-changes     the same for inserts, updates and VACUUM
+# make bench-cold        search an index that is larger than shared_buffers
 # make bench-plans       time the planner's choice beside the other plans
 # make bench-resident    time the GPU's rerank and batch search
 # make soak              random changes and crashes, for 20 minutes
@@ -15,7 +16,7 @@
 #
 # NVCC= leaves CUDA out, and CUDA_ARCHS="80 90" chooses the GPUs to compile for.
 
-SCRATCH_GOALS = demo test test-clients test-packages bench bench-builds bench-changes bench-plans bench-resident \
+SCRATCH_GOALS = demo test test-clients test-packages bench bench-builds bench-changes bench-cold bench-plans bench-resident \
 	soak lint pack
 
 ifneq ($(filter $(SCRATCH_GOALS),$(MAKECMDGOALS)),)

@@ -4,7 +4,7 @@ unit       the programs of test/unit
 asan       the same under AddressSanitizer and UndefinedBehaviorSanitizer
 kernels    the programs of test/gpu
 regress    the pg_regress suites of sql/
-isolation  the specs of test/specs
+isolation  the specs of test/specs, in both layouts
 server     the pytest files of test/t; PYTEST_ADDOPTS passes options
 sanitizer  the programs of test/gpu under compute-sanitizer; run only when named
 """
@@ -93,6 +93,18 @@ def run_suite(driver: str, inputs: str, files: str, device: str | None) -> Tally
     return Counter(passed=passed, failed=max(len(names) - passed, bool(done.returncode or crashes)))
 
 
+def run_isolation(device: str | None) -> Tally:
+    """Run the specs as they are, and then with edge codes."""
+    driver = "isolation/pg_isolation_regress"
+    tally = run_suite(driver, "test", "specs/*.spec", device)
+    with tempfile.TemporaryDirectory() as folder:
+        for path in [*Path("test/specs").iterdir(), *Path("test/expected").iterdir()]:
+            copy = Path(folder, path.relative_to("test"))
+            copy.parent.mkdir(exist_ok=True)
+            copy.write_text(path.read_text().replace("edge_codes = off", "edge_codes = on"))
+        return tally + run_suite(driver, folder, "specs/*.spec", device)
+
+
 def run_pytest(device: str | None) -> Tally:
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.xml")
@@ -128,9 +140,7 @@ def main() -> None:
         "asan": lambda: run_programs("test/unit", "build/asan"),
         "kernels": lambda: run_programs("test/gpu"),
         "regress": lambda: run_suite("regress/pg_regress", ".", "sql/*.sql", options.device),
-        "isolation": lambda: run_suite(
-            "isolation/pg_isolation_regress", "test", "specs/*.spec", options.device
-        ),
+        "isolation": lambda: run_isolation(options.device),
         "server": lambda: run_pytest(options.device),
         "sanitizer": lambda: run_sanitizer(options.tools.split(",")),
     }

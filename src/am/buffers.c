@@ -61,6 +61,8 @@ record_in(const VamanaIndex *index, Buffer buffer, uint32 node)
 static pg_noinline void
 look_up(VamanaIndex *index, BlockNumber block)
 {
+	if (RelationUsesLocalBuffers(index->rel))
+		return;
 	*remembered_guess(index->rel, block) =
 		(Guess){.buffer = vamana_block_exists(index, block)
 							  ? PrefetchBuffer(index->rel, MAIN_FORKNUM, block).recent_buffer
@@ -103,8 +105,7 @@ vamana_check_guesses(VamanaIndex *index, const uint32 *nodes, uint32 count,
 		if (!seems_to_hold(buffer, rel, block))
 		{
 			records[i] = NULL;
-			if (!RelationUsesLocalBuffers(rel))
-				look_up(index, block);
+			look_up(index, block);
 		}
 		else if (!is_much_used(buffer))
 			records[i] = NULL;
@@ -114,13 +115,13 @@ vamana_check_guesses(VamanaIndex *index, const uint32 *nodes, uint32 count,
 void
 vamana_foresee_node(VamanaIndex *index, uint32 node, size_t bytes)
 {
-	Buffer buffer = remembered_guess(index->rel, vamana_node_block(index, node))->buffer;
+	BlockNumber block = vamana_node_block(index, node);
+	const Guess *guess = remembered_guess(index->rel, block);
 
-	if (buffer != InvalidBuffer)
-	{
-		__builtin_prefetch(GetBufferDescriptor(buffer - 1));
-		vamana_prefetch(record_in(index, buffer, node), bytes);
-	}
+	if (!seems_to_hold(guess->buffer, index->rel, block))
+		look_up(index, block);
+	if (guess->buffer != InvalidBuffer)
+		vamana_prefetch(record_in(index, guess->buffer, node), bytes);
 }
 
 Buffer

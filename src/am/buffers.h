@@ -24,7 +24,7 @@ extern void vamana_guess_nodes(VamanaIndex *index, const uint32 *nodes, uint32 c
 extern void vamana_check_guesses(VamanaIndex *index, const uint32 *nodes, uint32 count,
 								 const VamanaNode **records);
 
-/* Start to fetch a record's bytes into the processor's cache, if its buffer is known. */
+/* Start to fetch a record's bytes into the processor's cache, or its page from disk. */
 extern void vamana_foresee_node(VamanaIndex *index, uint32 node, size_t bytes);
 
 /* Return a node page pinned, and locked in shared mode. */

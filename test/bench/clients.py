@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
-from itertools import cycle
+from itertools import cycle, pairwise
 
 from harness import Metric, Session, binary
 from harness.cluster import Settings
@@ -36,8 +36,8 @@ def search_statement(metric: Metric, limit: int) -> str:
     return f"SELECT id FROM items ORDER BY v {metric.operator} $1::vector LIMIT {limit}"
 
 
-def recall_and_rate(client: Client, truth: Truth) -> tuple[float, float]:
-    """Run each query once. Returns recall, and queries a second."""
+def recall_and_seconds(client: Client, truth: Truth) -> tuple[float, list[float]]:
+    """Run each query once. Returns recall, and the time that each took."""
     values = [binary(query) for query in truth.queries]
     with client.connect() as db:
         db.prepare("plan", f"EXPLAIN {client.statement}")
@@ -47,10 +47,18 @@ def recall_and_rate(client: Client, truth: Truth) -> tuple[float, float]:
             )
         for value in values[-WARM_UP_QUERIES:]:
             db.execute("timed", value)
-        start = time.perf_counter()
-        answers = [db.execute("timed", value) for value in values]
-        rate = len(values) / (time.perf_counter() - start)
-    return truth.recall([[row[0] for row in rows] for rows in answers]), rate
+        answers, ends = [], [time.perf_counter()]
+        for value in values:
+            answers.append(db.execute("timed", value))
+            ends.append(time.perf_counter())
+    recall = truth.recall([[row[0] for row in rows] for rows in answers])
+    return recall, [end - start for start, end in pairwise(ends)]
+
+
+def recall_and_rate(client: Client, truth: Truth) -> tuple[float, float]:
+    """The same, with queries a second."""
+    recall, seconds = recall_and_seconds(client, truth)
+    return recall, len(seconds) / sum(seconds)
 
 
 def _repeat(client: Client, values: Sequence[bytes], begin: float) -> int:

@@ -8,14 +8,22 @@ docs/benchmarks.md gives the method.
 
 import argparse
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from bench import command
-from bench.clients import Client, recall_and_rate, repeated_rate, search_statement, shared_rate
+from bench.chart import Axis, Mark, line_chart
+from bench.clients import (
+    Client,
+    recall_and_rate,
+    recall_and_seconds,
+    repeated_rate,
+    search_statement,
+    shared_rate,
+)
 from bench.report import Figures, Row, report
 from bench.server import OURS, PEER, build_index, load_table, open_server
 from harness import Cluster, Vectors, binary
@@ -45,6 +53,8 @@ class Point(NamedTuple):
     list_size: int
     recall: float
     rate: float
+    p50_ms: float = 0
+    p99_ms: float = 0
 
 
 def rate_at(curve: list[Point], recall: float) -> float | None:
@@ -61,6 +71,7 @@ class Benchmark:
     truth: Truth
     fresh: Vectors  # rows to insert
     options: argparse.Namespace
+    curves: dict[str, list[Point]] = field(default_factory=dict)
 
     def searcher(self, settings: Settings) -> Client:
         statement = search_statement(self.truth.metric, self.truth.k)
@@ -73,20 +84,23 @@ class Benchmark:
             if method == PEER and size < min(self.truth.k, LIST_SIZES[-1]):
                 continue  # it would return fewer rows than the LIMIT
             client = self.searcher({**settings, LIST_SETTING[method]: size})
-            curve.append(point := Point(size, *recall_and_rate(client, self.truth)))
-            print(f"  list {size}: recall {point.recall:.4f}, {point.rate:.0f} queries a second")
+            recall, seconds = recall_and_seconds(client, self.truth)
+            p50, p99 = 1000 * np.percentile(seconds, [50, 99])
+            curve.append(point := Point(size, recall, len(seconds) / sum(seconds), p50, p99))
+            print(f"  list {size}: recall {recall:.4f}, {point.rate:.0f} queries a second,", end="")
+            print(f" p50 {p50:.2f} ms, p99 {p99:.2f} ms")
             if point.recall >= 0.99:
                 break
         return curve
 
-    def search(self, method: str, settings: Settings) -> Figures:
+    def search(self, name: str, method: str, settings: Settings) -> Figures:
         figures: Figures = {}
         recall, rate = recall_and_rate(self.searcher(settings), self.truth)
         print(f"  default: recall {recall:.4f}, {rate:.0f} queries a second")
         figures["recall_default"], figures["qps_default"] = recall, rate
         if "sweep" in self.options.skip:
             return figures
-        curve = self.sweep(method, settings)
+        curve = self.curves[name] = self.sweep(method, settings)
         figures["qps_95"], figures["qps_99"] = rate_at(curve, 0.95), rate_at(curve, 0.99)
         size = next((point.list_size for point in curve if point.recall >= 0.95), None)
         if size and "crowd" not in self.options.skip:
@@ -116,7 +130,9 @@ class Benchmark:
         for device in (method == OURS and self.options.rerank_device) or [""]:
             name = " ".join(filter(None, [method, index_options, device and f"rerank={device}"]))
             settings = {"vamana_gpu.rerank_device": device} if device else {}
-            columns[name] = {} if "search" in self.options.skip else self.search(method, settings)
+            columns[name] = (
+                {} if "search" in self.options.skip else self.search(name, method, settings)
+            )
         if "inserts" not in self.options.skip:
             shared["inserts_per_s"] = self.insert_rate()
         return {name: shared | figures for name, figures in columns.items()}
@@ -128,7 +144,23 @@ class Benchmark:
             db.sql("CHECKPOINT")
 
 
-def parse_options() -> argparse.Namespace:
+def draw_charts(curves: dict[str, list[Point]], title: str, stem: Path) -> None:
+    """Write STEM-rate.svg and STEM-latency.svg. A recall below 0.8 is of use to nobody."""
+    shown = {name: [at for at in curve if at.recall >= 0.8] for name, curve in curves.items()}
+    rates = {name: [Mark(at.recall, at.rate) for at in curve] for name, curve in shown.items()}
+    latencies = {
+        f"{name}, {label}": [Mark(at.recall, getattr(at, f"{label}_ms")) for at in curve]
+        for name, curve in shown.items()
+        for label in ("p50", "p99")
+    }
+    for kind, axis, lines in [
+        ("rate", Axis("Queries a second, one client", True), rates),
+        ("latency", Axis("Milliseconds", True), latencies),
+    ]:
+        Path(f"{stem}-{kind}.svg").write_text(line_chart(title, Axis("Recall"), axis, lines))
+
+
+def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
     parser = command.new_parser(__doc__)
     command.add_data_options(parser, "sift")
     add = parser.add_argument
@@ -142,7 +174,8 @@ def parse_options() -> argparse.Namespace:
     add("--skip", nargs="+", choices=PARTS, default=[], help="leave parts out")
     add("--server-defaults", action="store_true", help="leave a build's workers and memory untuned")
     add("--json", type=Path, metavar="FILE", help="also write the figures there")
-    return parser.parse_args()
+    add("--charts", type=Path, metavar="STEM", help="draw STEM-rate.svg and STEM-latency.svg")
+    return parser.parse_args(arguments)
 
 
 def main() -> None:
@@ -163,6 +196,8 @@ def main() -> None:
                     benchmark.restore_table()
                 results |= benchmark.measure(method, variant)
     report(ROWS, results, options.json)
+    if options.charts and benchmark.curves:
+        draw_charts(benchmark.curves, f"{options.data}, LIMIT {options.limit}", options.charts)
 
 
 if __name__ == "__main__":

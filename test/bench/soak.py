@@ -9,6 +9,7 @@ import time
 from bench import command
 from harness import METRICS, Cluster
 from harness.model import PRIMARY_SETTINGS, STANDBY_SETTINGS, Model
+from harness.table import LAYOUT
 
 REPORT_SECONDS = 30
 
@@ -43,7 +44,9 @@ def main() -> None:
     parser.add_argument("--crashes", type=command.positive, default=200)
     parser.add_argument("--rows", type=command.positive, default=5000)
     parser.add_argument("--dims", type=command.positive, default=96)
+    parser.add_argument("--edge-codes", action="store_true")
     options = parser.parse_args()
+    LAYOUT["edge_codes"] = options.edge_codes
 
     for metric in METRICS:
         print(f"Soaking {metric.opclass} with seed {options.seed}")

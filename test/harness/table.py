@@ -9,6 +9,9 @@ from harness.exact import L2, Metric, Truth
 from harness.session import Session
 from harness.vectors import Ids, Vectors, from_binary, literal
 
+# The options that create_index() adds to its own.
+LAYOUT: dict[str, object] = {}
+
 
 def create_table(db: Session, vectors: Vectors, table: str = "items", kind: str = "") -> None:
     """Row i gets the id i. The kind may be UNLOGGED or TEMPORARY."""
@@ -34,6 +37,11 @@ def create_tagged_table(db: Session, vectors: Vectors, toasted: bool) -> None:
     db.sql("VACUUM (ANALYZE) items")
 
 
+def with_clause(**options: object) -> str:
+    listed = ", ".join(f"{name} = {value}" for name, value in (LAYOUT | options).items())
+    return f"WITH ({listed})" if listed else ""
+
+
 def create_index(
     db: Session,
     metric: Metric = L2,
@@ -43,8 +51,7 @@ def create_index(
 ) -> None:
     """Make the index TABLE_v, with these filter columns."""
     keys = ", ".join([f"v {metric.opclass}", *columns])
-    listed = ", ".join(f"{name} = {value}" for name, value in options.items())
-    clause = f"WITH ({listed})" if options else ""
+    clause = with_clause(**options)
     db.sql(f"CREATE INDEX {table}_v ON {table} USING vamana_gpu ({keys}) {clause}")
 
 

@@ -6,6 +6,8 @@ import pytest
 from harness import check_index, create_index, create_table, index_info, nearest
 from harness.datasets import embed
 
+pytestmark = pytest.mark.usefixtures("layouts")
+
 
 def load(db, vectors, **options):
     create_table(db, vectors[:0])

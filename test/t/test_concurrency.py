@@ -4,8 +4,12 @@ import pytest
 
 from harness import check_index, create_index, create_table, index_info, literal, recall, wait_until
 from harness.datasets import embed
+from harness.table import with_clause
 
-pytestmark = pytest.mark.settings({"vamana_gpu.search_list_size": 24})
+pytestmark = [
+    pytest.mark.settings({"vamana_gpu.search_list_size": 24}),
+    pytest.mark.usefixtures("layouts"),
+]
 
 
 @pytest.mark.parametrize("dims", [16, 48], ids=["exact", "coded"])
@@ -38,7 +42,9 @@ def test_insert_under_way_holds_up_vacuum_and_nothing_else(cluster, db):
     )
     create_table(db, rows[:0])
     indexed = "(halting(id, v)::vector(48))"
-    db.sql(f"CREATE INDEX items_v ON items USING vamana_gpu ({indexed} vector_l2_ops)")
+    db.sql(
+        f"CREATE INDEX items_v ON items USING vamana_gpu ({indexed} vector_l2_ops) {with_clause()}"
+    )
     db.copy("items", rows[:33])
     db.sql("DELETE FROM items WHERE id = 1")
 
@@ -88,7 +94,8 @@ def test_concurrent_builds_miss_no_write(cluster, engine_db):
     db.sql("CREATE INDEX ON items (id)")
     writer, row = cluster.connect(), 3000
     for statement in [
-        "CREATE INDEX CONCURRENTLY items_v ON items USING vamana_gpu (v vector_l2_ops)",
+        "CREATE INDEX CONCURRENTLY items_v ON items USING vamana_gpu (v vector_l2_ops)"
+        f" {with_clause()}",
         "REINDEX INDEX CONCURRENTLY items_v",
     ]:
         first = row

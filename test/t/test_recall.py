@@ -54,6 +54,7 @@ def test_real_vectors_have_their_recall_at_the_defaults(db):
     assert recall(db, data.queries[:20], k=100) >= 0.95
 
 
+@pytest.mark.usefixtures("layouts")
 @pytest.mark.parametrize(
     ("dims", "metric"), [(1, L2), (3, COSINE), (127, INNER_PRODUCT), (1025, L2)], ids=str
 )
@@ -103,6 +104,7 @@ DISTORTIONS = {
 }
 
 
+@pytest.mark.usefixtures("layouts")
 @pytest.mark.parametrize("name", DISTORTIONS)
 def test_scale_and_place_of_the_data_cost_no_recall(db, make_index, name):
     data = embed(ROWS, 96, queries=60)
@@ -113,6 +115,7 @@ def test_scale_and_place_of_the_data_cost_no_recall(db, make_index, name):
     assert recall(db, queries[1:]) >= 0.95
 
 
+@pytest.mark.usefixtures("layouts")
 @pytest.mark.parametrize("metric", [INNER_PRODUCT, COSINE], ids=str)
 def test_lengths_that_differ_a_thousandfold_cost_no_recall(db, make_index, metric):
     data = embed(ROWS, 96, queries=50)

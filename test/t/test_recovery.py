@@ -8,7 +8,10 @@ import pytest
 from harness import SqlError, check_index, create_index, create_table, nearest, recall, wait_until
 from harness.datasets import embed
 
-pytestmark = pytest.mark.settings({"vamana_gpu.search_list_size": 24})
+pytestmark = [
+    pytest.mark.settings({"vamana_gpu.search_list_size": 24}),
+    pytest.mark.usefixtures("layouts"),
+]
 CHECKED = {"wal_consistency_checking": "generic"}
 
 

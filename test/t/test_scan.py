@@ -7,6 +7,7 @@ from harness import COSINE, INNER_PRODUCT, L2, create_index, create_table, liter
 from harness.datasets import embed
 
 pytestmark = pytest.mark.settings({"vamana_gpu.build_device": "cpu", "log_temp_files": 0})
+NEWER = pytest.mark.pgvector_0_7
 
 
 def last_scan(db, column):
@@ -137,3 +138,67 @@ def test_zero_query_and_null_query_get_every_row_once(db):
     db.set("enable_seqscan", "off")
     ordered = "SELECT id FROM items ORDER BY v <=> (SELECT NULL::vector)"
     assert sorted(db.column(ordered)) == sorted(found)
+
+
+def test_edge_codes_read_a_fraction_of_the_pages_and_live_through_changes(db):
+    data = embed(9000, 256, queries=60)
+    create_table(db, data.base[:6000])
+    db.set("vamana_gpu.search_list_size", 32)
+    pages = {}
+    for edge_codes in ("off", "on"):
+        db.sql("DROP INDEX IF EXISTS items_v")
+        create_index(db, edge_codes=edge_codes)
+        assert recall(db, data.queries) >= 0.95
+        assert not last_scan(db, "swept")
+        pages[edge_codes] = last_scan(db, "pages")
+    assert pages["on"] < pages["off"] / 4
+
+    db.copy("items", data.base[6000:], 6000)
+    db.sql("DELETE FROM items WHERE id % 3 = 0")
+    db.sql("VACUUM items")
+    assert recall(db, data.queries) >= 0.95
+    assert not last_scan(db, "swept")
+
+
+@pytest.mark.settings({"shared_buffers": "1MB"})
+@pytest.mark.usefixtures("layouts")
+def test_answers_do_not_depend_on_what_is_in_shared_buffers(cluster, db):
+    """Pages are evicted all the time, so most guesses at where a record lies are wrong."""
+    data = embed(8000, 200, queries=40)
+    create_table(db, data.base)
+    create_index(db)
+    settings = "SET vamana_gpu.search_list_size = 24"
+    db.sql(settings)
+    cramped = [nearest(db, query) for query in [*data.queries] * 2]
+    cluster.configure({"shared_buffers": "128MB"})
+    cluster.restart()
+    db = cluster.connect()
+    db.sql(settings)
+    assert [nearest(db, query) for query in [*data.queries] * 2] == cramped
+
+
+def test_data_with_no_structure_loses_no_recall_to_votes(db):
+    """Here a node's neighbours are seldom each other's, so second votes are rare."""
+    rows = np.random.default_rng(1).normal(size=(12100, 32)).astype(np.float32)
+    create_table(db, rows[100:])
+    create_index(db)
+    assert recall(db, rows[:100]) >= 0.95
+    assert not last_scan(db, "swept")
+
+
+@pytest.mark.parametrize(
+    ("column", "options", "said"),
+    [
+        ("v vector_l2_ops", "edge_codes = on, code_bits = 32", "does not go with"),
+        ("v vector_l2_ops", "edge_codes = on, degree = 200", "would not fit"),
+        pytest.param("v vector_l1_ops", "edge_codes = on", "needs L2", marks=NEWER),
+        pytest.param("b bit_hamming_ops", "edge_codes = on", "needs L2", marks=NEWER),
+        pytest.param("b bit_hamming_ops", "code_bits = 4", "does not apply", marks=NEWER),
+        pytest.param("long bit_hamming_ops", "degree = 4", "more than 64000", marks=NEWER),
+    ],
+)
+def test_layout_that_cannot_be_is_refused_with_a_hint(db, column, options, said):
+    db.sql("CREATE TABLE t (v vector(768), b bit(64), long bit(64001))")
+    error = db.error(f"CREATE INDEX ON t USING vamana_gpu ({column}) WITH ({options})")
+    assert said in error.message
+    assert error.hint

@@ -14,7 +14,10 @@ from harness import (
 )
 from harness.datasets import embed
 
-pytestmark = pytest.mark.settings({"vamana_gpu.search_list_size": 24})
+pytestmark = [
+    pytest.mark.settings({"vamana_gpu.search_list_size": 24}),
+    pytest.mark.usefixtures("layouts"),
+]
 
 
 def index_size(db):

@@ -1,7 +1,8 @@
 /*
  * Rotation, codes, and the estimates made from them.
  */
-#include "core/probe.h"
+#include "core/edge_coder.h"
+#include "core/edge_probe.h"
 #include "core/space.h"
 #include "memory_store.h"
 
@@ -79,6 +80,7 @@ static double
 operator_result(VamanaMetric metric, const float *a, const float *b, uint32_t dims)
 {
 	float squared = 0;
+	float apart = 0;
 	float product = 0;
 	float norm_a = 0;
 	float norm_b = 0;
@@ -86,10 +88,13 @@ operator_result(VamanaMetric metric, const float *a, const float *b, uint32_t di
 	for (uint32_t i = 0; i < dims; i++)
 	{
 		squared += (a[i] - b[i]) * (a[i] - b[i]);
+		apart += fabsf(a[i] - b[i]);
 		product += a[i] * b[i];
 		norm_a += a[i] * a[i];
 		norm_b += b[i] * b[i];
 	}
+	if (metric == VAMANA_L1)
+		return apart;
 	if (metric == VAMANA_COSINE)
 		return 1 - fmax(-1, fmin(1, product / sqrt((double) norm_a * norm_b)));
 	return metric == VAMANA_L2 ? sqrt((double) squared) : -product;
@@ -148,7 +153,7 @@ floors_hold_at_every_scale(void)
 									  {0, 1e19, 1e12},	 {3e37, 3e37, 1e30}};
 	static const uint32_t shapes[][2] = {{3, 32}, {3, 8}, {127, 8}, {200, 4}, {200, 2}};
 
-	for (VamanaMetric metric = VAMANA_L2; metric <= VAMANA_INNER_PRODUCT; metric++)
+	for (VamanaMetric metric = VAMANA_L2; metric <= VAMANA_L1; metric++)
 		for (size_t s = 0; s < sizeof(shapes) / sizeof(shapes[0]); s++)
 			for (size_t c = 0; c < sizeof(cases) / sizeof(cases[0]); c++)
 			{
@@ -208,6 +213,106 @@ codes_compare_across_centres(void)
 	memory_close(&memory);
 }
 
+/*
+ * Edges from and to both centres, coded from codes.  The signs alone leave an error of 0.755 /
+ * sqrt(D) of twice the two lengths' product, and more where some are left out.
+ */
+static void
+edge_codes_estimate_within_their_noise(void)
+{
+	enum
+	{
+		DIMS = 256
+	};
+	static float a[DIMS], b[DIMS], query[DIMS];
+	static const struct
+	{
+		uint32_t code_bits, edge_bits;
+		double scale, noise;
+	} cases[] = {{8, 256, 1, 0.05}, {4, 256, 1e30, 0.06}, {8, 96, 1e-30, 0.12}};
+
+	for (size_t c = 0; c < sizeof(cases) / sizeof(cases[0]); c++)
+	{
+		VamanaLayout layout = layout_of(VAMANA_L2, DIMS, cases[c].code_bits);
+		VamanaEdit edit = {.after = {.count = 1, .to = {1}}};
+		Random random = {c, 0};
+		double bias = 0, spread = 0, scale = cases[c].scale;
+		MemoryStore memory;
+
+		layout.edge_bits = cases[c].edge_bits;
+		memory_open(&memory, layout, 2);
+		draw(&random, NULL, 100 * scale, DIMS, memory.centres);
+		draw(&random, memory.centres, scale, DIMS, memory.centres + DIMS);
+
+		VamanaProbe *probe = vamana_probe_create(&memory.store);
+		VamanaEdgeProbe *edge_probe = vamana_edge_probe_create(&memory.store);
+		float *scratch = memory_zeroed(&memory, vamana_edge_coder_floats(&layout) * sizeof(float));
+		char *codes = memory_zeroed(&memory, vamana_edge_code_size(&layout));
+
+		for (uint32_t trial = 0; trial < TRIALS; trial++)
+		{
+			VamanaNode *from;
+			double error;
+
+			draw(&random, memory.centres, scale, DIMS, a);
+			draw(&random, a, scale, DIMS, b);
+			draw(&random, b, scale, DIMS, query);
+			from = memory_put(&memory, 0, a, 1, trial % 2);
+			(void) memory_put(&memory, 1, b, 1, trial / 2 % 2);
+			vamana_code_new_edges(&memory.store, &from->code, &edit, scratch, codes);
+			CHECK(vamana_edit_apply(&layout, &edit, codes, from));
+			vamana_probe_set_point(probe, query, 1);
+			vamana_edge_probe_distances(edge_probe, probe, from, &error);
+			error = (error - vamana_point_distance(b, query, DIMS)) / (2 * DIMS * scale * scale);
+			bias += error / TRIALS;
+			spread += error * error / TRIALS;
+		}
+		if (!CHECK(fabs(bias) < 0.02 && sqrt(spread) < 1.15 * cases[c].noise))
+			printf("# case %zu: bias %g, error %g\n", c, bias, sqrt(spread));
+		memory_close(&memory);
+	}
+}
+
+static void
+every_finite_half_widens_exactly(void)
+{
+	for (uint32_t bits = 0; bits <= UINT16_MAX; bits++)
+	{
+		int exponent = (int) (bits >> 10 & 31);
+		double size =
+			exponent ? ldexp(1024 + (bits & 1023), exponent - 25) : ldexp(bits & 1023, -24);
+		float value;
+
+		vamana_widen_halves(&(uint16_t){bits}, 1, &value);
+		CHECK(exponent == 31 || value == (bits >> 15 ? -size : size));
+	}
+}
+
+static void
+string_distances_count_every_bit(void)
+{
+	Random random = {3, 0};
+
+	for (uint32_t trial = 0; trial < TRIALS; trial++)
+	{
+		uint32_t a[5] = {0}, b[5] = {0}, words = 1 + trial % 5, both = 0, either = 0;
+
+		for (uint32_t i = 0; i < 32 * words && trial >= 5; i++)
+		{
+			uint64_t bits = random_bits(&random);
+
+			a[i / 32] |= (bits & 1) << i % 32;
+			b[i / 32] |= (bits >> 1 & 1) << i % 32;
+			both += bits % 4 == 3;
+			either += bits % 4 != 0;
+		}
+		CHECK(vamana_string_distance(VAMANA_HAMMING, (float *) a, (float *) b, words) ==
+			  either - both);
+		CHECK(vamana_string_distance(VAMANA_JACCARD, (float *) a, (float *) b, words) ==
+			  (both ? 1 - (double) both / either : 1));
+	}
+}
+
 int
 main(void)
 {
@@ -216,5 +321,8 @@ main(void)
 	RUN(floors_hold_at_every_scale);
 	RUN(floors_are_tight);
 	RUN(codes_compare_across_centres);
+	RUN(edge_codes_estimate_within_their_noise);
+	RUN(every_finite_half_widens_exactly);
+	RUN(string_distances_count_every_bit);
 	return check_exit_status();
 }

@@ -142,6 +142,39 @@ slots_that_were_reused_are_passed_over(void)
 	}
 }
 
+static void
+note_head(void *context, const VamanaSighting *head)
+{
+	((uint32_t *) context)[head->node]++;
+}
+
+/* On a line no node gets a second vote, and the store's guesses are often wrong. */
+static void
+search_for_rows_outlasts_its_votes_and_gives_each_head_once(void)
+{
+	uint32_t taken[LINE + 2] = {0};
+	MemoryStore memory;
+	VamanaSearch *search;
+
+	(void) search_line(&memory, 0, 0, 0);
+	search = vamana_search_create(&memory.store, 2);
+	search->context = taken;
+	search->hidden = 130;
+	vamana_probe_set_point(search->probe, (float[]){100.2F, 0}, 1);
+	vamana_search_start(search, 99, 0);
+
+	CHECK(vamana_search_rows(search, 2, 10, UINT32_MAX));
+	CHECK(fabs(vamana_search_harvest(search, 2, note_head) - 2.2) < 1e-3);
+	for (uint32_t node = 0; node < LINE; node++)
+		CHECK(taken[node] == (node >= 99 && node <= 102));
+
+	CHECK(!vamana_search_rows(search, 50, 100, UINT32_MAX));
+	(void) vamana_search_harvest(search, INFINITY, note_head);
+	for (uint32_t node = 0; node < LINE; node++)
+		CHECK(taken[node] == (node < 130));
+	memory_close(&memory);
+}
+
 static bool
 edges_are(const VamanaEdges *edges, const uint32_t *expected, uint32_t count)
 {
@@ -227,7 +260,8 @@ an_edit_respects_changes_made_meanwhile(void)
 	Random random = {9, 0};
 	MemoryStore memory;
 
-	open_plane(&memory, fan, 1);
+	memory_open(&memory,
+				(VamanaLayout){.dims = 2, .code_bits = 8, .degree = DEGREE, .edge_bits = 32}, 1);
 	for (int trial = 0; trial < 20000; trial++)
 	{
 		VamanaNode *record = memory_node(&memory, 0);
@@ -239,15 +273,24 @@ an_edit_respects_changes_made_meanwhile(void)
 		uint32_t kept = now & ~(before & ~after);
 		uint32_t wanted = kept | (after & ~before);
 		uint32_t result = 0;
+		float codes[DEGREE][3] = {0};
 		bool changed;
 
 		record->edge_count = 0;
 		for (uint32_t i = 0; i < edges.count; i++)
+		{
 			add_edge(&memory, 0, edges.to[i]);
-		changed = vamana_edit_apply(memory.layout, &edit, NULL, record);
+			vamana_node_edge_code(memory.layout, record, i)->apart = (float) edges.to[i];
+		}
+		for (uint32_t i = 0; i < edit.after.count; i++)
+			codes[i][0] = (float) edit.after.to[i];
+		changed = vamana_edit_apply(memory.layout, &edit, (char *) codes, record);
 		vamana_edges_get(memory.layout, record, &edges);
 		for (uint32_t i = 0; i < edges.count; i++)
+		{
 			result |= 1U << edges.to[i];
+			CHECK(vamana_node_edge_code(memory.layout, record, i)->apart == (float) edges.to[i]);
+		}
 
 		CHECK((uint32_t) __builtin_popcount(result) == edges.count && edges.count <= DEGREE);
 		CHECK((result & kept) == kept && (result & ~wanted) == 0);
@@ -308,6 +351,7 @@ main(void)
 	RUN(routers_shorten_the_way);
 	RUN(dead_nodes_lead_on_but_are_not_listed);
 	RUN(slots_that_were_reused_are_passed_over);
+	RUN(search_for_rows_outlasts_its_votes_and_gives_each_head_once);
 	RUN(prune_keeps_what_no_nearer_edge_hides);
 	RUN(a_full_node_takes_only_an_edge_that_survives);
 	RUN(an_edit_respects_changes_made_meanwhile);

@@ -47,6 +47,10 @@ bench-changes:
 	$(BUILD) install
 	$(RUN) -m bench.changes $(ARGS)
 
+bench-cold:
+	$(BUILD) install
+	$(RUN) -m bench.cold $(ARGS)
+
 bench-plans:
 	$(BUILD) install
 	$(RUN) -m bench.plans $(ARGS)

@@ -1,0 +1,99 @@
+"""Measure searches of an index that is ten times the size of shared_buffers, in both layouts.
+
+    make bench-cold ARGS="embed:1000000x768"
+
+docs/benchmarks.md gives the method.
+"""
+
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+
+from bench import command
+from bench.clients import Client, search_statement
+from bench.report import Figures, Row, report
+from bench.server import OURS, build_index, load_table, open_server
+from harness import Cluster, Session, binary
+from harness.exact import Truth
+
+QUERIES = 200
+SHARE = 10
+LAYOUTS = ("edge_codes=off", "edge_codes=on")
+ROWS = {
+    "buffers_mb": Row("shared_buffers, MB"),
+    "recall": Row("Recall at the default settings"),
+    "pages": Row("Index pages read into shared buffers, a query"),
+    "cached_ms": Row("Median ms, with the index in the kernel's cache"),
+    "disk_ms": Row("Median ms, with the index dropped from it before each query"),
+}
+
+
+def _pages_read(db: Session) -> int:
+    db.sql("SELECT pg_stat_force_next_flush()")
+    return int(db.one("SELECT pg_stat_get_blocks_fetched(i) - pg_stat_get_blocks_hit(i)"
+                      " FROM CAST('items_v' AS regclass) AS i"))  # fmt: skip
+
+
+def _drop_from_cache(files: list[Path]) -> None:
+    for path in files:
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def measure(cluster: Cluster, truth: Truth) -> Figures:
+    """Restart the server with small buffers, search items_v, and restart it as it was."""
+    with cluster.connect() as db:
+        usual = db.one("SHOW shared_buffers")
+        megabytes = max(1, db.one("SELECT pg_relation_size('items_v')") // SHARE >> 20)
+        first = cluster.data / db.one("SELECT pg_relation_filepath('items_v')")
+    files = [first, *first.parent.glob(f"{first.name}.*")]
+    cluster.configure({"shared_buffers": f"{megabytes}MB"})
+    cluster.restart()
+
+    settings = {"enable_seqscan": "off", "vamana_gpu.rerank_device": "cpu"}
+    client = Client(cluster.parameters(), search_statement(truth.metric, truth.k), settings)
+    values = [binary(query) for query in truth.queries]
+    with client.connect() as db:
+
+        def median_ms(some: list[bytes], dropped: list[Path]) -> float:
+            seconds = []
+            for value in some:
+                _drop_from_cache(dropped)
+                start = time.perf_counter()
+                db.execute("timed", value)
+                seconds.append(time.perf_counter() - start)
+            return 1000 * float(np.median(seconds))
+
+        db.sql("SELECT pg_prewarm('items_v', 'read')")
+        answers = [[row[0] for row in db.execute("timed", value)] for value in values]
+        figures: Figures = {"buffers_mb": float(megabytes), "recall": truth.recall(answers)}
+        before, timed = _pages_read(db), values[:QUERIES]
+        figures["cached_ms"] = median_ms(timed, [])
+        figures["pages"] = (_pages_read(db) - before) / len(timed)
+        figures["disk_ms"] = median_ms(timed[: QUERIES // 10], files)
+    cluster.configure({"shared_buffers": usual})
+    cluster.restart()
+    return figures
+
+
+def main() -> None:
+    parser = command.new_parser(__doc__)
+    command.add_data_options(parser, "embed:100000x768")
+    options = parser.parse_args()
+    data, metric = command.load_data(options)
+    truth = Truth(data.base, data.queries, 10, metric)
+    results = {}
+    with open_server(data.base, dict(options.set)) as cluster:
+        load_table(cluster, data.base)
+        for layout in LAYOUTS:
+            build_index(cluster, OURS, metric, layout)
+            results[layout] = measure(cluster, truth)
+            with cluster.connect() as db:
+                db.sql("DROP INDEX items_v")
+    report(ROWS, results, None)
+
+
+if __name__ == "__main__":
+    command.run(main)
