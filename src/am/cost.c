@@ -36,6 +36,7 @@
 
 #define RERANKED_PER_ROW 1.3
 #define USUAL_LIMIT 10
+#define USUAL_DEGREE 32
 
 /*
  * Far above disable_cost, for a path that cannot run.  It is finite, or the planner's sums would
@@ -168,6 +169,25 @@ extra_us(PlannerInfo *root, IndexOptInfo *index, double share)
 		   rank * share * RERANKED_PER_ROW * (FETCH_US + each) - index->rel->rows * each;
 }
 
+/*
+ * A join may filter too, by a share that is not yet known.  So there the cost must also grow with
+ * the rows fetched.  The search for each is priced as the rows that could be read in that time, at
+ * a page each.  The cap leaves the index to a join that drops nothing.
+ */
+static Cost
+cost_in_join(PlannerInfo *root, IndexOptInfo *index, Cost page_cost)
+{
+	Node *value = (Node *) linitial_node(TargetEntry, index->indextlist)->expr;
+	RelOptInfo *table = index->rel;
+	double first = vamana_search_list_size();
+	double places = vamana_list_for_rank(first, VAMANA_FIRST_ROWS + 1) - first;
+	double search = places * USUAL_DEGREE * EDGE_US(value_bytes(value));
+	double pages = search / (FETCH_US + distance_us(root, table, value));
+	Cost most = sort_cost(root, table->rows, table->reltarget->width) / 2 / root->limit_tuples;
+
+	return index->tuples * Min(pages * page_cost, most);
+}
+
 void
 vamana_cost_estimate(PlannerInfo *root, IndexPath *path, double loops, Cost *startup, Cost *total,
 					 Selectivity *selectivity, double *correlation, double *pages)
@@ -205,4 +225,6 @@ vamana_cost_estimate(PlannerInfo *root, IndexPath *path, double loops, Cost *sta
 	*total = *startup +
 			 charged * (table->pages * sequential_page + table->tuples * cpu_tuple_cost) +
 			 2 * sort_cost(root, table->rows, table->reltarget->width);
+	if (root->limit_tuples > 0 && bms_membership(root->all_baserels) == BMS_MULTIPLE)
+		*total += cost_in_join(root, index, sequential_page);
 }

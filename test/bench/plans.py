@@ -2,8 +2,8 @@
 
     make bench-plans ARGS="embed:50000x384 --storage inline"
 
-The sweep covers filters that keep from all rows to a handful, with and without a B-tree, and
-limits from 1 to 1,000. docs/tuning.md gives the method.
+The sweep covers filters that keep from all rows to a handful, with and without a B-tree or through
+a join, and limits from 1 to 1,000. docs/tuning.md gives the method.
 """
 
 import itertools
@@ -14,6 +14,11 @@ from bench.server import open_server
 from harness import Metric, Session, Vectors, create_index, literal
 from harness.table import create_tagged_table
 
+FILTERS = {
+    "bare": "bare < {}",
+    "indexed": "indexed < {}",
+    "joined": "id IN (SELECT id FROM owners WHERE indexed < {})",
+}
 SHARES = (1, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0002)
 # The queries for each limit. The rank of a filter's first row varies most, so it needs more.
 LIMITS = {1: 16, 10: 4, 100: 2, 1000: 2}
@@ -32,7 +37,7 @@ def cpu_ms(db: Session) -> float:
 
 def kind_of_plan(db: Session, statement: str) -> str:
     plan = "\n".join(db.column(f"EXPLAIN {statement}"))
-    return "index" if "Order By:" in plan else "table" if "Seq Scan" in plan else "b-tree"
+    return "index" if "Order By:" in plan else "table" if "Seq Scan on items" in plan else "b-tree"
 
 
 def time_plan(db: Session, plan: str, templates: list[str]) -> float | None:
@@ -50,21 +55,22 @@ def time_plan(db: Session, plan: str, templates: list[str]) -> float | None:
     return spent
 
 
-def sweep(db: Session, queries: Vectors, metric: Metric) -> None:
+def sweep(db: Session, queries: Vectors, metric: Metric, filters: list[str]) -> None:
     orders = [f"ORDER BY (v {metric.operator} {literal(query)}){{}}" for query in queries]
     ratios = []
-    print(f"{'filter':22} {'limit':>5}", *(f"{plan + ', ms':>11}" for plan in PLANS), "  chosen")
-    for column, share, limit in itertools.product(("bare", "indexed"), SHARES, LIMITS):
-        where = f"{column} < {share}" if share < 1 else "true"
-        if (column, share) == ("indexed", 1):
-            continue
-        select = f"SELECT id FROM items WHERE {where}"
+    print(
+        f"{'filter':8} {'keeps':>6} {'limit':>5}",
+        *(f"{plan + ', ms':>11}" for plan in PLANS),
+        "  chosen",
+    )
+    for column, share, limit in itertools.product(filters, SHARES, LIMITS):
+        select = f"SELECT id FROM items WHERE {FILTERS[column].format(share)}"
         templates = [f"{select} {order} LIMIT {limit}" for order in orders[: LIMITS[limit]]]
         times = {plan: ms for plan in PLANS if (ms := time_plan(db, plan, templates))}
         chosen = kind_of_plan(db, templates[0].format(""))
         ratios.append(times[chosen] / min(times.values()))
         cells = (f"{times[plan]:11.2f}" if plan in times else f"{'-':>11}" for plan in PLANS)
-        print(f"{where:22} {limit:5}", *cells, f"  {chosen:6} {ratios[-1]:4.1f}x")
+        print(f"{column:8} {share:6} {limit:5}", *cells, f"  {chosen:6} {ratios[-1]:4.1f}x")
     print(f"At worst, the chosen plan took {max(ratios):.1f} times as long as the best")
 
 
@@ -72,6 +78,7 @@ def main() -> None:
     parser = command.new_parser(__doc__)
     command.add_data_options(parser, "embed:50000x384")
     parser.add_argument("--storage", choices=("inline", "toast"), default="inline")
+    parser.add_argument("--filters", choices=FILTERS, nargs="+", default=[*FILTERS])
     options = parser.parse_args()
     data, metric = command.load_data(options)
 
@@ -81,7 +88,7 @@ def main() -> None:
         create_index(db, metric)
         db.sql("SELECT pg_prewarm('items_v'); SELECT sum(vector_norm(v)) FROM items")
         db.set("max_parallel_workers_per_gather", 0)
-        sweep(db, data.queries[: max(LIMITS.values())], metric)
+        sweep(db, data.queries[: max(LIMITS.values())], metric, options.filters)
 
 
 if __name__ == "__main__":

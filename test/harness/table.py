@@ -22,7 +22,8 @@ def create_table(db: Session, vectors: Vectors, table: str = "items", kind: str 
 def create_tagged_table(db: Session, vectors: Vectors, toasted: bool) -> None:
     """The analysed table `items`, for filters on `bare` and on `indexed`, which has a B-tree.
 
-    Both are uniform from 0 to 1. A narrow vector is pushed to TOAST by padding its row.
+    Both are uniform from 0 to 1, and the table `owners` repeats `indexed`, for joins. A narrow
+    vector is pushed to TOAST by padding its row.
     """
     dims = vectors.shape[1]
     padding = max(0, 2100 - 4 * dims) if toasted else 0
@@ -33,8 +34,10 @@ def create_tagged_table(db: Session, vectors: Vectors, toasted: bool) -> None:
         " ALTER body SET STORAGE plain; SELECT setseed(0)"
     )
     db.copy("items", vectors)
-    db.sql("CREATE INDEX ON items (indexed)")
-    db.sql("VACUUM (ANALYZE) items")
+    db.sql("CREATE TABLE owners AS SELECT id, indexed FROM items")
+    for table in ("items", "owners"):
+        db.sql(f"ALTER TABLE {table} ADD PRIMARY KEY (id); CREATE INDEX ON {table} (indexed)")
+        db.sql(f"VACUUM (ANALYZE) {table}")
 
 
 def with_clause(**options: object) -> str:

@@ -6,6 +6,8 @@ from harness import create_index, create_table, literal, uses_index
 from harness.datasets import embed
 from harness.table import create_tagged_table
 
+JOINED = "id IN (SELECT id FROM owners WHERE indexed < {})"
+
 
 @pytest.mark.parametrize("toasted", [False, True], ids=["inline", "toasted"])
 @pytest.mark.parametrize("dims", [128, 384, 1536])
@@ -24,11 +26,13 @@ def test_each_kind_of_query_gets_its_plan(db, dims, toasted):
     assert uses_index(db, search(limit="50"))
     assert uses_index(db, search("bare < 0.5"))
     assert uses_index(db, search("indexed < 0.5"))
+    assert uses_index(db, search(JOINED.format(0.5)))
     lateral = "LATERAL (SELECT id FROM items ORDER BY v <-> q.v LIMIT 10) nearest"
     assert uses_index(db, f"SELECT nearest.id FROM items q, {lateral} WHERE q.id < 100")
 
     assert not uses_index(db, search(limit="ALL"))
     assert not uses_index(db, search("bare < 0.002"))
+    assert not uses_index(db, search(JOINED.format(0.01), "3"))
     for few in (search("indexed < 0.002"), search("indexed < 0.002", "1")):
         plan = "\n".join(db.column(f"EXPLAIN {few}"))
         assert "Sort" in plan
