@@ -2,6 +2,7 @@
 
 #include "executor/instrument.h"
 #include "miscadmin.h"
+#include "pgstat.h"
 
 #include "am/buffers.h"
 #include "am/centre.h"
@@ -56,7 +57,13 @@ vouch_for_nodes(VamanaStore *store, const uint32_t *nodes, uint32_t count,
 
 	vamana_check_guesses(index, nodes, count, records);
 	for (uint32 i = 0; i < count; i++)
-		found += records[i] != NULL;
+	{
+		if (records[i] == NULL)
+			continue;
+		found++;
+		pgstat_count_buffer_read(index->rel);
+		pgstat_count_buffer_hit(index->rel);
+	}
 	index->pages_read += found;
 	pgBufferUsage.shared_blks_hit += found;
 }

@@ -1,4 +1,4 @@
-"""Every type and metric goes through a build, INSERT, VACUUM and the rerank service.
+"""Every type and metric goes through a build, INSERT, VACUUM, reranking and batch search.
 
 The exact answers are those of pgvector's own operator, with no index. Builds go to the GPU if there
 is one, and to the engine's CPU back end otherwise.
@@ -40,10 +40,13 @@ class Search:
         assert uses_index(self.db, self.statement())
         return self.db.sql(self.statement())
 
-    def recall(self):
+    def exact_answers(self):
         exact = self.statement("distance + 0")
         assert not uses_index(self.db, exact)
-        tenth = {query: distance for query, _, distance in self.db.sql(exact)}
+        return self.db.sql(exact)
+
+    def recall(self):
+        tenth = {query: distance for query, _, distance in self.exact_answers()}
         answers = self.answers()
         assert len(set(answers)) == 10 * len(tenth)
         assert answers == sorted(answers, key=lambda row: (row[0], row[2]))
@@ -60,6 +63,17 @@ class Search:
         assert self.answers() == expected
         assert self.db.one("SELECT device FROM vamana_gpu_last_scan()") == "gpu"
         self.db.sql("RESET vamana_gpu.rerank_device")
+
+    def check_batch(self):
+        truth = [(query, distance) for query, _, distance in self.exact_answers()]
+        queries = f"(SELECT array_agg({self.key.format('v')} ORDER BY id) FROM queries)"
+        call = f"SELECT query - 1, distance FROM vamana_gpu_search('items_v', {queries}, 10, {{}})"
+        for device in ("gpu", "cpu"):
+            self.db.set("vamana_gpu.rerank_device", device)
+            assert self.db.sql(call.format("exact => true")) == truth
+        tenth = dict(truth)
+        found = self.db.sql(call.format("exact => false"))
+        assert sum(distance <= tenth[query] for query, distance in found) >= 0.95 * len(truth)
 
 
 def load(db, rows, dims, column, value):
@@ -94,6 +108,7 @@ def live_a_life(search, rows, opclass):
     assert index_info(db, "rows") == db.one("SELECT count(*) FROM items")
     assert index_info(db, "dead_slots") == 0
     search.check()
+    search.check_batch()
     search.check_service()
 
 
