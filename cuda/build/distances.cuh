@@ -21,7 +21,8 @@ constexpr int LANE_COLUMNS = VAMANA_TILE / QUAD;
 static_assert(VAMANA_TILE == WARP_SIZE && VAMANA_LEADERS == VAMANA_TILE && QUAD_ROWS == QUAD);
 
 template <int TYPE>
-using Sum = std::conditional_t<TYPE == VAMANA_WORKING_BYTE, uint32_t, float>;
+using Sum = std::conditional_t<TYPE == VAMANA_WORKING_BYTE || TYPE == VAMANA_WORKING_NIBBLE,
+							   uint32_t, float>;
 
 /* The ith of the rows that this lane's quad holds. */
 static inline __device__ uint32_t
@@ -66,6 +67,13 @@ add_squares(Sum<TYPE> sum, uint32_t a, uint32_t b)
 {
 	if constexpr (TYPE == VAMANA_WORKING_BYTE)
 		return __dp4a(__vabsdiffu4(a, b), __vabsdiffu4(a, b), sum);
+	else if constexpr (TYPE == VAMANA_WORKING_NIBBLE)
+	{
+		constexpr uint32_t LOW = 0x0F0F0F0F;
+
+		sum = add_squares<VAMANA_WORKING_BYTE>(sum, a & LOW, b & LOW);
+		return add_squares<VAMANA_WORKING_BYTE>(sum, a >> 4 & LOW, b >> 4 & LOW);
+	}
 	else if constexpr (TYPE == VAMANA_WORKING_HALF)
 	{
 		float2 x = __half22float2(reinterpret_cast<const __half2 &>(a));

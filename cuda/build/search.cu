@@ -203,6 +203,10 @@ __launch_bounds__(SEARCH_WARPS *WARP_SIZE, 8)
 cudaError_t
 vamana_launch_search(const VamanaSearch &job)
 {
-	return launch(KERNEL_FOR(search_kernel, job.working), divide_up(job.count, SEARCH_WARPS),
-				  SEARCH_WARPS, SEARCH_WARPS * searcher_bytes(job), job);
+	auto kernel = job.working.type == VAMANA_WORKING_NIBBLE
+					  ? search_kernel<VAMANA_WORKING_NIBBLE>
+					  : KERNEL_FOR(search_kernel, job.working);
+
+	return launch(kernel, divide_up(job.count, SEARCH_WARPS), SEARCH_WARPS,
+				  SEARCH_WARPS * searcher_bytes(job), job);
 }

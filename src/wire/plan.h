@@ -85,6 +85,7 @@ typedef struct VamanaBuildSummary
 	uint32_t entry_level;
 	uint32_t working_type; /* the one that was used */
 	uint32_t shards;	   /* how many parts went to the GPU in turn; 0 if all of it stayed there */
+	uint32_t sketched;	   /* whether searches went by a sketch of the working copy */
 	float seconds[VAMANA_PHASE_COUNT];
 } VamanaBuildSummary;
 

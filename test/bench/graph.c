@@ -240,8 +240,8 @@ print_times(const VamanaBuildSummary *summary)
 		printf("%s %s %.3f", i == 0 ? " " : ",", phases[i], summary->seconds[i]);
 		total += summary->seconds[i];
 	}
-	printf(": %.3f s in %s, %u centres, %u shards\n", total, types[summary->working_type],
-		   summary->centres, summary->shards);
+	printf(": %.3f s in %s%s, %u centres, %u shards\n", total, types[summary->working_type],
+		   summary->sketched ? " with a sketch" : "", summary->centres, summary->shards);
 }
 
 static void

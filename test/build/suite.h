@@ -142,6 +142,23 @@ ordinary_rows_get_bytes_and_one_centre(void)
 	CHECK(summary.entry_level >= 1);
 }
 
+/* Bytes tell the rows of each cluster apart, but four bits would not. */
+static void
+wide_rows_are_sketched_unless_that_blurs_them(void)
+{
+	VamanaBuildPlan plan = suite_plan(321);
+
+	for (int clustered = 0; clustered <= 1; clustered++)
+	{
+		Rows rows = plain_rows(900, 321, 1);
+		VamanaBuildSummary summary;
+
+		scatter_rows(&rows, clustered ? 100 : 1, 1);
+		summary = check_build(&plan, rows, 0.9);
+		CHECK(summary.working_type == VAMANA_WORKING_BYTE && summary.sketched == !clustered);
+	}
+}
+
 static void
 rows_of_any_size_and_place_keep_their_recall(void)
 {
@@ -420,6 +437,7 @@ run_build_suite(VamanaDevice device)
 	RUN(the_widest_rows_build);
 	RUN(every_option_builds_at_its_limits);
 	RUN(ordinary_rows_get_bytes_and_one_centre);
+	RUN(wide_rows_are_sketched_unless_that_blurs_them);
 	RUN(rows_of_any_size_and_place_keep_their_recall);
 	RUN(wild_rows_spoil_no_others);
 	RUN(repeated_rows_form_one_chain);

@@ -12,19 +12,20 @@ both_devices_build_the_same_records_from_bytes(void)
 
 	for (size_t i = 0; i < sizeof(degrees) / sizeof(*degrees); i++)
 	{
-		VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, 130);
-		Rows rows = plain_rows(3000, 130, i);
+		VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, i == 0 ? 321 : 130);
+		Rows rows = plain_rows(3000, plan.layout.dims, i);
 		Built twin;
 		Built built;
 
 		plan.working_type = VAMANA_WORKING_BYTE;
 		plan.layout.degree = degrees[i];
 		plan.passes = 1.3F;
-		scatter_rows(&rows, 200, (double) i * 3);
+		scatter_rows(&rows, i == 0 ? 1 : 200, (double) i * 2 + 1);
 		move_rows(&rows, 100, 50, 0, 1);
 		twin = build_rows(&plan, &rows);
 		plan.device = VAMANA_DEVICE_GPU;
 		built = build_rows(&plan, &rows);
+		CHECK(built.summary.sketched == (i == 0));
 		if (CHECK(same_records(&built, &twin) && built.summary.centres == twin.summary.centres))
 			CHECK(memcmp(built.centres, twin.centres,
 						 sizeof(float) * rows.dims * twin.summary.centres) == 0);

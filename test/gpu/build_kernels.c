@@ -8,6 +8,7 @@
 #include "helper/build/back_end.h"
 
 #define NODES 601
+#define OUTPUTS 3
 
 typedef struct Case
 {
@@ -23,7 +24,7 @@ typedef struct Output
 	size_t bytes;
 } Output;
 
-/* Runs a job on a back end, and says which two arrays it wrote. */
+/* Runs a job on a back end, and says which arrays it wrote. */
 typedef void Trial(VamanaBackEnd *back_end, const Case *test, Output *outputs);
 
 static VamanaWorking
@@ -120,8 +121,8 @@ compare_devices(Trial *trial, const Case *test)
 	VamanaFault fault;
 	VamanaBackEnd *cpu = vamana_cpu_back_end(&plan, -1, &fault);
 	VamanaBackEnd *gpu;
-	Output expected[2] = {0};
-	Output got[2] = {0};
+	Output expected[OUTPUTS] = {0};
+	Output got[OUTPUTS] = {0};
 
 	plan.device = VAMANA_DEVICE_GPU;
 	gpu = vamana_back_end_open(&plan, -1, &fault);
@@ -129,7 +130,7 @@ compare_devices(Trial *trial, const Case *test)
 		return;
 	trial(cpu, test, expected);
 	trial(gpu, test, got);
-	for (int i = 0; i < 2 && expected[i].bytes > 0; i++)
+	for (int i = 0; i < OUTPUTS && expected[i].bytes > 0; i++)
 	{
 		void *copy = zeroed(got[i].bytes, 1);
 
@@ -197,9 +198,9 @@ try_join(VamanaBackEnd *back_end, const Case *test, Output *outputs)
 }
 
 static void
-try_search(VamanaBackEnd *back_end, const Case *test, Output *outputs)
+search_rows(VamanaBackEnd *back_end, const Case *test, VamanaWorking working, Output *outputs)
 {
-	VamanaSearch job = {.working = make_working(back_end, test),
+	VamanaSearch job = {.working = working,
 						.nodes = make_order(back_end),
 						.graph_count = test->degree % 2 ? 1 : 3,
 						.count = 101,
@@ -211,6 +212,31 @@ try_search(VamanaBackEnd *back_end, const Case *test, Output *outputs)
 	job.found = make_output(back_end, &outputs[0], sizeof(uint32_t) * job.count * job.width, 0xAB);
 	job.nearest = make_output(back_end, &outputs[1], sizeof(uint64_t) * job.count, 0xAB);
 	VAMANA_DO(back_end, search, &job);
+}
+
+static void
+try_search(VamanaBackEnd *back_end, const Case *test, Output *outputs)
+{
+	search_rows(back_end, test, make_working(back_end, test), outputs);
+}
+
+/* A search of the sketch of bytes; the heads that it blurs are counted too. */
+static void
+try_sketch(VamanaBackEnd *back_end, const Case *test, Output *outputs)
+{
+	Case bytes = {VAMANA_WORKING_BYTE, test->dims + test->type, test->degree, test->width};
+	VamanaSketching job = {.working = make_working(back_end, &bytes)};
+	uint32_t stride = VAMANA_DIVIDE_UP(job.working.stride / 2, VAMANA_ROW_UNIT) * VAMANA_ROW_UNIT;
+
+	job.sketch = (VamanaWorking){.stride = stride, .type = VAMANA_WORKING_NIBBLE};
+	job.width = bytes.dims;
+	job.shift = 3 + (int) test->type % 2;
+	job.sketch.rows = vamana_borrow_filled(back_end, NODES, stride, 0);
+	job.sketch.norms = vamana_borrow(back_end, NODES, sizeof(uint32_t));
+	job.limits = vamana_borrow_filled(back_end, NODES, sizeof(float), 0x48);
+	job.blurred = make_output(back_end, &outputs[2], sizeof(uint32_t), 0);
+	VAMANA_EACH(back_end, sketch_head, &job, NODES);
+	search_rows(back_end, test, job.sketch, outputs);
 }
 
 static void
@@ -292,6 +318,12 @@ search_matches_cpu_twin(void)
 }
 
 static void
+sketch_and_its_search_match_cpu_twins(void)
+{
+	compare_all_cases(try_sketch);
+}
+
+static void
 prune_matches_cpu_twin(void)
 {
 	compare_all_cases(try_prune);
@@ -310,6 +342,7 @@ main(void)
 	RUN(split_matches_cpu_twin);
 	RUN(join_matches_cpu_twin);
 	RUN(search_matches_cpu_twin);
+	RUN(sketch_and_its_search_match_cpu_twins);
 	RUN(prune_matches_cpu_twin);
 	RUN(encode_matches_cpu_twin);
 	return check_exit_status();

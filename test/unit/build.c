@@ -79,24 +79,27 @@ vector_distances_match_plain_ones(void)
 	_Alignas(VAMANA_ROW_UNIT) static uint8_t rows[ROWS * STRIDE];
 	Random random = {1, 0};
 
-	for (uint32_t type = VAMANA_WORKING_BYTE; type <= VAMANA_WORKING_FLOAT; type++)
+	for (uint32_t type = VAMANA_WORKING_BYTE; type <= VAMANA_WORKING_NIBBLE; type++)
 		for (uint32_t count = 1; count <= ROWS; count++)
 		{
 			uint32_t norms[ROWS] = {0};
 			VamanaWorking working = {.rows = rows, .norms = norms, .stride = STRIDE, .type = type};
+			bool nibbles = type == VAMANA_WORKING_NIBBLE;
+			bool whole = nibbles || type == VAMANA_WORKING_BYTE;
 			float quick[ROWS + 1] = {0};
 			float plain[ROWS + 1] = {0};
 
 			/* Without its second bit, the top byte of a float or a half is that of a small one. */
 			for (size_t i = 0; i < sizeof(rows); i++)
-				rows[i] = random_bits(&random) & (type == VAMANA_WORKING_BYTE ? 0xFF : 0xBF);
+				rows[i] = random_bits(&random) & (whole ? 0xFF : 0xBF);
 			for (size_t i = 0; i < sizeof(rows); i++)
-				norms[i / STRIDE] += rows[i] * rows[i];
+				norms[i / STRIDE] +=
+					nibbles ? (rows[i] % 16) * (rows[i] % 16) + (rows[i] / 16) * (rows[i] / 16)
+							: rows[i] * rows[i];
 			vamana_measure_for(type)(&working, 4, nodes, count, quick);
 			vamana_measure_plainly(&working, 4, nodes, count, plain);
 			for (uint32_t i = 0; i <= ROWS; i++)
-				CHECK(fabsf(quick[i] - plain[i]) <=
-					  (type == VAMANA_WORKING_BYTE ? 0 : 1e-5 * plain[i]));
+				CHECK(fabsf(quick[i] - plain[i]) <= (whole ? 0 : 1e-5 * plain[i]));
 		}
 }
 

@@ -38,11 +38,14 @@ vamana_point_words(const VamanaPoints *points, uint64_t slot)
 /* A row of the working copy is a whole number of these bytes. */
 #define VAMANA_ROW_UNIT 64
 
+/* The type of a sketch, which only searches can read: see steps/sketch.h. */
+#define VAMANA_WORKING_NIBBLE (VAMANA_WORKING_FLOAT + 1)
+
 /* The heads in the graph's space, in a type that is quick to compare. */
 typedef struct VamanaWorking
 {
 	uint8_t *rows;	 /* [heads][stride], padded with zeros */
-	uint32_t *norms; /* squared: a whole number for bytes, and the bits of a float for halves */
+	uint32_t *norms; /* squared: the bits of a float for halves, or else a whole number */
 	uint32_t stride;
 	uint32_t type; /* a VamanaWorkingType */
 } VamanaWorking;

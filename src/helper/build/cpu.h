@@ -26,7 +26,7 @@ typedef void VamanaMeasure(const VamanaWorking *working, uint32_t from, const ui
 						   uint32_t count, float *distances);
 
 /* The quickest that this processor has for a type; and one in plain C. */
-extern VamanaMeasure *vamana_measure_for(VamanaWorkingType type);
+extern VamanaMeasure *vamana_measure_for(uint32_t type);
 extern VamanaMeasure vamana_measure_plainly;
 
 static inline void

@@ -4,7 +4,7 @@
 #include "helper/build/cpu.h"
 
 static float
-plain_distance(VamanaWorkingType type, const void *a, const void *b, size_t bytes)
+plain_distance(uint32_t type, const void *a, const void *b, size_t bytes)
 {
 	uint32_t whole = 0;
 	float sum = 0;
@@ -16,6 +16,17 @@ plain_distance(VamanaWorkingType type, const void *a, const void *b, size_t byte
 			int difference = ((const uint8_t *) a)[i] - ((const uint8_t *) b)[i];
 
 			whole += difference * difference;
+		}
+		return (float) whole;
+	}
+	if (type == VAMANA_WORKING_NIBBLE)
+	{
+		for (size_t i = 0; i < bytes; i++)
+		{
+			int low = ((const uint8_t *) a)[i] % 16 - ((const uint8_t *) b)[i] % 16;
+			int high = ((const uint8_t *) a)[i] / 16 - ((const uint8_t *) b)[i] / 16;
+
+			whole += low * low + high * high;
 		}
 		return (float) whole;
 	}
@@ -102,9 +113,20 @@ byte_products(__m256i a, __m256i b)
 							_mm256_madd_epi16(_mm256_srli_epi16(a, 8), _mm256_srli_epi16(b, 8)));
 }
 
-AVX2 static void
-measure_bytes(const VamanaWorking *working, uint32_t from, const uint32_t *nodes, uint32_t count,
-			  float *distances)
+AVX2 static inline __m256i
+nibble_products(__m256i a, __m256i b)
+{
+	const __m256i low = _mm256_set1_epi8(15);
+	__m256i lows = _mm256_maddubs_epi16(_mm256_and_si256(a, low), _mm256_and_si256(b, low));
+	__m256i highs = _mm256_maddubs_epi16(_mm256_and_si256(_mm256_srli_epi16(a, 4), low),
+										 _mm256_and_si256(_mm256_srli_epi16(b, 4), low));
+
+	return _mm256_madd_epi16(_mm256_add_epi16(lows, highs), _mm256_set1_epi16(1));
+}
+
+AVX2 static inline __attribute__((always_inline)) void
+measure_wholes(const VamanaWorking *working, uint32_t from, const uint32_t *nodes, uint32_t count,
+			   float *distances, bool nibbles)
 {
 	const uint8_t *own = vamana_working_row(working, from);
 
@@ -119,12 +141,30 @@ measure_bytes(const VamanaWorking *working, uint32_t from, const uint32_t *nodes
 			__m256i a = _mm256_load_si256((const __m256i *) (own + at));
 
 			for (uint32_t j = 0; j < ROWS; j++)
-				sums[j] = _mm256_add_epi32(
-					sums[j], byte_products(a, _mm256_load_si256((const __m256i *) (rows[j] + at))));
+			{
+				__m256i b = _mm256_load_si256((const __m256i *) (rows[j] + at));
+
+				sums[j] = _mm256_add_epi32(sums[j],
+										   nibbles ? nibble_products(a, b) : byte_products(a, b));
+			}
 		}
 		store_distances(distances + i, count - i,
 						from_products(working, from, nodes + i, count - i, sums));
 	}
+}
+
+AVX2 static void
+measure_bytes(const VamanaWorking *working, uint32_t from, const uint32_t *nodes, uint32_t count,
+			  float *distances)
+{
+	measure_wholes(working, from, nodes, count, distances, false);
+}
+
+AVX2 static void
+measure_nibbles(const VamanaWorking *working, uint32_t from, const uint32_t *nodes, uint32_t count,
+				float *distances)
+{
+	measure_wholes(working, from, nodes, count, distances, true);
 }
 
 /* VNNI multiplies unsigned bytes by signed ones, so a * b is taken as a * (b - 128) - a * -128. */
@@ -218,17 +258,20 @@ measure_floats(const VamanaWorking *working, uint32_t from, const uint32_t *node
 #endif
 
 VamanaMeasure *
-vamana_measure_for(VamanaWorkingType type)
+vamana_measure_for(uint32_t type)
 {
 #ifdef __x86_64__
+	static VamanaMeasure *const by_avx2[] = {[VAMANA_WORKING_BYTE] = measure_bytes,
+											 [VAMANA_WORKING_HALF] = measure_halves,
+											 [VAMANA_WORKING_FLOAT] = measure_floats,
+											 [VAMANA_WORKING_NIBBLE] = measure_nibbles};
+
 	if (type == VAMANA_WORKING_BYTE && __builtin_cpu_supports("avx512vnni"))
 		return measure_bytes_by_vnni;
 
 	/* Every processor with these two also converts halves. */
 	if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-		return type == VAMANA_WORKING_BYTE	 ? measure_bytes
-			   : type == VAMANA_WORKING_HALF ? measure_halves
-											 : measure_floats;
+		return by_avx2[type];
 #endif
 	(void) type;
 	return vamana_measure_plainly;

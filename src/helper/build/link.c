@@ -93,8 +93,12 @@ refine(VamanaBuilder *builder, const VamanaLink *link, VamanaSearch search, uint
  * cross the level itself from the entry, which gives it long edges.
  */
 static void
-run_passes(VamanaBuilder *builder, uint32_t level, VamanaLink link, double passes)
+run_passes(VamanaBuilder *builder, uint32_t level, VamanaLink link, const VamanaNear *near)
 {
+	/* Routers are few, and a scan is lost without their long edges. */
+	double passes = level == 0 ? builder->plan.passes : VAMANA_MAX(builder->plan.passes, 2);
+	VamanaWorking working =
+		level == 0 && passes > 0 ? vamana_make_sketch(builder, near) : builder->conversion.working;
 	uint32_t count = link.graph.count;
 	uint32_t batches = VAMANA_MIN(BATCHES, count);
 
@@ -103,6 +107,7 @@ run_passes(VamanaBuilder *builder, uint32_t level, VamanaLink link, double passe
 		double share = VAMANA_MIN(passes * batches - batch, 1);
 		VamanaSearch search = plan_search(builder, level, &link, builder->plan.list_size);
 
+		search.working = working;
 		if ((batch + batch / batches) % 2)
 			search.graph_count = 1;
 		link.stride = (uint32_t) VAMANA_MIN(round(batches / share), count);
@@ -192,10 +197,7 @@ vamana_link(VamanaBuilder *builder, uint32_t level, const VamanaNear *near)
 					  .count = near->count,
 					  .width = builder->plan.start == VAMANA_START_HASHED ? 0 : VAMANA_NEAR_GROUP});
 	add_reverse_edges(builder, link);
-
-	/* Routers are few, and a scan is lost without their long edges. */
-	run_passes(builder, level, link,
-			   level == 0 ? builder->plan.passes : VAMANA_MAX(builder->plan.passes, 2));
+	run_passes(builder, level, link, near);
 	link_lost_nodes(builder, level, link);
 	vamana_return_to(back_end, loans);
 }

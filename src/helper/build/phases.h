@@ -64,6 +64,12 @@ extern uint32_t vamana_working_stride(const VamanaLayout *layout, VamanaWorkingT
 extern void vamana_make_working_copy(VamanaBuilder *builder, VamanaWorkingType type);
 extern bool vamana_working_copy_will_do(VamanaBuilder *builder, const VamanaNear *near);
 
+/* 0 for rows that get no sketch. */
+extern uint32_t vamana_sketch_stride(const VamanaLayout *layout, VamanaWorkingType type);
+
+/* Borrow a sketch, and return it if it is fine enough.  Otherwise return the working copy. */
+extern VamanaWorking vamana_make_sketch(VamanaBuilder *builder, const VamanaNear *near);
+
 /* near.c: sort nodes into cells.  Those of equal or very uneven data may stay over the limit. */
 extern void vamana_partition(VamanaBackEnd *back_end, VamanaSplit *split);
 

@@ -46,7 +46,8 @@ vamana_graph_memory(const VamanaBuildPlan *plan, uint64_t heads, VamanaWorkingTy
 {
 	uint64_t edges = plan->layout.degree * sizeof(uint32_t);
 	uint64_t small_arrays = 128;
-	uint64_t each_head = vamana_working_stride(&plan->layout, type) + edges +
+	uint64_t each_head = vamana_working_stride(&plan->layout, type) +
+						 vamana_sketch_stride(&plan->layout, type) + edges +
 						 edges / (VAMANA_LEVEL_FANOUT - 1) + VAMANA_INBOX_KEYS * sizeof(uint64_t) +
 						 VAMANA_NEAR_GROUP * sizeof(uint32_t) + small_arrays;
 	uint64_t found = VAMANA_MAX(vamana_search_width(plan), VAMANA_INBOX_KEYS) * sizeof(uint32_t);

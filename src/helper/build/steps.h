@@ -12,6 +12,7 @@
 #include "helper/build/steps/near.h"
 #include "helper/build/steps/repair.h"
 #include "helper/build/steps/shards.h"
+#include "helper/build/steps/sketch.h"
 #include "helper/build/steps/working.h"
 
 /* X(name, the type of its arguments, whether it is wide: see lanes.h) */
@@ -25,6 +26,7 @@
 	X(sample_head, VamanaConversion, true) \
 	X(convert_head, VamanaConversion, true) \
 	X(count_blurred, VamanaConversion, false) \
+	X(sketch_head, VamanaSketching, true) \
 	X(start_partition, VamanaSplit, false) \
 	X(find_cell, VamanaSplit, false) \
 	X(rank_node, VamanaNear, false) \

@@ -1,5 +1,5 @@
 /*
- * The working copy: which type it has, and where its origin and scale come from.
+ * The working copy: which type it has, where its origin and scale come from, and its sketch.
  */
 #include <stdlib.h>
 
@@ -14,6 +14,12 @@
 /* The type's range leaves this much room beyond nine in ten rows. */
 #define BYTE_HEADROOM 1.5
 #define HALF_HEADROOM 1000
+
+/* Rows of up to this many bytes cost a search little more than their sketches would. */
+#define NARROW_ROW 256
+
+/* A sketch will do if it blurs at most one head in so many. */
+#define SKETCH_TOLERANCE 50
 
 uint32_t
 vamana_working_stride(const VamanaLayout *layout, VamanaWorkingType type)
@@ -183,4 +189,46 @@ vamana_working_copy_will_do(VamanaBuilder *builder, const VamanaNear *near)
 	VAMANA_EACH(builder->back_end, count_blurred, conversion, conversion->count);
 	return vamana_fetch(builder->back_end, conversion->blurred) <=
 		   VAMANA_NEAR / 2 + conversion->count / 10000;
+}
+
+uint32_t
+vamana_sketch_stride(const VamanaLayout *layout, VamanaWorkingType type)
+{
+	uint32_t stride = vamana_working_stride(layout, type);
+
+	if (type != VAMANA_WORKING_BYTE || stride <= NARROW_ROW)
+		return 0;
+	return VAMANA_DIVIDE_UP(stride / 2, VAMANA_ROW_UNIT) * VAMANA_ROW_UNIT;
+}
+
+VamanaWorking
+vamana_make_sketch(VamanaBuilder *builder, const VamanaNear *near)
+{
+	VamanaBackEnd *back_end = builder->back_end;
+	VamanaSketching sketching = {.working = builder->conversion.working, .limits = near->limits};
+	VamanaWorking *sketch = &sketching.sketch;
+	uint32_t loans = back_end->loan_count;
+
+	sketch->type = VAMANA_WORKING_NIBBLE;
+	sketch->stride = vamana_sketch_stride(&builder->plan.layout, sketching.working.type);
+	if (sketch->stride == 0)
+		return sketching.working;
+
+	sketch->rows = vamana_borrow_filled(back_end, near->count, sketch->stride, 0);
+	sketch->norms = vamana_borrow(back_end, near->count, sizeof(uint32_t));
+	sketching.blurred = vamana_borrow(back_end, 1, sizeof(uint32_t));
+	sketching.width = vamana_graph_width(&builder->plan.layout);
+
+	/* Values about an origin do better with fine levels, and pixels with ones that span a byte. */
+	for (sketching.shift = 3; sketching.shift <= 4; sketching.shift++)
+	{
+		VAMANA_DO(back_end, fill, sketching.blurred, 0, sizeof(uint32_t));
+		VAMANA_EACH(back_end, sketch_head, &sketching, near->count);
+		builder->summary.sketched =
+			vamana_fetch(back_end, sketching.blurred) <= near->count / SKETCH_TOLERANCE;
+		if (builder->summary.sketched)
+			return *sketch;
+	}
+	vamana_return_to(back_end, loans);
+	return sketching.working;
 }
