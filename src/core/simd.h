@@ -5,6 +5,7 @@
 #define VAMANA_CORE_SIMD_H
 
 #include <stddef.h>
+#include <stdint.h> /* which defines __GLIBC__ */
 
 /* Compiles a plain loop once for each instruction set; the loader picks one. */
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang_analyzer__)

@@ -8,8 +8,6 @@
 #include "helper/build/back_end.h"
 #include "helper/pool.h"
 
-#define VAMANA_CACHE_LINE 64
-
 /* As VAMANA_VECTORISED, with AVX-512 too, and with everything that the function calls. */
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
 #define VAMANA_WIDELY_VECTORISED \
