@@ -67,8 +67,8 @@ class Graph:
 def build_graphs(rows: Vectors, builds: Iterable[str]) -> list[Graph]:
     """Each build's options hold for the later ones too."""
     words = f"gpu={bool(host.gpu_name()):d} {' + '.join(builds)}".split()
-    pipe = subprocess.PIPE
-    with subprocess.Popen([PROGRAM, "/dev/stdin", *words], stdin=pipe, stdout=pipe) as program:
+    arguments, pipe = [str(PROGRAM), "/dev/stdin", *words], subprocess.PIPE
+    with subprocess.Popen(arguments, stdin=pipe, stdout=pipe, pipesize=1 << 20) as program:
         assert program.stdin
         assert program.stdout
         with suppress(BrokenPipeError), program.stdin:
@@ -132,7 +132,7 @@ def shapes(options: argparse.Namespace) -> Table:
             ]
             graphs = build_graphs(data.base, builds)
             for kind, low, high in zip(kinds, graphs[::2], graphs[1::2], strict=True):
-                working = low.figure(r"s in (\w+)")
+                working = low.figure(r"s in ([\w ]+)")
                 yield f"{count:,} x {dims}", kind, working, low.seconds, high.seconds
 
 
@@ -177,10 +177,14 @@ def main() -> None:
     command.add_data_options(parser, "embed")
     parser.add_argument("--chart", type=Path, default=Path("passes.svg"), metavar="FILE")
     options = parser.parse_args()
-    head, *body = tables[options.table](options)
-    print()
-    for row in [head, ["---"] * len(head), *body]:
-        print("|", " | ".join(map(str, row)), "|")
+    lines = []
+    for row in tables[options.table](options):
+        lines.append(f"| {' | '.join(map(str, row))} |")
+        if len(lines) == 1:
+            lines.append("|---" * len(row) + "|")
+        else:
+            print(*row, sep=", ", flush=True)  # a long run may be cut short
+    print("", *lines, sep="\n")
 
 
 if __name__ == "__main__":
