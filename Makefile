@@ -7,6 +7,7 @@
 # make bench-builds      the tables of docs/build.md; try ARGS=--help
 # make bench-changes     the same for inserts, updates and VACUUM
 # make bench-cold        search an index that is larger than shared_buffers
+# make bench-filters     measure filtered searches beside pgvector and a B-tree
 # make bench-plans       time the planner's choice beside the other plans
 # make bench-resident    time the GPU's rerank and batch search
 # make soak              random changes and crashes, for 20 minutes
@@ -16,8 +17,8 @@
 #
 # NVCC= leaves CUDA out, and CUDA_ARCHS="80 90" chooses the GPUs to compile for.
 
-SCRATCH_GOALS = demo test test-clients test-packages bench bench-builds bench-changes bench-cold bench-plans bench-resident \
-	soak lint pack
+SCRATCH_GOALS = demo test test-clients test-packages bench bench-builds bench-changes bench-cold \
+	bench-filters bench-plans bench-resident soak lint pack
 
 ifneq ($(filter $(SCRATCH_GOALS),$(MAKECMDGOALS)),)
 include tools/make/scratch.mk

@@ -51,6 +51,10 @@ bench-cold:
 	$(BUILD) install
 	$(RUN) -m bench.cold $(ARGS)
 
+bench-filters:
+	$(BUILD) install
+	$(RUN) -m bench.filters $(ARGS)
+
 bench-plans:
 	$(BUILD) install
 	$(RUN) -m bench.plans $(ARGS)
