@@ -16,7 +16,11 @@ typedef struct Pruner
 	bool taken[VAMANA_MAX_CANDIDATES];
 	uint32_t count;
 
-	bool lavish;
+	/* Those that may yet be taken */
+	uint32_t open_places[VAMANA_MAX_CANDIDATES];
+	uint32_t open_nodes[VAMANA_MAX_CANDIDATES];
+
+	bool lavish;			 /* whether every pair is measured, by a table */
 	uint32_t measured_bands; /* a bit for each */
 	_Alignas(VAMANA_CACHE_LINE) float between[VAMANA_MAX_CANDIDATES * VAMANA_MAX_CANDIDATES];
 } Pruner;
@@ -102,8 +106,8 @@ cover_by_table(VamanaTable *table, Pruner *pruner, uint32_t i)
 static inline void
 cover_by_rows(const VamanaTable *table, Pruner *pruner, uint32_t i, float alpha)
 {
-	uint32_t places[VAMANA_MAX_CANDIDATES];
-	uint32_t nodes[VAMANA_MAX_CANDIDATES];
+	uint32_t *places = pruner->open_places;
+	uint32_t *nodes = pruner->open_nodes;
 	uint32_t count = 0;
 
 	for (uint32_t j = i + 1; j < pruner->count; j++)

@@ -13,6 +13,7 @@ typedef struct Searcher
 	uint32_t node;
 	uint32_t count;
 	uint64_t list[VAMANA_MAX_CANDIDATES];
+	uint32_t pending[VAMANA_MAX_DEGREE];
 	uint32_t seen[1U << SEEN_BITS];
 } Searcher;
 
@@ -40,7 +41,7 @@ meet(Searcher *searcher, const uint32_t *edges, uint32_t degree, uint32_t room)
 {
 	const VamanaSearch *job = searcher->job;
 	uint64_t worst = searcher->count < room ? VAMANA_NO_KEY : searcher->list[room - 1];
-	uint32_t nodes[VAMANA_MAX_DEGREE];
+	uint32_t *nodes = searcher->pending;
 	float distances[VAMANA_MAX_DEGREE];
 	uint64_t keys[VAMANA_MAX_DEGREE];
 	uint32_t count = 0;
