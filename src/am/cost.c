@@ -226,5 +226,5 @@ vamana_cost_estimate(PlannerInfo *root, IndexPath *path, double loops, Cost *sta
 			 charged * (table->pages * sequential_page + table->tuples * cpu_tuple_cost) +
 			 2 * sort_cost(root, table->rows, table->reltarget->width);
 	if (root->limit_tuples > 0 && bms_membership(root->all_baserels) == BMS_MULTIPLE)
-		*total += cost_in_join(root, index, sequential_page);
+		*total += charged * cost_in_join(root, index, sequential_page);
 }

@@ -164,13 +164,14 @@ start(IndexScanDesc scan, Scan *state)
 									 scan->numberOfKeys);
 	MemoryContextSwitchTo(state->memory);
 
-	vamana_last_scan = state->work;
 	if (!possible)
 		state->stage = STAGE_END;
 	else if (state->filter.takes_vectors)
 		start_graph(state, scan->orderByData);
 	else
 		enter_list(state, VAMANA_ASIDE_NULL);
+	if (state->stage != STAGE_ORDERED)
+		vamana_last_scan = state->work;
 }
 
 static bool

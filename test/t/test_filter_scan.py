@@ -97,14 +97,24 @@ def test_rows_of_one_chain_are_judged_by_their_own_values(engine_db):
     assert last_scan(db)["reranked"] < 5
 
 
-def test_matches_beyond_memory_are_sorted_in_files(engine_db):
-    db, data = engine_db, embed(3000, 16, queries=1)
+def test_matches_beyond_a_searchs_memory_keep_their_order(engine_db):
+    db = engine_db
+    create_table(db, (np.arange(700_000, dtype=np.float32) % 7000)[:, None])
+    create_index(db, columns=["id"], degree=4)
+    db.set("vamana_gpu.search_list_size", 100_000)
+    found = nearest(db, [-1], k=200, where="id >= 1")
+    assert [row % 7000 for row in found] == [0] * 99 + [1] * 100 + [2]
+    assert last_scan(db)["swept"]
+
+
+def test_batch_search_and_recall_take_an_index_with_filter_columns(engine_db):
+    db, data = engine_db, embed(500, 16, queries=1)
     create_table(db, data.base)
-    create_index(db, columns=["(id % 7)", "(id % 11)"])
-    db.set("work_mem", "64kB")
-    found = nearest(db, data.queries[0], k=None, where="id % 7 = 1 AND id % 11 < 3")
-    ids = np.array([i for i in range(3000) if i % 7 == 1 and i % 11 < 3])
-    assert found == ids[np.argsort(distances(data.base[ids], data.queries[0], L2))].tolist()
+    db.sql("INSERT INTO items VALUES (-1, NULL)")
+    create_index(db, columns=["id"])
+    queries = f"ARRAY[{literal(data.queries[0])}]::vector[]"
+    assert db.one(f"SELECT count(*) FROM vamana_gpu_search('items_v', {queries}, 10)") == 10
+    assert db.one("SELECT min(recall) FROM vamana_gpu_recall('items_v')") == 1
 
 
 def test_planner_takes_the_index_for_any_filter_with_a_limit(engine_db):
