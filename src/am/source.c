@@ -16,6 +16,9 @@
 
 #define LEAST_GROWTH 1.25
 
+/* Where more than this share of the slots match, a sweep scores them sooner than the trees do. */
+#define MOST_BY_TREES 0.5
+
 /* A search may take this much even where work_mem is less, since a sweep is so much dearer. */
 #define LEAST_SEARCH_KB (32 * 1024)
 #define BYTES_PER_CANDIDATE (sizeof(VamanaCandidate) + sizeof(VamanaKeyed))
@@ -169,16 +172,16 @@ score_every_page(VamanaSource *source)
 	FreeAccessStrategy(strategy);
 }
 
-/* The length of list that costs as much as the cheaper alternative, and which that is. */
+/* The length of list that costs as much as giving up the search. */
 static double
-longest_list(const VamanaSource *source, bool *by_trees)
+longest_list(const VamanaSource *source)
 {
 	double degree = source->graph->index.meta.layout.degree;
-	double sweep = vamana_longest_list((double) source->slots, degree);
-	double trees = vamana_longest_filtered_list(source->matches.cost, degree);
+	double longest = vamana_longest_list((double) source->slots, degree);
 
-	*by_trees = is_filtered(source) && trees < sweep;
-	return *by_trees ? trees : sweep;
+	if (is_filtered(source))
+		longest = Min(longest, vamana_longest_filtered_list(source->matches.cost, degree));
+	return longest;
 }
 
 /* Give up the search, and find all the rows that it has not offered. */
@@ -187,7 +190,8 @@ sweep_the_rest(VamanaSource *source)
 {
 	source->swept = true;
 	source->beyond = INFINITY;
-	(void) longest_list(source, &source->by_trees);
+	source->by_trees =
+		is_filtered(source) && source->matches.cost < (double) source->slots * MOST_BY_TREES;
 	if (source->by_trees)
 		vamana_matches_visit(&source->matches, source->graph, score, source);
 	else
@@ -227,8 +231,7 @@ admit_heads(VamanaSource *source, double floor)
 static bool
 is_worth_searching(const VamanaSource *source, double list_size)
 {
-	bool by_trees;
-	double longest = longest_list(source, &by_trees);
+	double longest = longest_list(source);
 	double share;
 
 	if (list_size >= longest || !is_filtered(source) || list_size < longest * VAMANA_TRIAL_SHARE)
