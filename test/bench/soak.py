@@ -45,6 +45,7 @@ def main() -> None:
     parser.add_argument("--rows", type=command.positive, default=5000)
     parser.add_argument("--dims", type=command.positive, default=96)
     parser.add_argument("--edge-codes", action="store_true")
+    parser.add_argument("--filtered", action="store_true", help="give the index filter columns")
     options = parser.parse_args()
     LAYOUT["edge_codes"] = options.edge_codes
 
@@ -55,7 +56,15 @@ def main() -> None:
             Cluster(STANDBY_SETTINGS, primary=primary) as standby,
         ):
             primary.connect().sql("CREATE EXTENSION vamana_gpu CASCADE")
-            model = Model(primary, standby, metric, options.seed, options.rows, options.dims)
+            model = Model(
+                primary,
+                standby,
+                metric,
+                options.seed,
+                options.rows,
+                options.dims,
+                filtered=options.filtered,
+            )
             try:
                 soak(
                     model, 60 * options.minutes / len(METRICS), -(-options.crashes // len(METRICS))

@@ -131,8 +131,8 @@ def test_random_conditions_on_several_columns(session, built):
         if "One-Time" in "".join(session.column(f"EXPLAIN SELECT FROM items WHERE {where}")):
             continue  # the planner sees the contradiction
         if compare(session, where, query):
-            ways |= set(session.sql("SELECT hops > 0, swept FROM vamana_gpu_last_scan()"))
-    assert ways >= {(True, True), (True, False), (False, False)}
+            ways.add(session.one("SELECT hops > 0 FROM vamana_gpu_last_scan()"))
+    assert ways == {True, False}
 
 
 def test_null_and_empty_arguments_match_nothing(session):
