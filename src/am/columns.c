@@ -55,7 +55,7 @@ vamana_columns_describe(Relation rel, VamanaColumns *columns)
 		if (words == 0)
 			ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 							errmsg("column %d of index \"%s\" cannot be of type %s", i + 2,
-								   RelationGetRelationName(rel), format_type_be(type)),
+								   RelationGetRelationName(rel), format_type_be_qualified(type)),
 							errhint("Only filter columns may follow the first: integers, boolean, "
 									"floats, date, timestamps, uuid, enums and text.")));
 		columns->items[i] = (VamanaColumn){type, rel->rd_indcollation[i + 1], used, words};

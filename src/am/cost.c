@@ -20,6 +20,7 @@
 #include "utils/spccache.h"
 
 #include "am/cost.h"
+#include "am/in_lists.h"
 #include "am/limit.h"
 #include "am/options.h"
 #include "am/pace.h"
@@ -65,6 +66,8 @@ sort_cost(PlannerInfo *root, double rows, int width)
 	cost_sort(&sort, root, NIL, 0, 0, rows, width, 0, work_mem, -1);
 #else
 	cost_sort(&sort, root, NIL, 0, rows, width, 0, work_mem, -1);
+	if (!enable_sort)
+		sort.total_cost -= disable_cost;
 #endif
 	return sort.total_cost;
 }
@@ -195,13 +198,16 @@ vamana_cost_estimate(PlannerInfo *root, IndexPath *path, double loops, Cost *sta
 	IndexOptInfo *index = path->indexinfo;
 	RelOptInfo *table = index->rel;
 	double rows = Max(index->tuples, 1);
-	double share = matching_share(root, path);
-
-	/* A LIMIT may well exceed a filter's matches, and then the other rows are of no account. */
-	double charged = root->tuple_fraction > 0 && path->path.param_info == NULL ? share : 1;
+	double share;
+	double charged;
 	double random_page;
 	double sequential_page;
 
+	vamana_add_in_lists(path);
+	share = matching_share(root, path);
+
+	/* A LIMIT may well exceed a filter's matches, and then the other rows are of no account. */
+	charged = root->tuple_fraction > 0 && path->path.param_info == NULL ? share : 1;
 	*selectivity = charged * (table->tuples > rows ? rows / table->tuples : 1);
 	*correlation = 0;
 	*pages = index->pages;

@@ -102,7 +102,7 @@ def assert_index_is_whole(db, table="items"):
     operator = db.one(
         "SELECT amopopr::regoperator::text FROM pg_index, pg_opclass c, pg_amop"
         f" WHERE indexrelid = '{table}_v'::regclass AND c.oid = indclass[0]"
-        " AND amopfamily = opcfamily"
+        " AND amopfamily = opcfamily AND amoppurpose = 'o'"
     )[:3]
     query = db.one(f"SELECT v FROM {table} WHERE v IS NOT NULL LIMIT 1")
     statement = f"SELECT id FROM {table} ORDER BY v {operator} '{query}'"

@@ -69,7 +69,7 @@ def test_every_setting_and_function_for_users_is_documented(db):
         "SELECT split_part(name, '.', 2) FROM pg_settings WHERE name LIKE 'vamana_gpu.%' UNION"
         " SELECT proname FROM pg_proc WHERE proname LIKE 'vamana_gpu%'"
         " AND 'internal'::regtype <> ALL (proargtypes) AND proname <> 'vamana_gpu_service_status'"
-        " AND oid NOT IN (SELECT amproc FROM pg_amproc)"
+        " AND (pronargs > 0 OR prorettype <> 'integer'::regtype)"  # not an operator class's
     )
     assert {"search_list_size", "vamana_gpu_info"} <= set(names)
     assert not [name for name in names if name not in text]

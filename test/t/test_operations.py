@@ -9,6 +9,7 @@ from harness import (
     check_index,
     create_index,
     create_table,
+    host,
     index_info,
     literal,
     nearest,
@@ -134,7 +135,9 @@ def test_subscriber_keeps_an_index_of_its_own(new_cluster, db, data, identity):
         db.sql("ALTER TABLE items ADD PRIMARY KEY (id)")
     create_index(db)
     address = f"host={publisher.directory} user=postgres"
-    db.sql(f"CREATE SUBSCRIPTION vectors CONNECTION '{address}' PUBLICATION vectors")
+    # pgvector 0.5 cannot parse the text of one value twice, as applying an UPDATE does.
+    options = f"WITH (binary = {host.pgvector_version() < (0, 7)})"
+    db.sql(f"CREATE SUBSCRIPTION vectors CONNECTION '{address}' PUBLICATION vectors {options}")
     wait_until(lambda: db.one("SELECT count(*) FROM items") == 2000, "the first copy")
 
     source.copy("items", data.base[2000:2200], 2000)
