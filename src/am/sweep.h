@@ -10,6 +10,7 @@ typedef struct VamanaSweep
 {
 	VamanaIndex *index;
 	BufferAccessStrategy strategy;
+	bool only_headers;
 	BlockNumber end;
 	BlockNumber block;
 	int kind;	  /* of the page in copy */
@@ -22,6 +23,9 @@ typedef struct VamanaSweep
 /* Pages that are added from now on are left out.  strategy may be NULL. */
 extern void vamana_sweep_open(VamanaSweep *sweep, VamanaIndex *index,
 							  BufferAccessStrategy strategy);
+
+/* A quicker one, through a ring of buffers, that has only the VamanaNode of each record. */
+extern void vamana_sweep_open_headers(VamanaSweep *sweep, VamanaIndex *index);
 
 /* Go to the next page after the metapage.  One of another kind has no nodes. */
 extern bool vamana_sweep_page(VamanaSweep *sweep);

@@ -146,7 +146,7 @@ name_rows(Survey *survey)
 	uint32 node;
 	bool answered = true;
 
-	vamana_sweep_open(&sweep, &batch->index, GetAccessStrategy(BAS_BULKREAD));
+	vamana_sweep_open_headers(&sweep, &batch->index);
 	while (answered && (node = vamana_sweep_row(&sweep)) != VAMANA_NONE)
 	{
 		const VamanaNode *record = vamana_sweep_node(&sweep, node);

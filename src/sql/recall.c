@@ -59,7 +59,7 @@ draw_rows(VamanaBatchSearch *batch, Drawn *drawn)
 	uint32 count = 0;
 	uint32 node;
 
-	vamana_sweep_open(&sweep, &batch->index, GetAccessStrategy(BAS_BULKREAD));
+	vamana_sweep_open_headers(&sweep, &batch->index);
 	while ((node = vamana_sweep_row(&sweep)) != VAMANA_NONE)
 	{
 		const VamanaNode *record = vamana_sweep_node(&sweep, node);
@@ -139,13 +139,13 @@ recall_at(const Exam *exam, int list_size)
 	return (double) found / (double) exam->possible;
 }
 
-/* Given one list and its recall, double and then bisect.  Returns 0 if no list is enough. */
+/* From a list that was tried, double and then bisect.  Returns 0 if no list is enough. */
 static int
-least_list(const Exam *exam, double wanted, int list_size, double recall)
+least_list(const Exam *exam, double wanted, int list_size, bool is_enough)
 {
 	int too_short = 0;
 
-	for (; recall < wanted; recall = recall_at(exam, list_size))
+	for (; !is_enough; is_enough = recall_at(exam, list_size) >= wanted)
 	{
 		if (list_size == VAMANA_MAX_SEARCH_LIST)
 			return 0;
@@ -183,7 +183,7 @@ vamana_gpu_recall(PG_FUNCTION_ARGS)
 	if (exam.possible > 0)
 	{
 		double recall = recall_at(&exam, list_size);
-		int needed = least_list(&exam, wanted, list_size, recall);
+		int needed = least_list(&exam, wanted, list_size, recall >= wanted);
 
 		values[0] = Float8GetDatum(recall);
 		values[2] = Int32GetDatum(needed);

@@ -106,7 +106,7 @@ tag_of(uint32_t row)
 static uint32_t
 add_rows(Sitting *sitting)
 {
-	uint32_t *missing = malloc((sitting->is.rows + 1) * sizeof(*missing));
+	uint32_t *missing = calloc(sitting->is.rows + 1, sizeof(*missing));
 	size_t dims = sitting->is.plan.dims;
 	uint32_t total = 0;
 
