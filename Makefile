@@ -4,6 +4,7 @@
 # make test-clients      run the recipes of docs/clients.md
 # make test-packages     install from the archive, the Debian package and a clone
 # make bench             measure builds and searches beside pgvector; try ARGS=--help
+# make bench-all         most of the figures below, from one build of pgvector's index
 # make bench-builds      the tables of docs/build.md; try ARGS=--help
 # make bench-changes     the same for inserts, updates and VACUUM
 # make bench-cold        search an index that is larger than shared_buffers
@@ -17,8 +18,8 @@
 #
 # NVCC= leaves CUDA out, and CUDA_ARCHS="80 90" chooses the GPUs to compile for.
 
-SCRATCH_GOALS = demo test test-clients test-packages bench bench-builds bench-changes bench-cold \
-	bench-filters bench-plans bench-resident soak lint pack
+SCRATCH_GOALS = demo test test-clients test-packages bench bench-all bench-builds bench-changes \
+	bench-cold bench-filters bench-plans bench-resident soak lint pack
 
 ifneq ($(filter $(SCRATCH_GOALS),$(MAKECMDGOALS)),)
 include tools/make/scratch.mk

@@ -23,7 +23,7 @@ import numpy as np
 from bench import command
 from bench.chart import Axis, Mark, line_chart
 from bench.server import OURS, build_index, load_table, open_server
-from harness import Vectors, host
+from harness import Cluster, Metric, Vectors, host
 from harness.datasets import DataError, embed
 
 PROGRAM = Path(__file__).parents[2] / "build/test/bench/graph"
@@ -93,31 +93,39 @@ def held_out(options: argparse.Namespace) -> Vectors:
 Table = Iterator[Sequence[object]]
 
 
-def whole(options: argparse.Namespace) -> Table:
-    data, metric = command.load_data(options)
+def time_builds(cluster: Cluster, base: Vectors, metric: Metric) -> Table:
+    """The table `items` must have no index, and is left with none."""
     on_gpu, on_cpu = "SET vamana_gpu.build_device = gpu", "SET vamana_gpu.build_device = cpu"
     least = "SET maintenance_work_mem = '64MB'"
-    quarter = f"SET vamana_gpu.gpu_memory_limit = {data.base.nbytes // 4 // 1024}"
+    workers = "SET max_parallel_maintenance_workers = 2"
+    quarter = f"SET vamana_gpu.gpu_memory_limit = {base.nbytes // 4 // 1024}"
     builds = {
         "GPU": [on_gpu],
         "GPU, default maintenance_work_mem": [on_gpu, least],
+        "GPU, that and the default two workers": [on_gpu, least, workers],
         "GPU, with memory for a quarter of the data": [on_gpu, quarter],
         "CPU": [on_cpu],
         "CPU, default maintenance_work_mem": [on_cpu, least],
     }
     yield "Build", "Scan, s", "Graph, s", "Pages, s", "CREATE INDEX, s", "Host memory, MB"
-    with open_server(data.base, dict(options.set)) as cluster, cluster.connect() as db:
-        load_table(cluster, data.base)
+    with cluster.connect() as db:
         for name, settings in builds.items():
             if on_gpu in settings and not host.gpu_name():
                 continue
-            for setting in ["RESET ALL", *settings]:
+            for setting in settings:
                 db.sql(f"ALTER ROLE postgres {setting}")
             build = build_index(cluster, OURS, metric)
             print(log := "\n".join(build.phases))
             stages = [Graph(log).figure(rf"{stage} took (\d+\.\d\d)") for stage in STAGES]
             yield name, *stages, f"{build.seconds:.2f}", f"{build.memory_mb:.0f}"
-            db.sql("DROP INDEX items_v; CHECKPOINT")
+            db.sql("ALTER ROLE postgres RESET ALL; DROP INDEX items_v; CHECKPOINT")
+
+
+def whole(options: argparse.Namespace) -> Table:
+    data, metric = command.load_data(options)
+    with open_server(data.base, dict(options.set)) as cluster:
+        load_table(cluster, data.base)
+        yield from time_builds(cluster, data.base, metric)
 
 
 def shapes(options: argparse.Namespace) -> Table:
@@ -170,6 +178,17 @@ def passes(options: argparse.Namespace) -> Table:
     options.chart.write_text(line_chart(title, *axes, lines))
 
 
+def print_table(rows: Table) -> None:
+    lines = []
+    for row in rows:
+        lines.append(f"| {' | '.join(map(str, row))} |")
+        if len(lines) == 1:
+            lines.append("|---" * len(row) + "|")
+        else:
+            print(*row, sep=", ", flush=True)  # a long run may be cut short
+    print("", *lines, sep="\n")
+
+
 def main() -> None:
     tables = {table.__name__: table for table in (whole, shapes, phases, quality, passes)}
     parser = command.new_parser(__doc__)
@@ -177,14 +196,7 @@ def main() -> None:
     command.add_data_options(parser, "embed")
     parser.add_argument("--chart", type=Path, default=Path("passes.svg"), metavar="FILE")
     options = parser.parse_args()
-    lines = []
-    for row in tables[options.table](options):
-        lines.append(f"| {' | '.join(map(str, row))} |")
-        if len(lines) == 1:
-            lines.append("|---" * len(row) + "|")
-        else:
-            print(*row, sep=", ", flush=True)  # a long run may be cut short
-    print("", *lines, sep="\n")
+    print_table(tables[options.table](options))
 
 
 if __name__ == "__main__":

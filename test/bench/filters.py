@@ -1,13 +1,10 @@
 """Measure filtered searches beside pgvector's iterative scan and a B-tree with an exact sort.
 
-    make bench-filters ARGS="embed:1000000x768 --json filters.json"
-    tools/with-env python3 -m bench.filter_chart filters.json filters.svg
+    make bench-filters ARGS="embed:1000000x768 --chart filters.svg"
 
-docs/filters.md gives the method. Another program can use FilterBenchmark on a table of its own:
-each measurement hides the indexes that are not its own, and drops those that it makes.
+docs/filters.md gives the method.
 """
 
-import json
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from bench import command
+from bench.chart import Axis, Mark, line_chart
 from bench.search import LIST_SETTING, Point, rate_at
 from bench.server import OURS, PEER, build_index, load_table, open_server
 from harness import Cluster, Metric, Session, Vectors, binary
@@ -25,6 +23,7 @@ from harness.exact import Truth
 from harness.session import Row
 
 SHARES = (0.5, 0.1, 0.01, 0.001, 0.0001)
+PLAIN_SHARE = 0.01
 TENANTS = 10_000
 TENANT = f"(id % {TENANTS})"
 RECALL = 0.95
@@ -34,7 +33,7 @@ BUILDS = 2
 LIST_SIZES = (10, 20, 40, 70, 120, 200, 400, 1000)
 
 # A measurement ends once it has run this long. A quarter as long goes to warming up.
-SECONDS = 1.2
+SECONDS = 1.5
 
 ITERATIVE_SCAN = {
     "hnsw.iterative_scan": "relaxed_order",
@@ -56,7 +55,10 @@ def run_timed(
 
 
 class FilterBenchmark:
-    """The table `items` must hold the rows of base, with their places as ids, and no others."""
+    """The table `items` must hold the rows of base, with their places as ids, and no others.
+
+    Each measurement hides the indexes that are not its own, and drops those that it makes.
+    """
 
     def __init__(self, cluster: Cluster, base: Vectors, queries: Vectors, metric: Metric) -> None:
         self.cluster, self.metric = cluster, metric
@@ -70,6 +72,7 @@ class FilterBenchmark:
         }
         self.figures: dict[str, Any] = {"rows": len(base), "dims": base.shape[1]}
         self.figures["rates"] = {str(share): {} for share in SHARES}
+        self.figures["no column"] = {}
 
     @contextmanager
     def session(self, index: str) -> Iterator[Session]:
@@ -119,12 +122,15 @@ class FilterBenchmark:
                 break
         return rate_at(curve, RECALL)
 
-    def each_share(self, db: Session, sign: str) -> Iterator[tuple[float, dict[str, Any]]]:
-        for share in SHARES:
+    def each_share(
+        self, db: Session, sign: str, shares: Sequence[float] = SHARES
+    ) -> Iterator[tuple[float, dict[str, Any]]]:
+        for share in shares:
             self.prepare(db, f"{TENANT} < {round(share * TENANTS)}", sign)
             yield share, self.figures["rates"][str(share)]
 
-    def measure_peers(self, hnsw_index: str = "items_v") -> None:
+    def measure_peers(self) -> None:
+        """The index items_v is pgvector's."""
         print("A B-tree and a sort")
         with self.cluster.connect() as admin:
             admin.sql(f"CREATE INDEX items_tenant ON items ({TENANT}); ANALYZE items")
@@ -134,11 +140,21 @@ class FilterBenchmark:
             admin.sql("DROP INDEX items_tenant")
 
         print("pgvector's iterative scan")
-        with self.session(hnsw_index) as db:
+        with self.session("items_v") as db:
             for name, value in (ITERATIVE_SCAN | {"enable_sort": "off"}).items():
                 db.set(name, value)
             for share, rates in self.each_share(db, "Order By:"):
                 rates[PEER] = self.tune(db, PEER, share, floor=rates["b-tree"])
+
+    def measure_plain(self, devices: Sequence[str]) -> None:
+        """The index items_v is ours, and has no filter column."""
+        with self.session("items_v") as db:
+            db.set("enable_sort", "off")
+            for share, _ in self.each_share(db, "Order By:", [PLAIN_SHARE]):
+                for device in devices:
+                    print(f"No filter column, rerank_device = {device}")
+                    db.set("vamana_gpu.rerank_device", device)
+                    self.figures["no column"][device] = self.tune(db, OURS, share)
 
     def build(self, db: Session, columns: str) -> tuple[float, float]:
         """Make the index items_filtered anew. Returns the seconds, and its megabytes."""
@@ -189,6 +205,10 @@ def print_tables(figures: dict[str, Any]) -> None:
         cells = [f"{rate:,.{int(rate < 100)}f}" if rate else "-" for rate in (own, *peers)]
         cells += [f"{own / max(peers):.1f}" if any(peers) else "-"]
         print(f"| {float(share) * 100:g}% | {' | '.join(cells)} | {rates['recall_default']:.3f} |")
+    for device, rate in figures["no column"].items():
+        print(
+            f"\n{PLAIN_SHARE:.0%} with no filter column, {device} rerank: {rate or 0:.1f}", end=""
+        )
     limit = figures["limit"]
     ratio = limit["plain"] / limit["limited"]
     print(f"\nWith {limit['rows']:.1f} rows in range, a limit takes {ratio:.2f} of a top 10's time")
@@ -199,12 +219,27 @@ def print_tables(figures: dict[str, Any]) -> None:
         )
 
 
+def draw_chart(figures: dict[str, Any], path: Path) -> None:
+    labels = {OURS: OURS, PEER: "pgvector, iterative scan", "b-tree": "B-tree and sort"}
+    lines = {
+        label: [
+            Mark(100 * float(share), rates[name])
+            for share, rates in figures["rates"].items()
+            if rates.get(name)
+        ]
+        for name, label in labels.items()
+    }
+    title = f"A filtered top 10 at recall {RECALL}, of {figures['rows']:,} x {figures['dims']}"
+    axes = Axis("Rows that the filter keeps, %", True), Axis("Queries a second", True)
+    path.write_text(line_chart(title, *axes, lines))
+
+
 def main() -> None:
     parser = command.new_parser(__doc__)
     command.add_data_options(parser, "embed")
     parser.add_argument("--no-peers", action="store_true", help="measure vamana_gpu alone")
     parser.add_argument("--builds", type=command.positive, default=BUILDS, help="of each index")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures there")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw speed against selectivity")
     options = parser.parse_args()
     data, metric = command.load_data(options)
     with open_server(data.base, dict(options.set)) as cluster:
@@ -215,8 +250,8 @@ def main() -> None:
             benchmark.measure_peers()
         benchmark.measure_ours(options.builds)
     print_tables(benchmark.figures)
-    if options.json:
-        options.json.write_text(json.dumps(benchmark.figures, indent=2) + "\n")
+    if options.chart:
+        draw_chart(benchmark.figures, options.chart)
 
 
 if __name__ == "__main__":

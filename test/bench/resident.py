@@ -1,6 +1,6 @@
 """Measure what the GPU does for queries once an index's vectors are resident.
 
-    make bench-resident ARGS="embed:1010000x768 --pgvector"
+    make bench-resident ARGS="embed:1010000x768"
 
 The last 10,000 rows are held out as queries. docs/rerank.md and docs/batch.md give the method.
 """
@@ -17,20 +17,17 @@ from pathlib import Path
 import numpy as np
 
 from bench import command
-from bench.clients import Client, recall_and_rate
+from bench.clients import Client
 from bench.report import Figures, Row, report
-from bench.search import LIST_SETTING, LIST_SIZES, Point, rate_at
-from bench.server import OURS, PEER, build_index, load_table, open_server
+from bench.server import OURS, build_index, load_table, open_server
 from harness import Cluster, Metric, Session, Vectors, binary, literal, uses_index
 from harness.cluster import Settings
-from harness.exact import Truth
 from harness.host import CORES
 
 DEVICES = ("cpu", "gpu", "auto")
 LIMITS = (100, 1000)
 TURN_SECONDS = 0.25
 WARM_UP_TURNS, TIMED_TURNS = 6, 12
-FILTER_STEP, FILTER_QUERIES = 100, 100
 BATCH_QUERIES, CHECKED_QUERIES, BATCH_REPEATS = 10_000, 4, 5
 
 ROWS = {
@@ -45,8 +42,6 @@ ROWS = {
             ("auto", "auto over the better"),
         )
     },
-    "filter_gpu": Row("1% filter at recall 0.95, queries a second", "more"),
-    "filter_cpu": Row("  with no GPU", "more"),
     "sort_s": Row("Sequential scan and sort, s"),
     "parallel_sort_s": Row("  with two workers"),
     "nothing_gpu_s": Row("A filter that keeps no row, s"),
@@ -57,18 +52,17 @@ ROWS = {
 
 @dataclass
 class Table:
-    """A table (id, v) whose row i is base[i]. Its only vector index is NAME_v."""
+    """The table `items`, whose row i is base[i]. Its only vector index is items_v."""
 
     cluster: Cluster
     db: Session
     base: Vectors
     queries: Vectors
     metric: Metric
-    name: str = "items"
 
-    def nearest(self, query: str, rest: str = "", where: str = "true", columns: str = "id") -> str:
+    def nearest(self, query: str, rest: str = "", where: str = "true") -> str:
         order = f"v {self.metric.operator} {query}::vector"
-        return f"SELECT {columns} FROM {self.name} WHERE {where} ORDER BY {order} {rest}"
+        return f"SELECT id FROM items WHERE {where} ORDER BY {order} {rest}"
 
     def client(self, statement: str, settings: Settings) -> Client:
         return Client(self.cluster.parameters(), statement, {"enable_seqscan": "off", **settings})
@@ -81,10 +75,9 @@ def timed(work: Callable[[], object]) -> float:
 
 
 def prewarm(table: Table) -> Figures:
-    """From a service that is stopped. The other parts but filtered(PEER) come after this one."""
+    """From a service that is stopped. The other parts come after this one."""
     table.db.sql("SELECT vamana_gpu_stop_service()")
-    statement = f"SELECT vamana_gpu_prewarm('{table.name}_v')"
-    seconds = timed(lambda: table.db.sql(statement))
+    seconds = timed(lambda: table.db.sql("SELECT vamana_gpu_prewarm('items_v')"))
     if table.db.one("SELECT resident_vectors FROM vamana_gpu_status") < len(table.base):
         raise SystemExit("The index does not fit in GPU memory, so there is nothing to measure.")
     return {"prewarm_s": seconds}
@@ -128,27 +121,6 @@ def reranks(table: Table) -> Figures:
     return figures
 
 
-def filtered(table: Table, method: str = OURS) -> Figures:
-    """LIMIT 10 under a filter that the index does not know, and that keeps every hundredth row."""
-    truth = Truth(table.base[::FILTER_STEP], table.queries[:FILTER_QUERIES], 10, table.metric)
-    statement = table.nearest("$1", "LIMIT 10", f"id % {FILTER_STEP} = 0", f"id / {FILTER_STEP}")
-
-    def rate(settings: Settings) -> float | None:
-        curve: list[Point] = []
-        for size in LIST_SIZES:
-            client = table.client(statement, {**settings, LIST_SETTING[method]: size})
-            curve.append(point := Point(size, *recall_and_rate(client, truth)))
-            print(f"  list {size}: recall {point.recall:.4f}, {point.rate:.1f} queries a second")
-            if point.recall >= 0.95:
-                break
-        return rate_at(curve, 0.95)
-
-    if method == PEER:
-        settings: Settings = {"hnsw.iterative_scan": "relaxed_order", "hnsw.max_scan_tuples": 10**6}
-        return dict.fromkeys(("filter_gpu", "filter_cpu"), rate({**settings, "work_mem": "64MB"}))
-    return {f"filter_{name}": rate({"vamana_gpu.rerank_device": name}) for name in ("gpu", "cpu")}
-
-
 def nothing_kept(table: Table) -> Figures:
     """The sort comes first, and so pays for mapping the table's pages into the session."""
     query = literal(table.queries[0])
@@ -179,7 +151,7 @@ def _array(db: Session, vectors: Vectors) -> bytes:
 def batch(table: Table) -> Figures:
     """The median of a few calls, from sending the queries until libpq has every row."""
     queries = table.queries[:BATCH_QUERIES]
-    statement = f"SELECT * FROM vamana_gpu_search('{table.name}_v', $1::vector[], 10, true)"
+    statement = "SELECT * FROM vamana_gpu_search('items_v', $1::vector[], 10, true)"
     with table.client(statement, {"vamana_gpu.rerank_device": "gpu"}).connect() as db:
         value = _array(db, queries)
         found = db.execute("timed", value)
@@ -192,33 +164,37 @@ def batch(table: Table) -> Figures:
     return {"batch_qps": len(queries) / float(np.median(times))}
 
 
-PARTS = {"batch": batch, "reranks": reranks, "filtered": filtered, "nothing": nothing_kept}
+PARTS = {"batch": batch, "reranks": reranks, "nothing": nothing_kept}
+
+
+def measure(table: Table, skip: Sequence[str] = ()) -> Figures:
+    figures = prewarm(table)
+    for name, part in PARTS.items():
+        if name not in skip:
+            figures |= (own := part(table))
+            print(f"  {name}:", own)
+    return figures
+
+
+def hold_out(rows: Vectors) -> list[Vectors]:
+    """The table's rows, and the queries of a batch."""
+    return np.split(rows, [-min(BATCH_QUERIES, len(rows) // 10)])
 
 
 def main() -> None:
     parser = command.new_parser(__doc__)
     command.add_data_options(parser, "embed:110000x768")
-    parser.add_argument("--pgvector", action="store_true", help="also its iterative scan")
     parser.add_argument("--skip", nargs="+", choices=PARTS, default=[], help="leave parts out")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures there")
     options = parser.parse_args()
     data, metric = command.load_data(options)
-    base, queries = np.split(data.base, [-min(BATCH_QUERIES, len(data.base) // 10)])
+    base, queries = hold_out(data.base)
 
     with open_server(base, dict(options.set)) as cluster, cluster.connect() as db:
         load_table(cluster, base)
-        table = Table(cluster, db, base, queries, metric)
         build_index(cluster, OURS, metric)
-        results = {OURS: prewarm(table)}
-        for name, part in PARTS.items():
-            if name not in options.skip:
-                results[OURS] |= (figures := part(table))
-                print(f"  {name}:", figures)
-        if options.pgvector:
-            db.sql("DROP INDEX items_v")
-            build_index(cluster, PEER, metric)
-            results[PEER] = filtered(table, PEER)
-    report(ROWS, results, options.json)
+        figures = measure(Table(cluster, db, base, queries, metric), options.skip)
+    report(ROWS, {OURS: figures}, options.json)
 
 
 if __name__ == "__main__":

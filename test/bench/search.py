@@ -57,12 +57,16 @@ class Point(NamedTuple):
     p99_ms: float = 0
 
 
-def rate_at(curve: list[Point], recall: float) -> float | None:
-    """Interpolated; the first point's rate if that is already past the recall, None if none is."""
+def _interpolate(curve: list[Point], recall: float, values: list[float]) -> float | None:
+    """The first value if its point is already past the recall, and None if no point is."""
     recalls = np.maximum.accumulate([point.recall for point in curve])
     if recalls[-1] < recall:
         return None
-    return float(np.exp(np.interp(recall, recalls, np.log([point.rate for point in curve]))))
+    return float(np.exp(np.interp(recall, recalls, np.log(values))))
+
+
+def rate_at(curve: list[Point], recall: float) -> float | None:
+    return _interpolate(curve, recall, [point.rate for point in curve])
 
 
 @dataclass
@@ -102,9 +106,9 @@ class Benchmark:
             return figures
         curve = self.curves[name] = self.sweep(method, settings)
         figures["qps_95"], figures["qps_99"] = rate_at(curve, 0.95), rate_at(curve, 0.99)
-        size = next((point.list_size for point in curve if point.recall >= 0.95), None)
+        size = _interpolate(curve, 0.95, [point.list_size for point in curve])
         if size and "crowd" not in self.options.skip:
-            client = self.searcher({**settings, LIST_SETTING[method]: size})
+            client = self.searcher({**settings, LIST_SETTING[method]: round(size)})
             values = [binary(query) for query in self.truth.queries]
             figures["qps_95_crowd"] = repeated_rate(client, values, self.options.clients)
         return figures

@@ -39,6 +39,10 @@ bench:
 	$(BUILD) install
 	$(RUN) -m bench.search $(ARGS)
 
+bench-all:
+	$(BUILD) install
+	$(RUN) -m bench.everything $(ARGS)
+
 bench-builds:
 	$(BUILD) install build/test/bench/graph
 	$(RUN) -m bench.builds $(ARGS)
