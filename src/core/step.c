@@ -215,15 +215,19 @@ vamana_step_expand(VamanaSearch *search, uint32_t id, bool in_full)
 		vamana_step_enter(search, record->link, lead.level - 1U, lead.distance);
 }
 
-/* Takes up to `degree` nodes, and overwrites them. */
+/*
+ * Takes up to `degree` nodes.  They become leads in their own order, whichever of them had to be
+ * read: that order breaks ties, and an answer must not depend on how good the store's guesses are.
+ */
 static void
-estimate_nodes(VamanaSearch *search, uint32_t level, uint32_t *nodes, uint32_t count)
+estimate_nodes(VamanaSearch *search, uint32_t level, const uint32_t *nodes, uint32_t count)
 {
 	VamanaStore *store = search->store;
 	size_t bytes = vamana_filters_offset(vamana_store_layout(store));
 	const VamanaNode *places[VAMANA_MAX_DEGREE];
 	VamanaEstimate estimates[VAMANA_MAX_DEGREE];
-	uint32_t left = 0;
+	uint32_t missed[VAMANA_MAX_DEGREE];
+	uint32_t missed_count = 0;
 
 	expect_leads(search, count);
 	store->peek(store, nodes, count, places);
@@ -231,20 +235,24 @@ estimate_nodes(VamanaSearch *search, uint32_t level, uint32_t *nodes, uint32_t c
 	store->vouch(store, nodes, count, places);
 	for (uint32_t i = 0; i < count; i++)
 		if (places[i] == NULL || isnan(estimates[i].distance))
-			nodes[left++] = nodes[i];
-		else
-			add_estimated(search, nodes[i], level, estimates[i]);
-	if (left == 0)
-		return;
+		{
+			places[i] = NULL;
+			missed[missed_count++] = nodes[i];
+		}
+	if (missed_count > 0)
+		store->read(store, missed, missed_count, bytes, search->records);
 
-	store->read(store, nodes, left, bytes, search->records);
-	for (uint32_t i = 0; i < left; i++)
+	for (uint32_t i = 0, taken = 0; i < count; i++)
 	{
-		const VamanaNode *record = (const VamanaNode *) (search->records + i * bytes);
+		if (places[i] == NULL)
+		{
+			const VamanaNode *record = (const VamanaNode *) (search->records + taken++ * bytes);
 
-		if (vamana_node_routes(record, level))
-			add_estimated(search, nodes[i], level,
-						  vamana_probe_estimate(search->probe, &record->code, search->sigmas));
+			if (!vamana_node_routes(record, level))
+				continue;
+			estimates[i] = vamana_probe_estimate(search->probe, &record->code, search->sigmas);
+		}
+		add_estimated(search, nodes[i], level, estimates[i]);
 	}
 }
 

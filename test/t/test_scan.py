@@ -160,21 +160,20 @@ def test_edge_codes_read_a_fraction_of_the_pages_and_live_through_changes(db):
     assert not last_scan(db, "swept")
 
 
-@pytest.mark.settings({"shared_buffers": "1MB"})
 @pytest.mark.usefixtures("layouts")
-def test_answers_do_not_depend_on_what_is_in_shared_buffers(cluster, db):
-    """Pages are evicted all the time, so most guesses at where a record lies are wrong."""
-    data = embed(8000, 200, queries=40)
-    create_table(db, data.base)
-    create_index(db)
-    settings = "SET vamana_gpu.search_list_size = 24"
-    db.sql(settings)
-    cramped = [nearest(db, query) for query in [*data.queries] * 2]
-    cluster.configure({"shared_buffers": "128MB"})
-    cluster.restart()
-    db = cluster.connect()
-    db.sql(settings)
-    assert [nearest(db, query) for query in [*data.queries] * 2] == cramped
+def test_top_ten_takes_no_more_memory_in_a_larger_table(db):
+    data = embed(24000, 48, queries=1)
+    db.sql("SET vamana_gpu.search_list_size = 24; SET enable_seqscan = off")
+    used = []
+    for table, rows in [("small", 3000), ("large", 24000)]:
+        create_table(db, data.base[:rows], table)
+        create_index(db, table=table, degree=16, passes=0)
+        query = f"SELECT id FROM {table} ORDER BY v <-> {literal(data.queries[0])}"
+        db.sql(f"BEGIN; DECLARE rows CURSOR FOR {query}; FETCH 10 rows")
+        scan = "FROM pg_backend_memory_contexts WHERE name = 'vamana_gpu scan'"
+        used.append(db.one(f"SELECT used_bytes {scan}"))
+        db.sql("COMMIT")
+    assert used[1] < 1.5 * used[0] and used[1] < 512 * 1024
 
 
 def test_data_with_no_structure_loses_no_recall_to_votes(db):

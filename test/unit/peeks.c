@@ -1,0 +1,149 @@
+/*
+ * What a search makes of a store whose peeks are wrong, and are vouched for all the same.
+ */
+#include "core/search.h"
+#include "core/space.h"
+#include "memory_store.h"
+
+#define NODES 400
+#define DIMS 64
+#define DEGREE 8
+#define SIGMAS 2.5
+
+static Random random_source = {3, 0};
+static uint32_t rubbish[VAMANA_MAX_DEGREE][sizeof(VamanaNode) / sizeof(uint32_t) + DIMS];
+
+static uint32_t
+rubbish_word(void)
+{
+	/* As floats: 0, both infinities, NaN, the least and the greatest, and -1. */
+	static const uint32_t awkward[] = {0,		   0x7F800000, 0xFF800000, 0x7FC00000,
+									   0x00000001, 0x7F7FFFFF, 0xBF800000};
+	uint64_t bits = random_bits(&random_source);
+
+	return bits % 2 ? awkward[bits / 2 % 7] : (uint32_t) (bits >> 32);
+}
+
+/* Every other record is rubbish, and most of those name a centre that the probe has met. */
+static void
+peek_at_rubbish(VamanaStore *store, const uint32_t *nodes, uint32_t count,
+				const VamanaNode **records)
+{
+	for (uint32_t i = 0; i < count; i++)
+	{
+		for (size_t word = 0; word < sizeof(rubbish[i]) / sizeof(uint32_t); word++)
+			rubbish[i][word] = rubbish_word();
+		if (nodes[i] % 8 != 0)
+			rubbish[i][offsetof(VamanaNode, code.centre) / sizeof(uint32_t)] = 0;
+		records[i] =
+			nodes[i] % 2 ? memory_node((MemoryStore *) store, nodes[i]) : (VamanaNode *) rubbish[i];
+	}
+}
+
+static void
+vouch_for_anything(VamanaStore *store, const uint32_t *nodes, uint32_t count,
+				   const VamanaNode **records)
+{
+	(void) store;
+	(void) nodes;
+	(void) count;
+	(void) records;
+}
+
+static void
+draw_point(const VamanaLayout *layout, float *point, float *length)
+{
+	for (int i = 0; i < DIMS; i++)
+		point[i] = random_normal(&random_source);
+	CHECK(vamana_place(layout, point, point, length));
+}
+
+static void
+fill_store(MemoryStore *memory)
+{
+	for (uint32_t node = 0; node < NODES; node++)
+	{
+		float point[DIMS];
+		float length;
+		VamanaNode *record;
+
+		draw_point(memory->layout, point, &length);
+		record = memory_put(memory, node, point, length, 0);
+		for (uint32_t edge = 0; edge < DEGREE; edge++)
+			vamana_node_edges(memory->layout, record)[record->edge_count++] =
+				(node + (1U << edge)) % NODES;
+	}
+}
+
+typedef struct Harvest
+{
+	MemoryStore memory;
+	VamanaSearch *search;
+	uint32_t taken[NODES];
+} Harvest;
+
+static void
+check_head(void *context, const VamanaSighting *head)
+{
+	Harvest *harvest = context;
+	const VamanaNode *record = memory_node(&harvest->memory, head->node);
+
+	harvest->taken[head->node]++;
+	CHECK(head->row == head->node + 1);
+	CHECK(head->floor ==
+		  vamana_probe_estimate(harvest->search->probe, &record->code, SIGMAS).floor);
+}
+
+static void
+search_through_rubbish(VamanaLayout layout)
+{
+	Harvest harvest = {0};
+	VamanaSearch *search;
+	float point[DIMS];
+	float length;
+
+	memory_open(&harvest.memory, layout, NODES);
+	harvest.memory.store.peek = peek_at_rubbish;
+	harvest.memory.store.vouch = vouch_for_anything;
+	fill_store(&harvest.memory);
+	harvest.search = search = vamana_search_create(&harvest.memory.store, SIGMAS);
+	search->context = &harvest;
+	draw_point(&layout, point, &length);
+	vamana_probe_set_point(search->probe, point, length);
+	vamana_search_start(search, 0, 0);
+
+	for (uint32_t list = 8; list <= 64; list *= 2)
+	{
+		double limit;
+
+		CHECK(vamana_search_rows(search, list / 4, list, UINT32_MAX));
+		limit = vamana_search_near_limit(search);
+		CHECK(isfinite(limit) && vamana_search_harvest(search, limit, check_head) > limit);
+	}
+	CHECK(!vamana_search_rows(search, NODES, NODES + 1, UINT32_MAX));
+	(void) vamana_search_harvest(search, INFINITY, check_head);
+	for (uint32_t node = 0; node < NODES; node++)
+		CHECK(harvest.taken[node] == 1);
+	memory_close(&harvest.memory);
+}
+
+static void
+every_head_comes_once_with_its_own_row_and_floor(void)
+{
+	static const uint32_t widths[] = {2, 4, 8, VAMANA_EXACT_BITS};
+
+	for (uint32_t metric = VAMANA_L2; metric <= VAMANA_JACCARD; metric++)
+		for (int i = 0; i < 4; i++)
+			search_through_rubbish((VamanaLayout){
+				.metric = metric,
+				.dims = DIMS,
+				.code_bits = vamana_metric_is_of_bits(metric) ? VAMANA_STRING_BITS : widths[i],
+				.degree = DEGREE});
+}
+
+int
+main(void)
+{
+	RUN(every_head_comes_once_with_its_own_row_and_floor);
+	return check_exit_status();
+}
