@@ -5,7 +5,6 @@
 
 #include "am/buffers.h"
 #include "am/compat.h"
-#include "core/simd.h"
 
 /* Enough for 8 GB of pages.  The system backs only the parts that are used. */
 #define REMEMBERED_BUFFERS (1 << 20)
@@ -57,27 +56,20 @@ record_in(const VamanaIndex *index, Buffer buffer, uint32 node)
 	return vamana_page_node(index, BufferBlocks + (Size) (buffer - 1) * BLCKSZ, node);
 }
 
-/* Remember the block's buffer if it has one, and else start reading it. */
-static pg_noinline void
-look_up(VamanaIndex *index, BlockNumber block)
-{
-	if (RelationUsesLocalBuffers(index->rel))
-		return;
-	*remembered_guess(index->rel, block) =
-		(Guess){.buffer = vamana_block_exists(index, block)
-							  ? PrefetchBuffer(index->rel, MAIN_FORKNUM, block).recent_buffer
-							  : InvalidBuffer};
-}
-
 void
-vamana_guess_nodes(VamanaIndex *index, const uint32 *nodes, uint32 count,
+vamana_guess_nodes(const VamanaIndex *index, const uint32 *nodes, uint32 count,
 				   const VamanaNode **records)
 {
 	Buffer buffers[VAMANA_MAX_DEGREE];
 
+	/* A temporary index may have the file number of a shared one, and so its buffers' tags. */
+	bool shared = !RelationUsesLocalBuffers(index->rel);
+
 	/* The first loop's misses overlap, and feed the second. */
 	for (uint32 i = 0; i < count; i++)
-		buffers[i] = remembered_guess(index->rel, vamana_node_block(index, nodes[i]))->buffer;
+		buffers[i] = shared
+						 ? remembered_guess(index->rel, vamana_node_block(index, nodes[i]))->buffer
+						 : InvalidBuffer;
 	for (uint32 i = 0; i < count; i++)
 	{
 		records[i] = NULL;
@@ -90,38 +82,34 @@ vamana_guess_nodes(VamanaIndex *index, const uint32 *nodes, uint32 count,
 }
 
 void
-vamana_check_guesses(VamanaIndex *index, const uint32 *nodes, uint32 count,
+vamana_check_guesses(const VamanaIndex *index, const uint32 *nodes, uint32 count,
 					 const VamanaNode **records)
 {
-	Relation rel = index->rel;
-
+	/* A buffer's tag changes before its bytes do, so it is read after them. */
 	pg_read_barrier();
 	for (uint32 i = 0; i < count; i++)
 	{
-		BlockNumber block = vamana_node_block(index, nodes[i]);
 		Buffer buffer =
 			records[i] ? ((const char *) records[i] - BufferBlocks) / BLCKSZ + 1 : InvalidBuffer;
 
-		if (!seems_to_hold(buffer, rel, block))
-		{
-			records[i] = NULL;
-			look_up(index, block);
-		}
-		else if (!is_much_used(buffer))
+		if (!seems_to_hold(buffer, index->rel, vamana_node_block(index, nodes[i])) ||
+			!is_much_used(buffer))
 			records[i] = NULL;
 	}
 }
 
-void
-vamana_foresee_node(VamanaIndex *index, uint32 node, size_t bytes)
+const VamanaNode *
+vamana_locate_node(VamanaIndex *index, uint32 node)
 {
+	Relation rel = index->rel;
 	BlockNumber block = vamana_node_block(index, node);
-	const Guess *guess = remembered_guess(index->rel, block);
+	Guess *guess = remembered_guess(rel, block);
 
-	if (!seems_to_hold(guess->buffer, index->rel, block))
-		look_up(index, block);
-	if (guess->buffer != InvalidBuffer)
-		vamana_prefetch(record_in(index, guess->buffer, node), bytes);
+	if (RelationUsesLocalBuffers(rel) || !vamana_block_exists(index, block))
+		return NULL;
+	if (!seems_to_hold(guess->buffer, rel, block))
+		*guess = (Guess){.buffer = PrefetchBuffer(rel, MAIN_FORKNUM, block).recent_buffer};
+	return guess->buffer != InvalidBuffer ? record_in(index, guess->buffer, node) : NULL;
 }
 
 Buffer

@@ -14,18 +14,19 @@
  * Guess where in shared buffers each node's record is, or give NULL.  Nothing is pinned or locked,
  * so the bytes there may change or be replaced at any moment.
  */
-extern void vamana_guess_nodes(VamanaIndex *index, const uint32 *nodes, uint32 count,
+extern void vamana_guess_nodes(const VamanaIndex *index, const uint32 *nodes, uint32 count,
 							   const VamanaNode **records);
 
 /*
- * Turn to NULL each guess that is wrong now, and start reading its page from disk if need be.  The
- * same goes for a page that is in little use, since only a pin keeps it from being evicted.
+ * Turn to NULL each guess that is wrong now.  The same goes for a page that is in little use, since
+ * only a pin raises its usage count, and so keeps it from being evicted.
  */
-extern void vamana_check_guesses(VamanaIndex *index, const uint32 *nodes, uint32 count,
+extern void vamana_check_guesses(const VamanaIndex *index, const uint32 *nodes, uint32 count,
 								 const VamanaNode **records);
 
-/* Start to fetch a record's bytes into the processor's cache, or its page from disk. */
-extern void vamana_foresee_node(VamanaIndex *index, uint32 node, size_t bytes);
+/* A guess that is put right if need be.  Where no buffer has the page, start to read it from disk.
+ */
+extern const VamanaNode *vamana_locate_node(VamanaIndex *index, uint32 node);
 
 /* Return a node page pinned, and locked in shared mode. */
 extern Buffer vamana_lock_node_page(VamanaIndex *index, BlockNumber block);

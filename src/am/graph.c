@@ -21,8 +21,10 @@ read_nodes(VamanaStore *store, const uint32_t *nodes, uint32_t count, size_t byt
 
 	CHECK_FOR_INTERRUPTS();
 	vamana_guess_nodes(index, nodes, count, places);
-	if (count > 1)
-		vamana_check_guesses(index, nodes, count, places);
+
+	/* All the pages that are missing are asked for before the first is waited for. */
+	for (uint32 i = 0; count > 1 && i < count; i++)
+		places[i] = vamana_locate_node(index, nodes[i]);
 	for (uint32 i = 0, fetched = 0; i < count; i++)
 	{
 		BlockNumber block = vamana_node_block(index, nodes[i]);
@@ -71,7 +73,10 @@ vouch_for_nodes(VamanaStore *store, const uint32_t *nodes, uint32_t count,
 static void
 foresee_node(VamanaStore *store, uint32_t node, size_t bytes)
 {
-	vamana_foresee_node(&((VamanaGraph *) store)->index, node, bytes);
+	const VamanaNode *record = vamana_locate_node(&((VamanaGraph *) store)->index, node);
+
+	if (record)
+		vamana_prefetch(record, bytes);
 }
 
 static const float *
