@@ -71,7 +71,8 @@ def test_rows_stay_found_while_slots_and_buffers_are_reused(cluster, db, new_clu
                     own = 2 * len(found) % len(data.base)
                     distance = f"v <-> {literal(data.base[own])}"
                     rows = reader.sql(f"SELECT {distance}, id FROM items ORDER BY 1 LIMIT 10")
-                    assert rows == sorted(rows) and len({row for _, row in rows}) == 10
+                    assert rows == sorted(rows)
+                    assert len({row for _, row in rows}) == 10
                     assert was_searched(reader)
                     found.append(rows[0][1] == own)
                 if db.wait(0):

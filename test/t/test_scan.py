@@ -173,7 +173,7 @@ def test_top_ten_takes_no_more_memory_in_a_larger_table(db):
         scan = "FROM pg_backend_memory_contexts WHERE name = 'vamana_gpu scan'"
         used.append(db.one(f"SELECT used_bytes {scan}"))
         db.sql("COMMIT")
-    assert used[1] < 1.5 * used[0] and used[1] < 512 * 1024
+    assert used[1] < min(1.5 * used[0], 512 * 1024)
 
 
 def test_data_with_no_structure_loses_no_recall_to_votes(db):
