@@ -1,5 +1,8 @@
 \echo Use "CREATE EXTENSION vamana_gpu" to load this file. \quit
 
+-- Calls name pg_catalog, since a function in the target schema whose arguments fit better would
+-- otherwise be chosen, and run as a superuser.
+
 -- The access method
 
 CREATE FUNCTION vamana_gpu_handler(internal) RETURNS index_am_handler
@@ -60,7 +63,7 @@ CREATE OPERATOR CLASS vector_ip_ops FOR TYPE vector USING vamana_gpu AS
 
 DO $$
 BEGIN
-	IF to_regtype('halfvec') IS NULL THEN
+	IF pg_catalog.to_regtype('halfvec') IS NULL THEN
 		RETURN;
 	END IF;
 
@@ -128,7 +131,7 @@ BEGIN
 		SELECT opfname FROM pg_opfamily f JOIN pg_am a ON a.oid = f.opfmethod
 		WHERE amname = 'vamana_gpu'
 	LOOP
-		EXECUTE format('ALTER OPERATOR FAMILY %I USING vamana_gpu
+		EXECUTE pg_catalog.format('ALTER OPERATOR FAMILY %I USING vamana_gpu
 			ADD OPERATOR 2 <@< (internal, double precision)', family);
 	END LOOP;
 END
@@ -159,11 +162,12 @@ BEGIN
 		('uuid_ops', 'uuid', '{}'),
 		('enum_ops', 'anyenum', '{}')) AS classes (name, type, others)
 	LOOP
-		EXECUTE format('CREATE OPERATOR CLASS %I DEFAULT FOR TYPE %s USING vamana_gpu AS %s',
-			class.name, class.type, format(comparisons, class.type, class.type));
+		EXECUTE pg_catalog.format(
+			'CREATE OPERATOR CLASS %I DEFAULT FOR TYPE %s USING vamana_gpu AS %s',
+			class.name, class.type, pg_catalog.format(comparisons, class.type, class.type));
 		FOREACH other IN ARRAY class.others LOOP
-			EXECUTE format('ALTER OPERATOR FAMILY %I USING vamana_gpu ADD %s',
-				class.name, format(comparisons, class.type, other));
+			EXECUTE pg_catalog.format('ALTER OPERATOR FAMILY %I USING vamana_gpu ADD %s',
+				class.name, pg_catalog.format(comparisons, class.type, other));
 		END LOOP;
 	END LOOP;
 END
@@ -245,7 +249,7 @@ CREATE FUNCTION vamana_gpu_search(
 
 DO $$
 BEGIN
-	IF to_regtype('halfvec') IS NULL THEN
+	IF pg_catalog.to_regtype('halfvec') IS NULL THEN
 		RETURN;
 	END IF;
 

@@ -96,6 +96,28 @@ def test_extensions_live_in_any_schemas_and_can_be_moved(new_cluster, data):
     assert restored.one("SELECT state FROM vamana_gpu_status") == "stopped"
 
 
+def test_installing_calls_no_function_that_the_schema_already_had(new_cluster):
+    db = new_cluster(extension=False).connect()
+    for arguments in ("text, name", "text, text, text", "text, text, text, text"):
+        db.sql(
+            f"CREATE FUNCTION format({arguments}) RETURNS text LANGUAGE plpgsql"
+            " AS $$ BEGIN RAISE 'the schema had its own format()'; END $$"
+        )
+    db.sql("CREATE EXTENSION vamana_gpu CASCADE")
+    assert db.one("SELECT count(*) FROM pg_am WHERE amname = 'vamana_gpu'") == 1
+
+
+def test_dropping_the_extension_leaves_nothing_of_it(new_cluster):
+    db = new_cluster(extension=False).connect()
+    db.sql("CREATE EXTENSION vector")
+    catalogs = ("am", "amop", "amproc", "class", "opclass", "operator", "opfamily", "proc", "type")
+    counts = "SELECT " + ", ".join(f"(SELECT count(*) FROM pg_{name})" for name in catalogs)
+    before = db.sql(counts)
+    db.sql("CREATE EXTENSION vamana_gpu")
+    db.sql("DROP EXTENSION vamana_gpu")
+    assert db.sql(counts) == before
+
+
 def test_upgrade_keeps_the_index_as_it_is(new_cluster, data):
     """From the installation that PG_OLD_PREFIX names, or else within one version."""
     old = new_cluster(prefix=os.environ.get("PG_OLD_PREFIX"))
