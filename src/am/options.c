@@ -99,7 +99,7 @@ vamana_define_options(void)
 							 "If off, such a row is returned late.", &vamana_strict_order, true,
 							 PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
 	DefineCustomIntVariable("vamana_gpu.max_scan_rows", "Sets the most rows that a scan returns.",
-							"Rows count before any filter. Zero sets no limit.",
+							"Rows count before the plan's own filter. Zero sets no limit.",
 							&vamana_max_scan_rows, 0, 0, INT_MAX, PGC_USERSET, GUC_EXPLAIN, NULL,
 							NULL, NULL);
 }
@@ -111,7 +111,7 @@ refuse_both(int own, const char *own_name, int alias, const char *alias_name)
 		ereport(ERROR,
 				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				 errmsg("options \"%s\" and \"%s\" set the same thing", own_name, alias_name),
-				 errhint("Give only one of them.")));
+				 errhint("Give only one of them. In ALTER INDEX, RESET the other first.")));
 }
 
 static void

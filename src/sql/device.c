@@ -83,7 +83,9 @@ vamana_gpu_device(PG_FUNCTION_ARGS)
 	VamanaFault fault = {0};
 	bool usable = examine(&report, &fault);
 	const char *state = states[fault.status] ? states[fault.status] : "failed";
-	const char *remedy = vamana_gpu_remedy((VamanaStatus) fault.status);
+	const char *remedy = fault.status == VAMANA_NO_ENGINE
+							 ? "Install the extension again, or correct vamana_gpu.engine_path"
+							 : vamana_gpu_remedy((VamanaStatus) fault.status);
 	Datum values[COLUMNS] = {[STATE] = CStringGetTextDatum(usable ? "usable" : state),
 							 [NAME] = CStringGetTextDatum(report.name),
 							 [MEMORY_FREE] = UInt64GetDatum(report.free_bytes),

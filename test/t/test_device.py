@@ -67,7 +67,8 @@ def test_usable_gpu_is_described(db):
 
 def test_engine_that_is_missing_or_dies_is_a_reason_too(cluster, db):
     db.set("vamana_gpu.engine_path", cluster.directory / "absent")
-    assert db.sql(REASON)[0][0] == "no engine"
+    ((state, _, hint),) = db.sql(REASON)
+    assert (state, "vamana_gpu.engine_path" in hint) == ("no engine", True)
     use_engine(cluster, db, "exit 7")
     assert db.sql(REASON) == [("failed", "The engine exited with status 7.", None)]
 
