@@ -62,14 +62,48 @@ def test_readme_leads_to_every_page():
     assert not [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme]
 
 
-def test_every_setting_and_function_for_users_is_documented(db):
-    text = "".join(page.read_text() for page in pages())
+def in_source(pattern):
+    files = (ROOT / "src").rglob("*.c")
+    return {name for file in files for name in re.findall(pattern, file.read_text())}
+
+
+def not_named_in(page, names):
+    code = " ".join(re.findall(r"`([^`\n]+)`", (ROOT / "docs" / page).read_text()))
+    return set(names) - set(re.findall(r"\w+", code))
+
+
+def test_reference_names_every_option_setting_class_and_function(db):
     db.sql("LOAD 'vamana_gpu'")
-    names = db.column(
-        "SELECT split_part(name, '.', 2) FROM pg_settings WHERE name LIKE 'vamana_gpu.%' UNION"
-        " SELECT proname FROM pg_proc WHERE proname LIKE 'vamana_gpu%'"
-        " AND 'internal'::regtype <> ALL (proargtypes) AND proname <> 'vamana_gpu_service_status'"
-        " AND (pronargs > 0 OR prorettype <> 'integer'::regtype)"  # not an operator class's
+    names = in_source(r'add_\w+_reloption\(option_kind, "(\w+)"').union(
+        db.column(
+            "SELECT split_part(name, '.', 2) FROM pg_settings WHERE name LIKE 'vamana_gpu.%' UNION"
+            " SELECT opcname FROM pg_opclass JOIN pg_am a ON a.oid = opcmethod"
+            " WHERE amname = 'vamana_gpu' AND opcname NOT LIKE 'sparsevec%' UNION"
+            " SELECT proname FROM pg_proc WHERE proname LIKE 'vamana_gpu%'"
+            " AND 'internal'::regtype <> ALL (proargtypes)"
+            " AND oid NOT IN (SELECT amproc FROM pg_amproc)"
+        )
     )
-    assert {"search_list_size", "vamana_gpu_info"} <= set(names)
-    assert not [name for name in names if name not in text]
+    assert {"edge_codes", "search_list_size", "uuid_ops", "vamana_gpu_info"} <= names
+    assert not not_named_in("sql.md", names)
+
+
+@pytest.mark.parametrize(
+    ("page", "functions"),
+    [
+        ("sql.md", "verify|info|last_scan|device"),
+        ("rerank.md", "service_status"),
+        ("batch.md", "search|recall"),
+    ],
+)
+def test_every_argument_and_result_column_is_described(db, page, functions):
+    names = db.column(
+        f"SELECT unnest(proargnames) FROM pg_proc WHERE proname ~ '^vamana_gpu_({functions})$'"
+    )
+    assert names
+    assert not not_named_in(page, names)
+
+
+def test_every_wait_event_is_listed_once():
+    listed = re.findall(r"^\| `(VamanaGpu\w+)`", (ROOT / "docs/operations.md").read_text(), re.M)
+    assert sorted(listed) == sorted(in_source(r'vamana_wait_event\("(\w+)"')) != []

@@ -35,3 +35,13 @@ def test_ef_search_only_raises_an_effort_that_nobody_chose(cluster, db):
     assert effort(cluster.connect()) == 250
     db.sql("ALTER DATABASE postgres SET vamana_gpu.search_list_size = 30")
     assert effort(cluster.connect()) == 30
+
+
+def test_plain_role_can_keep_its_effort_once_the_library_is_loaded(cluster, db):
+    db.sql("CREATE USER reader")
+    reader = cluster.connect("reader")
+    keep = "ALTER ROLE CURRENT_USER SET vamana_gpu.search_list_size = 200"
+    assert reader.error(keep).sqlstate == "42501"
+    reader.sql("SELECT FROM vamana_gpu_status")
+    reader.sql(keep)
+    assert cluster.connect("reader").one("SHOW vamana_gpu.search_list_size") == "200"
