@@ -236,6 +236,19 @@ enquire(const VamanaIndex *index, uint32 flags)
 	return answer.reply;
 }
 
+/*
+ * If so, the index's vectors are put out first.  Those of dead rows would take room, and would make
+ * their slabs seem the least used, so that the live ones beside them were lost during the load.
+ */
+static bool
+room_may_be_short(VamanaIndex *index, const VamanaReply *held)
+{
+	uint64 vector_bytes = vamana_point_floats(&index->meta.layout) * sizeof(float);
+	uint64 slots = (uint64) vamana_index_blocks(index) * index->nodes_per_page;
+
+	return held->totals.resident_bytes / vector_bytes + slots > held->capacity;
+}
+
 /* Returns how many of the index's rows are resident. */
 Datum
 vamana_gpu_prewarm(PG_FUNCTION_ARGS)
@@ -256,9 +269,8 @@ vamana_gpu_prewarm(PG_FUNCTION_ARGS)
 						errdetail("Unlogged and temporary indexes are never resident."),
 						errhint("Use a logged table.")));
 
-	/* Where room may be short, the vectors of dead rows must not take any. */
 	held = enquire(&index, 0);
-	if (held.resident + (uint64) vamana_index_blocks(&index) * index.nodes_per_page > held.capacity)
+	if (room_may_be_short(&index, &held))
 		(void) enquire(&index, VAMANA_REQUEST_FORGET);
 	rows = load(&index, opened.heap, held.capacity);
 	resident = enquire(&index, 0).resident;

@@ -177,6 +177,19 @@ def test_dead_rows_take_no_room_in_a_prewarm(server):
     assert not db.notices
 
 
+def test_a_prewarm_after_deletes_fits_by_putting_out_another_index(server):
+    db = indexed(server.connect(), normal(2048, 64))
+    indexed(db, normal(6144, 64), table="other")
+    db.set("vamana_gpu.gpu_memory_limit", "2MB")
+    assert (prewarm(db), prewarm(db, "other_v")) == (2048, 6144)
+    db.sql("DELETE FROM items WHERE id % 8 > 0")
+    db.copy("items", normal(2400, 64, 1), 3000)
+    db.notices.clear()
+    assert prewarm(db) == 256 + 2400
+    assert not db.notices
+    assert check_devices_agree(db, normal(1, 64, 2)[0], k=None)[1] == 0
+
+
 def test_prewarm_uses_workers_and_leaves_out_dead_rows(server):
     db = server.connect()
     vectors = normal(2, 2000)[[0, 1] * 1100] * (1 + normal(2200, 1) / 100)
