@@ -49,7 +49,9 @@ vamana_batch_begin(const VamanaOpened *opened, int32 k, uint32 total)
 				 errhint("For more rows, use ORDER BY with a LIMIT.")));
 	vamana_index_open(opened->rel, &batch->index);
 	vamana_index_set_heap(&batch->index, opened->heap);
+	batch->table = opened->heap;
 	batch->snapshot = GetActiveSnapshot();
+	vamana_sql_check_snapshot(opened, batch->snapshot);
 	fmgr_info(get_opcode(vamana_distance_operator(opened->rel)), &batch->function);
 	batch->measure =
 		(VamanaMeasure){.index = &batch->index,
@@ -64,8 +66,12 @@ vamana_batch_begin(const VamanaOpened *opened, int32 k, uint32 total)
 	for (Size i = 0; i < batch->capacity; i++)
 		batch->queries[i].hits = hits + i * k;
 
-	/* An exact search depends on every row, and reads few of them. */
+	/*
+	 * An exact search depends on every row, and reads few of them.  The index's lock is for a row
+	 * that is in the table already, but not yet in the index.
+	 */
 	PredicateLockRelation(opened->heap, batch->snapshot);
+	PredicateLockRelation(opened->rel, batch->snapshot);
 	return batch;
 }
 
@@ -130,7 +136,7 @@ void
 vamana_batch_by_scans(VamanaBatchSearch *batch)
 {
 	Relation rel = batch->index.rel;
-	IndexScanDesc scan = vamana_ordered_beginscan(batch->index.heap, rel, batch->snapshot);
+	IndexScanDesc scan = vamana_ordered_beginscan(batch->table, rel, batch->snapshot);
 	ScanKeyData key;
 
 	ScanKeyEntryInitializeWithInfo(&key, SK_ORDER_BY, 1, VAMANA_DISTANCE_STRATEGY, InvalidOid,

@@ -33,6 +33,7 @@ typedef struct VamanaQuery
 typedef struct VamanaBatchSearch
 {
 	VamanaIndex index;
+	Relation table; /* index.heap is NULL unless this is a heap */
 	Snapshot snapshot;
 	FmgrInfo function;
 	VamanaMeasure measure;

@@ -7,11 +7,9 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "access/visibilitymap.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
-#include "utils/snapmgr.h"
 
 #include "am/parcel.h"
 #include "am/sweep.h"
@@ -95,23 +93,11 @@ put_queries(Survey *survey)
 	return true;
 }
 
-/* A snapshot older than the index may see another value of a row than the one that is resident. */
-static bool
-may_use_names(const VamanaIndex *index)
-{
-	Relation rel = index->rel;
-
-	return vamana_may_be_resident(index) &&
-		   (!rel->rd_index->indcheckxmin ||
-			TransactionIdPrecedes(HeapTupleHeaderGetXmin(rel->rd_indextuple->t_data),
-								  TransactionXmin));
-}
-
 static bool
 send_roll(Survey *survey, uint32 count)
 {
 	const VamanaRoll *roll = &survey->roll;
-	bool uses_names = may_use_names(&survey->batch->index);
+	bool uses_names = vamana_may_be_resident(&survey->batch->index);
 
 	memcpy(survey->desk->roll.names, roll->names, count * sizeof(*roll->names));
 	memcpy(survey->desk->roll.tags, roll->tags, count * sizeof(*roll->tags));
@@ -152,7 +138,7 @@ name_rows(Survey *survey)
 		const VamanaNode *record = vamana_sweep_node(&sweep, node);
 		uint64 row = vamana_node_row(record);
 
-		if (!VM_ALL_VISIBLE(batch->index.heap, record->row_high, &map) &&
+		if (!(batch->index.heap && VM_ALL_VISIBLE(batch->index.heap, record->row_high, &map)) &&
 			!vamana_rows_visible(batch->measure.rows, row))
 			continue;
 		survey->roll.names[count] = (VamanaVectorName){node, record->version};
@@ -172,7 +158,7 @@ carry_missing(Survey *survey)
 {
 	VamanaBatchSearch *batch = survey->batch;
 	uint64 rows = survey->resident_rows + survey->missing_rows;
-	bool keeps = may_use_names(&batch->index) && rows <= survey->reply.capacity;
+	bool keeps = vamana_may_be_resident(&batch->index) && rows <= survey->reply.capacity;
 	uint32 flags = VAMANA_REQUEST_CARRIES | (keeps ? VAMANA_REQUEST_KEEP : 0);
 	VamanaRequest request = vamana_request_for(&batch->index);
 	uint32 count = 0;
@@ -195,7 +181,7 @@ carry_missing(Survey *survey)
 	}
 	if (count > 0 && !take_step(survey, VAMANA_SURVEY_CARRY, 0, count, flags))
 		return false;
-	if (rows > 0 && may_use_names(&batch->index))
+	if (rows > 0 && vamana_may_be_resident(&batch->index))
 		vamana_service_note_residence(&request.key,
 									  Min((double) survey->reply.resident / (double) rows, 1), 1);
 	vamana_service_count(VAMANA_COUNT_GPU_ROWS, rows);
@@ -227,7 +213,8 @@ settle(Survey *survey, VamanaQuery *query, const VamanaFound *list)
 	{
 		uint64 row = vamana_batch_tag(batch, list->tag);
 
-		if (row >> 16 >= batch->index.heap_blocks || (OffsetNumber) row == InvalidOffsetNumber)
+		if ((batch->index.heap && row >> 16 >= batch->index.heap_blocks) ||
+			(OffsetNumber) row == InvalidOffsetNumber)
 			return vamana_fail(&survey->fault, VAMANA_BAD_MESSAGE,
 							   "The engine named a row that it was not asked for.");
 		if (!survey->is_exact || list->low == -INFINITY)
@@ -309,7 +296,7 @@ vamana_batch_on_gpu(VamanaBatchSearch *batch)
 	survey->batch = batch;
 	survey->queries = palloc(batch->count * sizeof(VamanaQuery *));
 	survey->is_exact = vamana_service_is_exact(&batch->index);
-	batch->index.heap_blocks = RelationGetNumberOfBlocks(batch->index.heap);
+	batch->index.heap_blocks = RelationGetNumberOfBlocks(batch->table);
 	if (vamana_service_start(&survey->fault) &&
 		survey_those_left(survey, batch->k + LEAST_SPARE + batch->k / SPARE_SHARE) &&
 		survey_those_left(survey, batch->k + WIDE_SPARE))

@@ -9,6 +9,7 @@
 #include "catalog/index.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
+#include "utils/fmgroids.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
@@ -23,6 +24,13 @@ refuse(Relation rel, int code, const char *reason, const char *hint)
 {
 	ereport(ERROR, (errcode(code), errmsg("cannot use index \"%s\"", RelationGetRelationName(rel)),
 					errdetail_internal("%s", reason), errhint("%s", hint)));
+}
+
+static void
+refuse_snapshot(Relation rel)
+{
+	refuse(rel, ERRCODE_T_R_SERIALIZATION_FAILURE,
+		   "It may lack row versions that this transaction sees.", "Retry the transaction.");
 }
 
 static void
@@ -60,8 +68,7 @@ check_index(Relation rel)
 	if (rel->rd_index->indcheckxmin && IsolationUsesXactSnapshot() &&
 		!TransactionIdPrecedes(HeapTupleHeaderGetXmin(rel->rd_indextuple->t_data),
 							   GetTransactionSnapshot()->xmin))
-		refuse(rel, ERRCODE_T_R_SERIALIZATION_FAILURE,
-			   "It may lack row versions that this transaction sees.", "Retry the transaction.");
+		refuse_snapshot(rel);
 }
 
 static void
@@ -83,6 +90,8 @@ vamana_sql_open(Oid index)
 
 	if (!OidIsValid(table))
 		report_no_index(index);
+
+	/* Rights are checked twice: a lock needs them, and they may be lost while waiting for it. */
 	check_rights(table);
 	opened.heap = table_open(table, AccessShareLock);
 	opened.rel = index_open(index, AccessShareLock);
@@ -90,16 +99,41 @@ vamana_sql_open(Oid index)
 	/* It may have been dropped, and its OID reused, before the locks were granted. */
 	if (opened.rel->rd_index->indrelid != table)
 		report_no_index(index);
+	check_rights(table);
 	check_index(opened.rel);
 
 	GetUserIdAndSecContext(&opened.caller, &opened.caller_security);
 	SetUserIdAndSecContext(opened.heap->rd_rel->relowner,
 						   opened.caller_security | SECURITY_RESTRICTED_OPERATION);
 	opened.settings_level = NewGUCNestLevel();
-#if PG_VERSION_NUM >= 170000
-	RestrictSearchPath();
-#endif
+
+	/* As RestrictSearchPath() of PostgreSQL 17.  The caller must not pick what the owner runs. */
+	(void) set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
+							 GUC_ACTION_SAVE, true, 0, false);
 	return opened;
+}
+
+/*
+ * A build waits for the table's writers, so a snapshot that sees the index sees their rows too. The
+ * planner's test, by xmin, would refuse every search for as long as any old transaction lasts.
+ */
+void
+vamana_sql_check_snapshot(const VamanaOpened *opened, Snapshot snapshot)
+{
+	Relation catalog;
+	SysScanDesc scan;
+	ScanKeyData key;
+
+	if (!opened->rel->rd_index->indcheckxmin)
+		return;
+	ScanKeyInit(&key, Anum_pg_index_indexrelid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(RelationGetRelid(opened->rel)));
+	catalog = table_open(IndexRelationId, AccessShareLock);
+	scan = systable_beginscan(catalog, IndexRelidIndexId, true, snapshot, 1, &key);
+	if (systable_getnext(scan) == NULL)
+		refuse_snapshot(opened->rel);
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
 }
 
 void

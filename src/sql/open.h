@@ -5,6 +5,7 @@
 #define VAMANA_SQL_OPEN_H
 
 #include "utils/relcache.h"
+#include "utils/snapshot.h"
 
 typedef struct VamanaOpened
 {
@@ -25,6 +26,9 @@ typedef struct VamanaOpened
  * index's expressions may be evaluated.
  */
 extern VamanaOpened vamana_sql_open(Oid index);
+
+/* Raise an error if the snapshot may see another value of a row than the one that was indexed. */
+extern void vamana_sql_check_snapshot(const VamanaOpened *opened, Snapshot snapshot);
 
 /* The locks are kept until the transaction ends. */
 extern void vamana_sql_close(const VamanaOpened *opened);

@@ -13,7 +13,15 @@
 
 PG_FUNCTION_INFO_V1(vamana_gpu_search);
 
-static const char *const ARGUMENTS[] = {"index", "queries", "k", "exact", "ties"};
+static const struct
+{
+	const char *name;
+	const char *hint; /* for a null */
+} ARGUMENTS[] = {{"index", "Name an index that was created USING vamana_gpu."},
+				 {"queries", "If it is an array_agg() of no rows, coalesce it with '{}'."},
+				 {"k", "Give the number of rows for each query."},
+				 {"exact", "Give true or false, or leave it out."},
+				 {"ties", "Give 'first' or 'last', or leave it out."}};
 
 static void
 refuse_nulls(FunctionCallInfo fcinfo)
@@ -21,8 +29,8 @@ refuse_nulls(FunctionCallInfo fcinfo)
 	for (Size i = 0; i < lengthof(ARGUMENTS); i++)
 		if (PG_ARGISNULL(i))
 			ereport(ERROR, (errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
-							errmsg("argument \"%s\" must not be null", ARGUMENTS[i]),
-							errhint("If it is an array_agg() of no rows, coalesce it with '{}'.")));
+							errmsg("argument \"%s\" must not be null", ARGUMENTS[i].name),
+							errhint("%s", ARGUMENTS[i].hint)));
 }
 
 static bool

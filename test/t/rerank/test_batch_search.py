@@ -24,6 +24,7 @@ from harness import (
     INNER_PRODUCT,
     L2,
     METRICS,
+    SqlError,
     create_index,
     create_table,
     literal,
@@ -144,19 +145,42 @@ def test_the_callers_snapshot_is_seen(server):
     assert by_sorting(db, queries, 10) == before != by_sorting(other, queries, 10)
 
 
-def test_a_snapshot_older_than_the_index_is_not_given_the_resident_value(server):
-    db, old, query = server.connect(), server.connect(), normal(1, 8, 1)
+def await_lock(db):
+    wait_until(lambda: db.one("SELECT count(*) FROM pg_locks WHERE NOT granted"), "a wait")
+
+
+def test_only_a_snapshot_older_than_a_value_of_the_index_is_refused(server):
+    db, old, queries = server.connect(), server.connect(), array(normal(1, 8, 1))
     create_table(db, normal(60, 8))
-    expected = by_sorting(db, array(query), 60 - 7)
     db.sql("SELECT pg_advisory_lock(1)")
-    old.set("vamana_gpu.rerank_device", "gpu")
     late = "(SELECT ('items_v' || pg_advisory_lock(1))::regclass)"
-    old.start(call(array(query), 60 - 7).replace("'items_v'", late))
-    wait_until(lambda: db.one("SELECT count(*) FROM pg_locks WHERE NOT granted"), "the snapshot")
-    db.sql(f"UPDATE items SET v = {literal(query[0])} WHERE id = 7")
+    old.start(call(queries, 60).replace("'items_v'", late))
+    await_lock(db)
+    db.sql("UPDATE items SET v = NULL WHERE id = 7")
+    db.sql("BEGIN")
     create_index(db)
-    db.sql("SELECT vamana_gpu_prewarm('items_v'), pg_advisory_unlock(1)")
-    assert old.finish() == expected
+    assert db.one("SELECT indcheckxmin FROM pg_index WHERE indexrelid = 'items_v'::regclass")
+    assert check_exact(db, queries, 10) == 1
+    db.sql("COMMIT")
+
+    # The old snapshot does not keep newer ones from the resident vectors.
+    assert check_exact(db, queries, 10) == 1
+    assert status(db).sent_vectors == 59
+    db.sql("SELECT pg_advisory_unlock(1)")
+    with pytest.raises(SqlError) as refusal:
+        old.finish()
+    assert refusal.value.sqlstate == "40001"
+
+
+def test_members_of_chains_outlive_their_heads_rows(server):
+    points = normal(4, 8)
+    db = indexed(server.connect(), points[np.arange(200) % 4])
+    for change in ("id < 40", "id % 3 = 0"):
+        db.sql(f"DELETE FROM items WHERE {change}")
+        db.sql("VACUUM items")
+        db.copy("items", points[[0, 1] * 10] * (1 + 1e-6 * normal(20, 1)), 1000)
+        for ties in ("first", "last"):
+            assert check_exact(db, array(points), 45, ties=ties) == 4
 
 
 def test_an_index_that_does_not_fit_keeps_what_is_resident(server):
@@ -277,6 +301,23 @@ def test_a_batch_can_be_cancelled_and_leaves_nothing_open(large, way):
     assert status(server.connect()).starts == 1
 
 
+@pytest.mark.parametrize("way", ["gpu", "cpu"])
+def test_further_groups_of_queries_take_no_more_memory(new_cluster, way):
+    server = new_cluster({"vamana_gpu.build_device": "cpu", **EMULATED})
+    indexed(server.connect(), np.arange(120.0)[:, None])
+
+    def peak_kilobytes(queries):
+        with server.connect() as db:
+            db.set("vamana_gpu.rerank_device", way)
+            given = f"array_fill('[0]'::vector, ARRAY[{queries}])"
+            found = f"vamana_gpu_search('items_v', {given}, 100, true)"
+            assert db.one(f"SELECT count(*) FROM {found}") == 100 * queries
+            return int(Path(f"/proc/{db.pid}/status").read_text().split("VmHWM:")[1].split()[0])
+
+    # The hits alone of the further queries are 48 MB.
+    assert peak_kilobytes(42000) < peak_kilobytes(11000) + 8000
+
+
 def test_with_no_gpu_only_a_search_that_asks_for_one_fails(new_cluster):
     db = indexed(new_cluster(environment={"CUDA_VISIBLE_DEVICES": ""}).connect(), normal(2000, 2))
     queries = "array_fill('[1,2]'::vector, ARRAY[16000])"
@@ -304,6 +345,7 @@ def test_bad_arguments_are_refused_with_a_hint(db):
     ):
         error = db.error(f"SELECT * FROM vamana_gpu_{function}('items_v', {arguments})")
         assert (error.message, bool(error.hint)) == (message, True)
+    assert db.error(call(good, 1, exact="NULL")).hint == "Give true or false, or leave it out."
     assert db.sql(call("'{}'::vector[]", 3)) == []
     assert "is not an index" in db.error(call(good, 1).replace("items_v", "items")).message
 
@@ -325,6 +367,63 @@ def test_a_caller_must_be_able_to_read_every_row(cluster, db):
         db.sql("ALTER TABLE items ENABLE ROW LEVEL SECURITY")
         assert "row-level security" in guest.error(statement).message
         db.sql("ALTER TABLE items DISABLE ROW LEVEL SECURITY; REVOKE ALL ON items FROM guest")
+
+
+@pytest.mark.parametrize(
+    "change", ["ALTER TABLE items ENABLE ROW LEVEL SECURITY", "REVOKE ALL ON items FROM reader"]
+)
+def test_rights_that_are_lost_during_the_wait_for_the_table_are_not_used(new_cluster, change):
+    server = new_cluster()
+    db = indexed(server.connect(), normal(20, 2))
+    db.sql("CREATE ROLE reader LOGIN; GRANT SELECT ON items TO reader")
+    reader = server.connect("reader")
+    db.sql(f"BEGIN; LOCK items; {change}")
+    reader.start(call(array([[1, 2]]), 1))
+    await_lock(db)
+    db.sql("COMMIT")
+    with pytest.raises(SqlError) as refusal:
+        reader.finish()
+    assert refusal.value.sqlstate == "42501"
+
+
+def test_an_expression_runs_as_the_owner_but_not_on_the_callers_path(new_cluster):
+    server = new_cluster()
+    db = server.connect()
+    create_table(db, normal(1, 2))
+    db.sql(
+        "CREATE FUNCTION told(v vector) RETURNS vector IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN"
+        " RAISE NOTICE '% with %', current_user, current_setting('search_path'); RETURN v; END $$;"
+        " CREATE INDEX items_v ON items USING vamana_gpu ((told(v)::vector(2)) vector_l2_ops);"
+        " CREATE ROLE reader LOGIN; GRANT SELECT ON items TO reader"
+    )
+    reader = server.connect("reader")
+    assert len(reader.sql(call(array([[1, 2]]), 1))) == 1
+    assert {notice.message for notice in reader.notices} == {
+        f"{db.one('SELECT current_user')} with pg_catalog, pg_temp"
+    }
+
+
+def test_a_serializable_search_conflicts_with_a_row_that_has_yet_to_reach_the_index(new_cluster):
+    server = new_cluster()
+    reader, writer = server.connect(), server.connect()
+    create_table(reader, normal(20, 2))
+    reader.sql(
+        "CREATE TABLE notes (id int);"
+        " CREATE FUNCTION held(id int) RETURNS int IMMUTABLE LANGUAGE plpgsql"
+        " AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN id; END';"
+        " CREATE INDEX ON items (held(id))"
+    )
+    create_index(reader)
+    reader.sql("SELECT pg_advisory_lock(1)")
+    writer.sql("BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT FROM notes")
+    writer.start("INSERT INTO items VALUES (-1, '[0,0]')")
+    await_lock(reader)
+    reader.sql("BEGIN ISOLATION LEVEL SERIALIZABLE; INSERT INTO notes VALUES (1)")
+    assert batch(reader, "cpu", array([[0, 0]]), 1)[1] == {"CPU": 1}
+    reader.sql("SELECT pg_advisory_unlock(1)")
+    writer.finish()
+    writer.sql("COMMIT")
+    assert reader.error("COMMIT").sqlstate == "40001"
 
 
 def test_serializable_searches_that_each_miss_the_others_row_conflict(server):
