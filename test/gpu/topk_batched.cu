@@ -152,14 +152,20 @@ runs_of_a_label_are_segments_and_values_follow_their_keys(void)
 
 	CHECK_CUDA(topk::find_runs(scratch.data, bytes, device_labels.data, runs));
 	CHECK(found.read()[0] == offsets.size() - 1);
-	for (Rule rule : RULES)
-		for (uint32_t k : {0, 3000})
+	for (int pattern = is_quick ? SPECIALS : 0; pattern < PATTERNS; pattern++)
+	{
+		std::vector<float> drawn = draw_keys<float>(pattern, labels.size(), 8);
+		OnDevice<float> device_drawn(drawn);
+		Rule rule = RULES[pattern % 4];
+
+		for (uint32_t k : {0, 40, 3000})
 		{
-			Indices rows = expected_rows(keys, offsets, k, rule);
+			Indices rows = expected_rows(drawn, offsets, k, rule);
 
 			rows.resize(MOST_RUNS * k, UNWRITTEN);
-			CHECK(run_batched(input.data, runs, Ranking(rule.select, rule.ties), k) == rows);
+			CHECK(run_batched(device_drawn.data, runs, Ranking(rule.select, rule.ties), k) == rows);
 		}
+	}
 	expected.resize(MOST_RUNS * K, UNWRITTEN);
 	if (!CHECK(run_batched(input.data, runs, Ranking(Select::SMALLEST), K) == expected))
 		return;
@@ -173,6 +179,25 @@ runs_of_a_label_are_segments_and_values_follow_their_keys(void)
 		if (expected[i] != UNWRITTEN)
 			expected[i] += offsets[i / K];
 	CHECK(gathered.read() == expected);
+}
+
+static void
+no_keys_make_no_runs_and_no_winners(void)
+{
+	OnDevice<int> labels(0);
+	OnDevice<float> input(0);
+	OnDevice<uint64_t> starts(3);
+	OnDevice<uint32_t> found(1);
+	topk::Runs runs(starts.data, found.data, 3, 0, 100);
+	size_t bytes = 0;
+
+	CHECK_CUDA(topk::find_runs(nullptr, bytes, labels.data, runs));
+
+	OnDevice<char> scratch(bytes);
+
+	CHECK_CUDA(topk::find_runs(scratch.data, bytes, labels.data, runs));
+	CHECK(found.read()[0] == 0);
+	CHECK(run_batched(input.data, runs, Ranking(Select::SMALLEST), 2) == Indices(6, UNWRITTEN));
 }
 
 /* A capture fails if anything waits for the stream or allocates. */
@@ -254,6 +279,7 @@ main(void)
 	RUN(a_sample_that_misleads_costs_only_time);
 	RUN(one_huge_segment_among_tiny_and_empty_ones);
 	RUN(runs_of_a_label_are_segments_and_values_follow_their_keys);
+	RUN(no_keys_make_no_runs_and_no_winners);
 	RUN(a_call_can_be_captured_in_a_graph_and_replayed);
 
 	cudaMemGetInfo(&free_bytes, &total_bytes);

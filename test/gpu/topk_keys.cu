@@ -187,11 +187,11 @@ a_warp_or_a_block_takes_any_length_and_k_up_to_its_capacity(void)
 		for (uint32_t length : {0, 65, 257, 5000})
 		{
 			std::vector<float> keys = draw_keys<float>(pattern, length, pattern);
-			bool is_full = (pattern + length) % 2 == 0;
 
-			check_selector<WarpTop, FloatRanking>(keys, is_full ? WarpTop::CAPACITY : 1, ONE_WARP);
-			check_selector<BlockTop, FloatRanking>(keys, is_full ? 1 : BlockTop::CAPACITY,
-												   {BlockTop::Group::THREADS, 1});
+			for (uint32_t k : {0U, 1U, uint32_t(WarpTop::CAPACITY)})
+				check_selector<WarpTop, FloatRanking>(keys, k, ONE_WARP);
+			for (uint32_t k : {0U, 1U, uint32_t(BlockTop::CAPACITY)})
+				check_selector<BlockTop, FloatRanking>(keys, k, {BlockTop::Group::THREADS, 1});
 		}
 }
 
