@@ -19,8 +19,8 @@
 #include "utils/selfuncs.h"
 #include "utils/spccache.h"
 
+#include "am/clauses.h"
 #include "am/cost.h"
-#include "am/in_lists.h"
 #include "am/limit.h"
 #include "am/options.h"
 #include "am/pace.h"
@@ -203,7 +203,7 @@ vamana_cost_estimate(PlannerInfo *root, IndexPath *path, double loops, Cost *sta
 	double random_page;
 	double sequential_page;
 
-	vamana_add_in_lists(path);
+	vamana_add_missed_clauses(root, path);
 	share = matching_share(root, path);
 
 	/* A LIMIT may well exceed a filter's matches, and then the other rows are of no account. */
