@@ -1,14 +1,18 @@
 #include "postgres.h"
 
+#include <math.h>
+
 #include "access/stratnum.h"
 #include "catalog/pg_type_d.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/paths.h"
 #include "optimizer/restrictinfo.h"
 #include "parser/parse_coerce.h"
 #include "utils/lsyscache.h"
+#include "utils/typcache.h"
 
 #include "am/limit.h"
 
@@ -22,17 +26,55 @@ vamana_gpu_distance_limit(PG_FUNCTION_ARGS)
 	PG_RETURN_BOOL(true);
 }
 
-/* Whether an expression is the path's distance, with its arguments either way round. */
+/* Whether an expression has one value for a whole scan.  A subplan may hide a volatile function. */
 static bool
-is_distance(const IndexPath *path, const Node *node)
+is_fixed(Node *node)
 {
-	const OpExpr *order = linitial_node(OpExpr, path->indexorderbys);
+	return !contain_var_clause(node) && !contain_volatile_functions(node) &&
+		   !contain_subplans(node);
+}
+
+/* If an expression is the path's operator on the indexed value, its other operand; or NULL. */
+static Node *
+query_of(const OpExpr *order, const Node *node)
+{
 	const OpExpr *other = (const OpExpr *) node;
 
-	return IsA(node, OpExpr) && other->opno == order->opno &&
-		   (equal(other->args, order->args) ||
-			(get_commutator(order->opno) == order->opno &&
-			 equal(other->args, list_make2(lsecond(order->args), linitial(order->args)))));
+	if (!IsA(node, OpExpr) || other->opno != order->opno)
+		return NULL;
+	if (equal(linitial(other->args), linitial(order->args)))
+		return lsecond(other->args);
+	if (equal(lsecond(other->args), linitial(order->args)) &&
+		get_commutator(order->opno) == order->opno)
+		return linitial(other->args);
+	return NULL;
+}
+
+/*
+ * A query vector that is written twice may be two parameters, or two subqueries.  Only the executor
+ * can tell whether they are the same: CASE WHEN one = other THEN limit ELSE 'Infinity' END.
+ */
+static Node *
+if_same_query(Node *one, Node *other, Node *limit)
+{
+	Oid equality = lookup_type_cache(getBaseType(exprType(one)), TYPECACHE_EQ_OPR)->eq_opr;
+	CaseExpr *choice = makeNode(CaseExpr);
+	CaseWhen *same = makeNode(CaseWhen);
+
+	if (equal(one, other))
+		return limit;
+	if ((IsA(one, Const) && IsA(other, Const)) || !is_fixed(one) || !is_fixed(other) ||
+		!OidIsValid(equality))
+		return NULL;
+	same->expr = make_opclause(equality, BOOLOID, false, (Expr *) one, (Expr *) other, InvalidOid,
+							   InvalidOid);
+	same->result = (Expr *) limit;
+	choice->casetype = FLOAT8OID;
+	choice->args = list_make1(same);
+	choice->defresult = (Expr *) makeConst(FLOAT8OID, -1, InvalidOid, sizeof(float8),
+										   Float8GetDatum(INFINITY), false, FLOAT8PASSBYVAL);
+	choice->location = same->location = -1;
+	return (Node *) choice;
 }
 
 /* What a clause says that the distance is less than, or at most; or NULL. */
@@ -40,9 +82,10 @@ static Node *
 limit_of(const IndexPath *path, const Expr *clause)
 {
 	const OpExpr *comparison = (const OpExpr *) clause;
+	const OpExpr *order = linitial_node(OpExpr, path->indexorderbys);
 	Oid floats = linitial_node(PathKey, path->path.pathkeys)->pk_opfamily;
 	int strategy;
-	Node *distance;
+	Node *query;
 	Node *limit;
 
 	if (!is_opclause(clause))
@@ -50,13 +93,13 @@ limit_of(const IndexPath *path, const Expr *clause)
 	strategy = get_op_opfamily_strategy(comparison->opno, floats);
 	if (strategy == InvalidStrategy || strategy == BTEqualStrategyNumber)
 		return NULL;
-	distance = list_nth(comparison->args, strategy > BTEqualStrategyNumber);
+	query = query_of(order, list_nth(comparison->args, strategy > BTEqualStrategyNumber));
 	limit = list_nth(comparison->args, strategy < BTEqualStrategyNumber);
-	if (!is_distance(path, distance) || contain_var_clause(limit) ||
-		contain_volatile_functions(limit))
+	if (query == NULL || !is_fixed(limit))
 		return NULL;
-	return coerce_to_target_type(NULL, limit, exprType(limit), FLOAT8OID, -1, COERCION_IMPLICIT,
-								 COERCE_IMPLICIT_CAST, -1);
+	limit = coerce_to_target_type(NULL, limit, exprType(limit), FLOAT8OID, -1, COERCION_IMPLICIT,
+								  COERCE_IMPLICIT_CAST, -1);
+	return limit ? if_same_query(query, lsecond(order->args), limit) : NULL;
 }
 
 /*
@@ -85,7 +128,6 @@ vamana_add_limits(PlannerInfo *root, IndexPath *path)
 {
 	IndexOptInfo *index = path->indexinfo;
 	Expr *column = linitial_node(TargetEntry, index->indextlist)->expr;
-
 	ListCell *cell;
 
 	foreach (cell, index->indrestrictinfo)

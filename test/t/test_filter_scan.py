@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from rerank.service import CLASSES
 
 from harness import (
     L2,
@@ -189,6 +190,78 @@ def test_odd_limits_give_the_rows_that_the_table_does(db, metric):
         db.sql("DEALLOCATE q")
 
 
+@pytest.mark.parametrize("other", ["$3", "(SELECT $3)"])
+def test_limit_holds_where_the_query_is_given_twice(engine_db, other):
+    """As JDBC gives it, whose parameters have no names. The two need not be the same."""
+    db, data = engine_db, embed(6000, 16, queries=2)
+    create_table(db, data.base)
+    create_index(db)
+    db.set("plan_cache_mode", "force_generic_plan")
+    db.set("vamana_gpu.search_list_size", 48)
+    db.sql(
+        "PREPARE q (vector, float8, vector) AS"
+        f" SELECT id FROM items WHERE v <-> $1 < $2 ORDER BY v <-> {other} LIMIT 10"
+    )
+    away = distances(data.base, data.queries[0], L2)
+    given = f"{literal(data.queries[0])}, {np.sort(away)[2] - 1e-5}"
+    for order, swept in zip(data.queries, [False, True], strict=True):
+        db.set("vamana_gpu.strict_order", not swept)
+        assert set(db.column(f"EXECUTE q ({given}, {literal(order)})")) == {*np.argsort(away)[:2]}
+        assert last_scan(db)["swept"] == swept
+    assert len(db.sql(f"EXECUTE q ({given}, NULL)")) == 2
+    assert db.sql(f"EXECUTE q (NULL, 9, {literal(data.queries[0])})") == []
+
+
+@pytest.mark.pgvector_0_7
+@pytest.mark.parametrize("dims", [24, 96])
+def test_rows_at_the_very_limit_are_returned(engine_db, dims):
+    db = engine_db
+    create_table(db, embed(1000, dims).base)
+    db.set("enable_sort", "off")
+    db.set("plan_cache_mode", "force_generic_plan")
+    for kind, metric, operator in CLASSES:
+        key = f"({'binary_quantize({})' if kind == 'bit' else '{}'}::{kind}({dims}))"
+        db.sql(
+            f"CREATE INDEX one ON items USING vamana_gpu ({key.format('v')} {kind}_{metric}_ops)"
+        )
+        distance = f"{key.format('items.v')} {operator} {key.format('q.v')}"
+        itself = f"{key.format('q.v')} {operator} {key.format('q.v')}"
+        statement = (
+            f"SELECT q.id FROM items q, LATERAL (SELECT id FROM items WHERE {distance} <= {itself}"
+            f" ORDER BY {distance} LIMIT 1000) n WHERE q.id < 30 AND n.id = q.id ORDER BY 1"
+        )
+        assert "<@<" in "".join(db.column(f"EXPLAIN {statement}"))
+        assert db.column(statement) == [*range(30)], (kind, metric)
+        db.sql("DROP INDEX one")
+
+
+def test_limit_on_one_side_of_a_join_drops_no_row(db):
+    db.sql(
+        "CREATE TABLE items (id int, v vector(1), tag int) PARTITION BY HASH (id);"
+        "CREATE TABLE even PARTITION OF items FOR VALUES WITH (modulus 2, remainder 0);"
+        "CREATE TABLE odd PARTITION OF items FOR VALUES WITH (modulus 2, remainder 1);"
+        "INSERT INTO items SELECT i, ARRAY[i], i % 3 FROM generate_series(1, 40) i;"
+        "CREATE TABLE tags AS SELECT i AS tag, 5 * i AS most FROM generate_series(1, 3) i"
+    )
+    create_index(db, columns=["tag"])
+    for name in ("enable_seqscan", "enable_sort"):
+        db.set(name, "off")
+    away = "i.v <-> '[0]'"
+    for source in [
+        f"items i LEFT JOIN tags t ON i.tag = t.tag AND {away} < 9",
+        f"items i LEFT JOIN tags t USING (tag) WHERE {away} < 9 AND tag IN (0, 2)",
+        f"tags t LEFT JOIN items i ON i.tag = t.tag AND {away} < 2",
+        f"tags t LEFT JOIN items i USING (tag) WHERE coalesce({away}, 0) < 9",
+        f"tags t FULL JOIN items i ON i.tag = t.tag AND {away} < 9",
+        f"items i JOIN tags t USING (tag) WHERE {away} < t.most",
+        "items i JOIN items t USING (tag) WHERE t.v <-> '[0]' < 3",
+        f"items i, tags t WHERE {away} < (SELECT max(most) FROM tags u WHERE u.tag <= i.tag)",
+    ]:
+        statement = f"SELECT coalesce(i.id, 0), coalesce(t.tag, 9) FROM {source}"
+        expected = sorted(db.sql(statement))
+        assert sorted(db.sql(f"{statement} ORDER BY {away} LIMIT 1000")) == expected != [], source
+
+
 def test_only_a_true_limit_of_the_same_distance_is_used(db):
     create_table(db, embed(100, 3).base)
     create_index(db)
@@ -200,6 +273,9 @@ def test_only_a_true_limit_of_the_same_distance_is_used(db):
         "v <=> '[1,2,3]' < 1",
         "v <-> '[1,2,3]' < id",
         "v <-> '[1,2,3]' < random()",
+        "v <-> '[1,2,3]' < (0 IN (SELECT random()::int FROM items))::int",
+        "v <-> ARRAY[1, 2, random()]::vector < 1",
+        "v <-> (v + v) < 1",
         "v <-> '[1,2,3]' < 1 OR id = 1",
     ]:
         statement = f"SELECT id FROM items WHERE {where} ORDER BY v <-> '[1,2,3]'"
