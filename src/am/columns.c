@@ -6,6 +6,7 @@
 #include "utils/builtins.h"
 #include "utils/date.h"
 #include "utils/rel.h"
+#include "utils/timestamp.h"
 #include "utils/uuid.h"
 
 #include "am/columns.h"
@@ -90,17 +91,20 @@ float_key(double value)
 	return bits & SIGN_BIT ? ~bits : bits | SIGN_BIT;
 }
 
-/* A date that no timestamp equals lies between the finite ones and infinity. */
+/* A date or timestamp that the column's type cannot hold lies between its values and infinity. */
 static int64
-date_in_column(const VamanaColumn *column, DateADT date)
+time_in_column(const VamanaColumn *column, Oid type, int64 time)
 {
 	int overflow;
-	int64 time;
 
-	if (column->type == DATEOID)
-		return date;
-	time = column->type == TIMESTAMPOID ? date2timestamp_opt_overflow(date, &overflow)
-										: date2timestamptz_opt_overflow(date, &overflow);
+	if (type == column->type)
+		return time;
+	if (type == TIMESTAMPOID)
+		time = timestamp2timestamptz_opt_overflow(time, &overflow);
+	else if (column->type == TIMESTAMPOID)
+		time = date2timestamp_opt_overflow((DateADT) time, &overflow);
+	else
+		time = date2timestamptz_opt_overflow((DateADT) time, &overflow);
 	return overflow == 0 ? time : overflow > 0 ? END_TIMESTAMP : MIN_TIMESTAMP - 1;
 }
 
@@ -126,9 +130,10 @@ vamana_key_of(const VamanaColumn *column, Oid type, Datum value, VamanaKey *key)
 		case INT4OID:
 			return integer_key(column, DatumGetInt32(value), key);
 		case DATEOID:
-			return integer_key(column, date_in_column(column, DatumGetDateADT(value)), key);
-		case INT8OID:
+			return integer_key(column, time_in_column(column, type, DatumGetDateADT(value)), key);
 		case TIMESTAMPOID:
+			return integer_key(column, time_in_column(column, type, DatumGetTimestamp(value)), key);
+		case INT8OID:
 		case TIMESTAMPTZOID:
 			return integer_key(column, DatumGetInt64(value), key);
 		case FLOAT4OID:

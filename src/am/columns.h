@@ -51,8 +51,9 @@ extern int vamana_key_words(Oid type);
 extern void vamana_columns_describe(Relation rel, VamanaColumns *columns);
 
 /*
- * The key of a value of the column's type, or of another that its operators take.  Returns 0, or -1
- * or 1 if the value lies below or above all keys.  May detoast in the current memory context.
+ * The key of a value of the column's type, or of another that its operators take, but for the times
+ * of am/local_time.h.  Returns 0, or -1 or 1 if the value lies below or above all keys.  May
+ * detoast in the current memory context.
  */
 extern int vamana_key_of(const VamanaColumn *column, Oid type, Datum value, VamanaKey *key);
 

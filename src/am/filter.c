@@ -8,10 +8,13 @@
 #include "catalog/pg_type_d.h"
 #include "miscadmin.h"
 #include "utils/array.h"
+#include "utils/date.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/timestamp.h"
 
 #include "am/filter.h"
+#include "am/local_time.h"
 
 /* The keys that one scan key takes, as they are gathered. */
 typedef struct Gathering
@@ -29,6 +32,35 @@ allocate_ranges(Size count)
 	return palloc_extended(count * sizeof(VamanaRange), MCXT_ALLOC_HUGE);
 }
 
+static int
+compare_ranges(const void *a, const void *b)
+{
+	VamanaKey one = ((const VamanaRange *) a)->low;
+	VamanaKey other = ((const VamanaRange *) b)->low;
+
+	CHECK_FOR_INTERRUPTS();
+	return (one > other) - (one < other);
+}
+
+/* Sort the ranges, and join those that overlap or touch. */
+static void
+tidy(VamanaCondition *set)
+{
+	VamanaRange *ranges = set->ranges;
+	int kept = 0;
+
+	qsort(ranges, set->count, sizeof(VamanaRange), compare_ranges);
+	for (int i = 0; i < set->count; i++)
+	{
+		if (kept == 0 || (ranges[i].low > 0 && ranges[i].low - 1 > ranges[kept - 1].high))
+			ranges[kept++] = ranges[i];
+		else
+			ranges[kept - 1].high = Max(ranges[kept - 1].high, ranges[i].high);
+	}
+	set->count = kept;
+}
+
+/* An array's elements may each add the same ranges, so room is first sought among those. */
 static void
 add_range(Gathering *gathering, VamanaKey low, VamanaKey high)
 {
@@ -36,7 +68,8 @@ add_range(Gathering *gathering, VamanaKey low, VamanaKey high)
 
 	if (set->count == gathering->capacity)
 	{
-		gathering->capacity *= 2;
+		tidy(set);
+		gathering->capacity = Max(gathering->capacity, 2 * set->count);
 		set->ranges = repalloc_huge(set->ranges, gathering->capacity * sizeof(VamanaRange));
 	}
 	set->ranges[set->count++] = (VamanaRange){low, high};
@@ -65,13 +98,47 @@ add_labels(Gathering *gathering, Datum bound)
 	table_close(labels, AccessShareLock);
 }
 
-/* Add the keys of the values that stand to this one as the operator asks. */
+/* Add a run of dates or timestamps that compare alike, if the operator takes its first. */
 static void
-add_comparison(Gathering *gathering, Datum value)
+add_run(Gathering *gathering, int64 first, int64 last, Datum bound)
+{
+	const VamanaColumn *column = gathering->column;
+	VamanaKey key = 0;
+	Datum value =
+		column->type == DATEOID ? DateADTGetDatum((DateADT) first) : TimestampGetDatum(first);
+
+	if (first > last || !DatumGetBool(FunctionCall2(&gathering->key.sk_func, value, bound)))
+		return;
+	(void) vamana_key_of(column, column->type, value, &key);
+	add_range(gathering, key, key + ((uint64) last - (uint64) first));
+}
+
+static void
+add_local_times(Gathering *gathering, Oid type, Datum bound)
+{
+	bool of_days = gathering->column->type == DATEOID;
+	int64 earliest = of_days ? DATEVAL_NOBEGIN : DT_NOBEGIN;
+	int64 latest = of_days ? DATEVAL_NOEND : DT_NOEND;
+	int64 turns[VAMANA_MAX_TURNS];
+	int count =
+		vamana_turning_points(gathering->column->type, type, DatumGetTimestamp(bound), turns);
+
+	add_run(gathering, earliest, earliest, bound);
+	for (int i = 0; i < count; i++)
+	{
+		if (i > 0)
+			add_run(gathering, turns[i - 1] + 1, turns[i] - 1, bound);
+		add_run(gathering, turns[i], turns[i], bound);
+	}
+	add_run(gathering, latest, latest, bound);
+}
+
+/* For a value that has a key, in a column whose keys are ordered as the operator needs. */
+static void
+add_by_key(Gathering *gathering, Oid type, Datum value)
 {
 	const VamanaColumn *column = gathering->column;
 	StrategyNumber strategy = gathering->key.sk_strategy;
-	Oid type = OidIsValid(gathering->key.sk_subtype) ? gathering->key.sk_subtype : column->type;
 	bool takes_less = strategy < BTEqualStrategyNumber;
 	bool takes_greater = strategy > BTEqualStrategyNumber;
 	bool strict = strategy == BTLessStrategyNumber || strategy == BTGreaterStrategyNumber;
@@ -79,15 +146,28 @@ add_comparison(Gathering *gathering, Datum value)
 	VamanaKey key = 0;
 	int side = vamana_key_of(column, type, value, &key);
 
-	if (type == ANYENUMOID && strategy != BTEqualStrategyNumber)
-		add_labels(gathering, value);
-	else if (side != 0)
+	if (side != 0)
 	{
 		if (side > 0 ? takes_less : takes_greater)
 			add_range(gathering, 0, most);
 	}
 	else if (!strict || key != (takes_less ? 0 : most))
 		add_range(gathering, takes_less ? 0 : key + strict, takes_greater ? most : key - strict);
+}
+
+/* Add the keys of the values that stand to this one as the operator asks. */
+static void
+add_comparison(Gathering *gathering, Datum value)
+{
+	Oid own = gathering->column->type;
+	Oid type = OidIsValid(gathering->key.sk_subtype) ? gathering->key.sk_subtype : own;
+
+	if (type == ANYENUMOID && gathering->key.sk_strategy != BTEqualStrategyNumber)
+		add_labels(gathering, value);
+	else if ((own == DATEOID && type != DATEOID) || (own == TIMESTAMPOID && type == TIMESTAMPTZOID))
+		add_local_times(gathering, type, value);
+	else
+		add_by_key(gathering, type, value);
 }
 
 static void
@@ -103,33 +183,6 @@ add_elements(Gathering *gathering, ArrayType *array)
 		if (!is_null)
 			add_comparison(gathering, value);
 	}
-}
-
-static int
-compare_ranges(const void *a, const void *b)
-{
-	VamanaKey one = ((const VamanaRange *) a)->low;
-	VamanaKey other = ((const VamanaRange *) b)->low;
-
-	return (one > other) - (one < other);
-}
-
-/* Sort the ranges, and join those that overlap or touch. */
-static void
-tidy(VamanaCondition *set)
-{
-	VamanaRange *ranges = set->ranges;
-	int kept = 0;
-
-	qsort(ranges, set->count, sizeof(VamanaRange), compare_ranges);
-	for (int i = 0; i < set->count; i++)
-	{
-		if (kept == 0 || (ranges[i].low > 0 && ranges[i].low - 1 > ranges[kept - 1].high))
-			ranges[kept++] = ranges[i];
-		else
-			ranges[kept - 1].high = Max(ranges[kept - 1].high, ranges[i].high);
-	}
-	set->count = kept;
 }
 
 static VamanaCondition

@@ -62,6 +62,37 @@ def test_every_level_splits_under_writers_and_readers(cluster, new_cluster, engi
         reader.sql(VERIFY)
 
 
+@pytest.mark.settings({"wal_consistency_checking": "generic"})
+def test_trees_outlast_a_crash_amid_splits_and_vacuums(cluster, db):
+    db.sql("CREATE TABLE items (id int, v vector(2))")
+    create_index(db, columns=[f"({KEY})", "(nullif(id % 3, 0))"], degree=4)
+    writers = [cluster.connect() for _ in range(2)]
+    for number, writer in enumerate(writers):
+        writer.start(
+            f"DO $$ BEGIN FOR i IN {number}..1e6::int BY 2 LOOP"
+            " INSERT INTO items VALUES (i, ARRAY[i % 5, 1]);"
+            " IF i % 100 < 2 THEN DELETE FROM items WHERE id % 7 = 0 AND (id - i) % 2 = 0;"
+            " COMMIT; END IF; END LOOP; END $$"
+        )
+    conditions = [f"{KEY} < '1{'0' * 31}'", "nullif(id % 3, 0) IS NULL"]
+    while (committed := db.one("SELECT count(*) FROM items WHERE id % 7 > 0")) < 2000:
+        assert all(writer.running() for writer in writers)
+        db.sql("VACUUM (INDEX_CLEANUP on) items")
+        db.sql(VERIFY)
+        for where in conditions:
+            assert_same_rows(db, where)
+
+    cluster.crash()
+    cluster.start()
+    db = cluster.connect()
+    assert db.one("SELECT count(*) FROM items") >= committed
+    for step in ("SELECT", "VACUUM (INDEX_CLEANUP on) items"):
+        db.sql(step)
+        check_index(db)
+        assert all(assert_same_rows(db, where) for where in conditions)
+    assert tree_levels(cluster, db).count(0) > 2000 // LEAF_ENTRIES
+
+
 def test_rising_keys_leave_full_pages(cluster, db):
     db.sql("CREATE TABLE items (id int, v vector(2))")
     create_index(db, columns=["id"])

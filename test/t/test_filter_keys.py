@@ -28,7 +28,7 @@ COLUMNS = {
     "int2": (ORDERED, INTEGERS),
     "int4": (ORDERED, INTEGERS),
     "int8": (ORDERED, INTEGERS),
-    "bool": (("<", "<=", ">=", ">"), {"bool": ["f", "t"]}),
+    "bool": (ORDERED, {"bool": ["f", "t"]}),
     "float4": (ORDERED, {"float4": FLOAT4, "float8": FLOAT8}),
     "float8": (ORDERED, {"float4": FLOAT4, "float8": FLOAT8}),
     "date": (ORDERED, {"date": DATES}),
@@ -149,11 +149,32 @@ def test_null_tests_of_the_vector_itself(session):
     assert 0 < compare(session, "v IS NULL AND c_int2 > 0") < 200
 
 
-@pytest.mark.postgres(16)
 def test_boolean_column_needs_no_operator(session):
     make_table(session, 100, built=True)
-    for where in ("c_bool", "NOT c_bool", "c_bool IS TRUE", "c_bool = (SELECT false)"):
+    for where in ("c_bool", "NOT c_bool", "c_bool IS TRUE", "c_bool IS FALSE", "c_bool <> true"):
         assert compare(session, where) > 0
+
+
+def test_long_arrays_of_repeated_bounds(session):
+    make_table(session, 100, built=True)
+    assert compare(session, "c_mood < ANY (array_fill('wild'::mood, '{5000}'))") > 0
+    assert compare(
+        session, "c_int4 = ANY (array(SELECT i * 7 % 999 FROM generate_series(1, 5000) i))"
+    )
+
+
+def test_domains_are_filtered_as_their_types(session):
+    session.sql(
+        "CREATE TYPE mood AS ENUM ('sad', 'calm', 'glad'); CREATE DOMAIN feeling AS mood;"
+        "CREATE DOMAIN tenant AS int2 CHECK (VALUE >= 0); CREATE DOMAIN code AS varchar(5);"
+        "CREATE TABLE items (id int, v vector(4), t tenant, c code, f feeling);"
+        f"INSERT INTO items SELECT i, {QUERY}, i % 5, i % 4, (enum_range(NULL::mood))[i % 3 + 1]"
+        " FROM generate_series(1, 60) i"
+    )
+    create_index(session, COSINE, columns=["t", "c", "f"])
+    assert compare(session, "t > -1 AND t < 2::tenant") == 24
+    assert compare(session, "c IN ('1', '2', 'too long')") == 30
+    assert compare(session, "f::mood >= 'calm'") == 40
 
 
 def test_label_added_later_takes_its_place_in_the_order(session):
