@@ -117,6 +117,16 @@ def test_zeros_and_nulls_come_where_a_sort_puts_them(server, metric):
         check_exact(db, array(vectors[:3]), k, metric.operator, ties)
 
 
+@pytest.mark.parametrize("metric", [L2, COSINE, INNER_PRODUCT], ids=str)
+def test_a_table_is_exact_as_it_grows_from_nothing(server, metric):
+    db = indexed(server.connect(), normal(0, 2), metric)
+    queries = array([[0, 0], [1, 2], [1e30, -1e30]])
+    assert batch(db, "cpu", queries, 3)[0] == batch(db, "gpu", queries, 3)[0] == []
+    for value in ("NULL", "'[0,0]'", "'[3e38,3e38]'", "'[1e-44,0]'", "'[1,2]'"):
+        db.sql(f"INSERT INTO items VALUES (1, {value}), (2, {value})")
+        check_exact(db, queries, 3, metric.operator, "last")
+
+
 def test_hot_updates_give_the_visible_tid_and_its_place_among_ties(server):
     db = server.connect()
     create_table(db, normal(0, 3))
