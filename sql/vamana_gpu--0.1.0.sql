@@ -156,9 +156,9 @@ BEGIN
 		('int8_ops', 'int8', '{int2, int4}'),
 		('float4_ops', 'float4', '{float8}'),
 		('float8_ops', 'float8', '{float4}'),
-		('date_ops', 'date', '{}'),
-		('timestamp_ops', 'timestamp', '{date}'),
-		('timestamptz_ops', 'timestamptz', '{date}'),
+		('date_ops', 'date', '{timestamp, timestamptz}'),
+		('timestamp_ops', 'timestamp', '{date, timestamptz}'),
+		('timestamptz_ops', 'timestamptz', '{date, timestamp}'),
 		('uuid_ops', 'uuid', '{}'),
 		('enum_ops', 'anyenum', '{}')) AS classes (name, type, others)
 	LOOP
