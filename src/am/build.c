@@ -123,6 +123,7 @@ build_graph(VamanaBuild *build, const VamanaRowSum *sent, TimestampTz *mark)
 		 workers, take_wait(build));
 
 	vamana_engine_stop(&build->engine);
+	vamana_turn_end(&build->engine.turn);
 	elog(DEBUG1, "stopping the engine took %.3f s", lap(mark));
 
 	vamana_trees_build(&build->index);
@@ -179,17 +180,13 @@ stop_engine(int code, Datum engine)
 	vamana_engine_stop((VamanaEngine *) DatumGetPointer(engine));
 }
 
-/* Build the index in its empty file.  Returns false if that is to be done at the engine's next
- * venue. */
+/* Fill the empty index.  Returns false if that is to be done at the engine's next venue. */
 static bool
 attempt(VamanaBuild *build, Relation rel, VamanaVenue venue, IndexBuildResult *result)
 {
-	VamanaMeta meta;
 	VamanaBuildPlan plan;
 	bool built;
 
-	vamana_meta_choose(rel, &meta);
-	vamana_meta_create(rel, MAIN_FORKNUM, &meta);
 	vamana_index_open(rel, &build->index);
 	plan = make_plan(build);
 	vamana_engine_init(&build->engine, pstrdup(RelationGetRelationName(rel)), &plan, venue);
@@ -202,6 +199,45 @@ attempt(VamanaBuild *build, Relation rel, VamanaVenue venue, IndexBuildResult *r
 	return built;
 }
 
+static void
+create_empty(Relation rel, ForkNumber fork)
+{
+	VamanaMeta meta;
+
+	vamana_meta_choose(rel, &meta);
+	vamana_meta_create(rel, fork, &meta);
+}
+
+static PGAlignedBlock *
+copy_pages(Relation rel, BlockNumber count)
+{
+	PGAlignedBlock *pages = palloc(count * sizeof(PGAlignedBlock));
+	VamanaIndex index;
+
+	vamana_index_open(rel, &index);
+	for (BlockNumber block = 0; block < count; block++)
+		(void) vamana_page_copy(&index, block, NULL, pages[block].data);
+	return pages;
+}
+
+/*
+ * Undo a failed attempt, given the pages of the empty index.  Only an AccessExclusiveLock makes it
+ * safe to truncate, and under CONCURRENTLY that would stop every query of the table.  There the
+ * added pages are blanked instead: the next attempt uses them, and VACUUM finds any that it leaves.
+ */
+static void
+empty_again(VamanaBuild *build, const PGAlignedBlock *empty_pages)
+{
+	static const PGAlignedBlock blank;
+	Relation rel = build->index.rel;
+
+	if (!build->info->ii_Concurrent)
+		RelationTruncate(rel, build->blank_first);
+	build->blank_end = RelationGetNumberOfBlocks(rel);
+	for (BlockNumber block = 0; block < build->blank_end; block++)
+		vamana_page_write(rel, block, block < build->blank_first ? &empty_pages[block] : &blank);
+}
+
 IndexBuildResult *
 vamana_build(Relation heap, Relation rel, IndexInfo *info)
 {
@@ -212,16 +248,20 @@ vamana_build(Relation heap, Relation rel, IndexInfo *info)
 	VamanaBuild *build = palloc0(sizeof(VamanaBuild));
 	VamanaVenue venue =
 		vamana_build_device == VAMANA_CHOICE_CPU ? VAMANA_ON_CPU : VAMANA_ON_SHARED_GPU;
+	const PGAlignedBlock *empty_pages;
 
 	if (RelationGetNumberOfBlocks(rel) != 0)
 		elog(ERROR, "index \"%s\" already contains data", RelationGetRelationName(rel));
 	build->heap = heap;
 	build->info = info;
+	create_empty(rel, MAIN_FORKNUM);
+	build->blank_first = build->blank_end = RelationGetNumberOfBlocks(rel);
+	empty_pages = copy_pages(rel, build->blank_first);
 
 	/* On the CPU there is nothing to fall back to, so an attempt succeeds or raises an error. */
 	while (!attempt(build, rel, venue, result))
 	{
-		RelationTruncate(rel, 0);
+		empty_again(build, empty_pages);
 		venue = build->engine.venue;
 	}
 	MemoryContextSwitchTo(outer);
@@ -232,8 +272,5 @@ vamana_build(Relation heap, Relation rel, IndexInfo *info)
 void
 vamana_build_empty(Relation rel)
 {
-	VamanaMeta meta;
-
-	vamana_meta_choose(rel, &meta);
-	vamana_meta_create(rel, INIT_FORKNUM, &meta);
+	create_empty(rel, INIT_FORKNUM);
 }

@@ -15,13 +15,15 @@
 #include "am/page.h"
 #include "gpu/build_engine.h"
 
-/* One attempt at a build, in the leader. */
+/* A build, in the leader. */
 typedef struct VamanaBuild
 {
 	Relation heap;
 	IndexInfo *info;
 	VamanaIndex index;
-	VamanaEngine engine;
+	VamanaEngine engine;	 /* of the attempt in hand */
+	BlockNumber blank_first; /* the range of pages that failed attempts left blank */
+	BlockNumber blank_end;
 } VamanaBuild;
 
 typedef struct VamanaHand

@@ -15,8 +15,7 @@
 /* With the leader, as many as can insert WAL at once. */
 #define MAX_WORKERS 7
 
-/* The engine makes one batch while the other is written.  More would leave hands idle at the end.
- */
+/* The engine makes one batch while the other is written.  More would leave hands idle. */
 #define BATCHES_AHEAD 2
 
 /* What the hands share. */
@@ -51,21 +50,24 @@ node_number(const VamanaIndex *index, const Job *job, uint32 node)
 	return job->first_node_block * index->nodes_per_page + node;
 }
 
-/* Decide where everything goes, and add those pages to the file. */
+/* Decide where everything goes: in the blank pages if they are enough, or else in new ones. */
 static void
-reserve_pages(VamanaIndex *index, Job *job)
+reserve_pages(VamanaBuild *build, Job *job)
 {
-	uint64 blocks = vamana_index_blocks(index);
-	uint64 centres_end;
-	uint64 end;
+	VamanaIndex *index = &build->index;
+	uint64 centre_pages;
+	uint64 pages;
 
 	job->centre_span = divide_up(index->meta.layout.dims, FLOATS_PER_PAGE);
-	centres_end =
-		blocks + divide_up(job->summary.centres, index->centres_per_page) * job->centre_span;
-	end = centres_end + divide_up(job->summary.nodes, index->nodes_per_page);
-	vamana_index_reserve(index, end - blocks);
-	job->first_centre_block = blocks;
-	job->first_node_block = centres_end;
+	centre_pages = divide_up(job->summary.centres, index->centres_per_page) * job->centre_span;
+	pages = centre_pages + divide_up(job->summary.nodes, index->nodes_per_page);
+	job->first_centre_block = build->blank_first;
+	if (pages > build->blank_end - build->blank_first)
+	{
+		job->first_centre_block = vamana_index_blocks(index);
+		vamana_index_reserve(index, pages);
+	}
+	job->first_node_block = job->first_centre_block + centre_pages;
 }
 
 /* Write a page's worth of centres, or one wide centre, from this block on. */
@@ -262,7 +264,7 @@ vamana_load(VamanaBuild *build, const VamanaBuildSummary *summary, const VamanaR
 	job->summary = *summary;
 	pg_atomic_init_u64(&job->nodes_claimed, 0);
 	pg_atomic_init_u64(&job->nodes_written, 0);
-	reserve_pages(&build->index, job);
+	reserve_pages(build, job);
 
 	*workers = vamana_crew_launch(&crew);
 	if (load_centres(leader))

@@ -248,6 +248,26 @@ def test_fallback_after_pages_were_written_is_replayed(cluster, db, items, new_c
     assert_index_is_whole(cluster.connect())
 
 
+@pytest.mark.parametrize("columns", ["", ", id"], ids=["plain", "filtered"])
+def test_concurrent_fallback_reuses_its_pages_and_never_truncates(cluster, db, items, columns):
+    """The file keeps the page that first held the NULLs, which a truncation would give back."""
+    build = BUILD.replace("INDEX", "INDEX CONCURRENTLY").replace("_ops", f"_ops{columns}")
+    pages = "SELECT pg_relation_size('items_v') / 8192"
+    db.set("vamana_gpu.build_device", "auto")
+    db.sql(build)
+    needed = db.one(pages)
+    for at in ["run", "nodes done"]:
+        db.sql("DROP INDEX items_v")
+        sabotage(cluster, db, at, "kill", signal.SIGKILL)
+        db.sql(build)
+        assert struck(cluster)
+        assert db.one(pages) == needed + 1, at
+        assert_index_is_whole(db)
+    db.sql("VACUUM items")
+    db.copy("items", embed(100, 48, seed=2).base, 3000)
+    assert_index_is_whole(db)
+
+
 @pytest.mark.parametrize("fault", ["killed", "stopped"])
 def test_parallel_build_survives_a_lost_engine(cluster, db, wide_items, fault):
     action, detail = FAULTS[fault]
