@@ -8,7 +8,7 @@
 #include "helper/build/cpu.h"
 
 static void
-start_graph_is_one_component_at_every_size(void)
+hashed_edges_are_one_component_at_every_size(void)
 {
 	enum
 	{
@@ -41,6 +41,78 @@ start_graph_is_one_component_at_every_size(void)
 			node = vamana_edges(&link.graph, node)[0];
 		CHECK(count == 1 || (node == 0 && steps == count + 1));
 	}
+}
+
+/* The number of faults in a start graph.  A node's neighbours are the least keys of its inbox. */
+static uint32_t
+count_start_faults(const VamanaNear *near)
+{
+	uint32_t wanted = VAMANA_MIN(near->count - 1, VAMANA_NEAR);
+	uint32_t *met = zeroed(near->count, sizeof(uint32_t));
+	uint32_t faults = 0;
+
+	for (uint32_t node = 0; node < near->count; node++)
+	{
+		const uint64_t *inbox = vamana_inbox(near->inboxes, node);
+		uint32_t neighbours = 0;
+
+		met[node] = node + 1;
+		for (uint32_t i = 0; i < VAMANA_INBOX_KEYS; i++)
+		{
+			uint32_t other = vamana_key_node(inbox[i]);
+
+			if (inbox[i] == VAMANA_NO_KEY)
+				continue;
+			if (other >= near->count || met[other] == node + 1)
+				faults++;
+			else
+				met[other] = node + 1;
+			neighbours++;
+		}
+		faults += neighbours < wanted || near->order[near->ranks[node]] != node;
+	}
+	free(met);
+	return faults;
+}
+
+static void
+start_graph_gives_every_node_neighbours_at_every_size(void)
+{
+#ifdef __SANITIZE_ADDRESS__
+	const uint32_t most = 300;
+#else
+	const uint32_t most = 2100;
+#endif
+	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, VAMANA_ROW_UNIT);
+	VamanaFault fault;
+	VamanaBuilder *builder = vamana_builder_open(&plan, -1, &fault);
+	VamanaBackEnd *cpu = builder->back_end;
+	VamanaWorking *working = &builder->conversion.working;
+	Random random = {1, 0};
+	uint32_t loans;
+
+	*working = (VamanaWorking){.stride = VAMANA_ROW_UNIT, .type = VAMANA_WORKING_BYTE};
+	working->rows = vamana_borrow(cpu, most, VAMANA_ROW_UNIT);
+	working->norms = vamana_borrow_filled(cpu, most, sizeof(uint32_t), 0);
+	for (uint32_t i = 0; i < most * VAMANA_ROW_UNIT; i++)
+	{
+		working->rows[i] = random_bits(&random);
+		working->norms[i / VAMANA_ROW_UNIT] += working->rows[i] * working->rows[i];
+	}
+	loans = cpu->loan_count;
+	builder->level_count = 1;
+	for (uint32_t count = 1; count <= most; count++)
+	{
+		VamanaNear near;
+
+		builder->levels[0].graph.count = count;
+		vamana_borrow_levels(builder);
+		near = vamana_join_leaves(builder, 0);
+		if (!CHECK(count_start_faults(&near) == 0))
+			printf("# with %u rows\n", count);
+		vamana_return_to(cpu, loans);
+	}
+	vamana_builder_close(builder);
 }
 
 static void
@@ -263,7 +335,8 @@ bad_plans_are_refused(void)
 int
 main(void)
 {
-	RUN(start_graph_is_one_component_at_every_size);
+	RUN(hashed_edges_are_one_component_at_every_size);
+	RUN(start_graph_gives_every_node_neighbours_at_every_size);
 	RUN(inbox_does_not_depend_on_the_order_of_offers);
 	RUN(vector_distances_match_plain_ones);
 	RUN(every_method_builds_the_same_records);
