@@ -10,7 +10,10 @@ GENCODE = $(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(a
 
 ENGINE_CPPFLAGS = -std=gnu11 -D_GNU_SOURCE -Isrc -Icuda
 ENGINE_CFLAGS = $(ENGINE_CPPFLAGS) -g $(MATH_FLAGS) -Wall -Wextra -pthread $(DEPEND)
-NVCC_FLAGS = -std=c++17 -O3 -lineinfo --threads 0 -Isrc -Icuda -Xcompiler -Wall,-Wextra $(DEPEND)
+
+# A profiler wants NVCC_EXTRA=-lineinfo, which swells the engine and crashes CUDA 12.0's ptxas.
+NVCC_FLAGS = -std=c++17 -O3 --threads 0 -Isrc -Icuda -Xcompiler -Wall,-Wextra \
+	-Xfatbin -compress-all $(DEPEND) $(NVCC_EXTRA)
 
 CPU_SOURCES = $(filter-out src/helper/main.c, \
 	$(wildcard src/core/*.c src/wire/*.c src/helper/*.c src/helper/*/*.c))
