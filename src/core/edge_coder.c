@@ -4,6 +4,13 @@
 
 #include "core/simd.h"
 
+/*
+ * Where two codes of one centre have the same level, all that is left is that level times the
+ * difference of their scales.  Such signs would point every short edge along the radius.  So a
+ * value within this share of a level counts as below zero, which the rotation makes mere noise.
+ */
+#define SAME_LEVEL 0.4
+
 /* The squared length by which a code's error exceeds its residual, given that of its levels. */
 static double
 excess(const VamanaCode *code, double level_squares)
@@ -25,6 +32,7 @@ code_edge(VamanaStore *store, const VamanaCode *from, const VamanaCode *to, floa
 	double unit;
 	float from_squares = 0;
 	float to_squares = 0;
+	float same = 0;
 	double squared;
 
 	if (from->centre == to->centre)
@@ -36,15 +44,19 @@ code_edge(VamanaStore *store, const VamanaCode *from, const VamanaCode *to, floa
 											store->centre(store, from->centre), difference);
 	}
 	unit = fmax(fmax(centres, DBL_MIN), fmaxf(from->scale, to->scale));
+	if (from->centre == to->centre)
+		same = (float) (SAME_LEVEL * fminf(from->scale, to->scale) / unit);
 	vamana_unpack(layout, from, from_levels);
 	vamana_unpack(layout, to, to_levels);
 
 #pragma omp simd reduction(+ : from_squares, to_squares)
 	for (size_t i = 0; i < padded; i++)
 	{
-		difference[i] = difference[i] * (float) (centres / unit) +
-						to_levels[i] * (float) (to->scale / unit) -
-						from_levels[i] * (float) (from->scale / unit);
+		float value = difference[i] * (float) (centres / unit) +
+					  to_levels[i] * (float) (to->scale / unit) -
+					  from_levels[i] * (float) (from->scale / unit);
+
+		difference[i] = value < same ? -fabsf(value) : value;
 		from_squares += from_levels[i] * from_levels[i];
 		to_squares += to_levels[i] * to_levels[i];
 	}

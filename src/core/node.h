@@ -60,7 +60,8 @@ typedef struct VamanaMembership
 /*
  * What a node knows of where an edge leads, so that a search can judge the edge without reading
  * another page.  edge_bits signs follow: bit i % 8 of byte i / 8 is set if value i of the rotated
- * difference, target less node, is above zero.  Either the points or their codes may be subtracted.
+ * difference, target less node, is above zero.  Either the points or their codes may be subtracted;
+ * where the codes cannot tell, the bit is clear.
  */
 typedef struct VamanaEdgeCode
 {

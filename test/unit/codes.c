@@ -273,6 +273,54 @@ edge_codes_estimate_within_their_noise(void)
 	}
 }
 
+/*
+ * The ends of an edge that is short beside its radius share many levels.  Which of their scales is
+ * the larger must not then decide the signs, or the edge seems to point along the radius.
+ */
+static void
+short_edges_do_not_seem_to_point_along_the_radius(void)
+{
+	enum
+	{
+		DIMS = 256
+	};
+	static float a[DIMS], b[DIMS], levels[DIMS];
+
+	for (uint32_t bits = 2; bits <= 4; bits += 2)
+	{
+		VamanaLayout layout = layout_of(VAMANA_L2, DIMS, bits);
+		VamanaEdit edit = {.after = {.count = 1, .to = {1}}};
+		Random random = {bits, 0};
+		double leaning = 0;
+		MemoryStore memory;
+
+		layout.edge_bits = DIMS;
+		memory_open(&memory, layout, 2);
+
+		float *scratch = memory_zeroed(&memory, vamana_edge_coder_floats(&layout) * sizeof(float));
+		uint8_t *code = memory_zeroed(&memory, vamana_edge_code_size(&layout));
+
+		for (uint32_t trial = 0; trial < TRIALS; trial++)
+		{
+			const VamanaCode *from;
+			int agreeing = 0;
+
+			draw(&random, NULL, 1, DIMS, a);
+			draw(&random, a, 1 / vamana_blind_ratio(&layout), DIMS, b);
+			from = &memory_put(&memory, 0, a, 1, 0)->code;
+			(void) memory_put(&memory, 1, b, 1, 0);
+			vamana_code_new_edges(&memory.store, from, &edit, scratch, (char *) code);
+			vamana_unpack(&layout, from, levels);
+			for (int i = 0; i < DIMS; i++)
+				agreeing += (code[sizeof(VamanaEdgeCode) + i / 8] >> i % 8 & 1) == (levels[i] > 0);
+			leaning += fabs(2.0 * agreeing / DIMS - 1) / TRIALS;
+		}
+		if (!CHECK(leaning < 0.15))
+			printf("# %u bits: the signs lean by %g\n", bits, leaning);
+		memory_close(&memory);
+	}
+}
+
 static void
 every_finite_half_widens_exactly(void)
 {
@@ -322,6 +370,7 @@ main(void)
 	RUN(floors_are_tight);
 	RUN(codes_compare_across_centres);
 	RUN(edge_codes_estimate_within_their_noise);
+	RUN(short_edges_do_not_seem_to_point_along_the_radius);
 	RUN(every_finite_half_widens_exactly);
 	RUN(string_distances_count_every_bit);
 	return check_exit_status();
