@@ -88,14 +88,24 @@ check_edges(Check *check, uint32 node, const VamanaNode *record)
 			DAMAGED(check, node, "Node %u has an edge to itself.", node);
 		if (vamana_lists_node(edges, i, edges[i]))
 			DAMAGED(check, node, "Node %u has two edges to node %u.", node, edges[i]);
-		if (check->layout->edge_bits > 0 &&
-			!vamana_edge_code_is_sound(vamana_node_edge_code(check->layout, record, i)))
-			DAMAGED(check, node, "The code of the edge from node %u to node %u is not valid.", node,
-					edges[i]);
 		check_target(check, node, record, edges[i], level);
 	}
 	if (level > 0)
 		check_target(check, node, record, record->link, level - 1);
+}
+
+/* A sweep does not copy these, so the node is read again. */
+static void
+check_edge_codes(Check *check, uint32 node)
+{
+	VamanaStore *store = &check->graph->store;
+	VamanaNode *record = check->record;
+
+	store->read(store, &node, 1, check->index->node_size, record);
+	for (uint32 i = 0; i < record->edge_count; i++)
+		if (!vamana_edge_code_is_sound(vamana_node_edge_code(check->layout, record, i)))
+			DAMAGED(check, node, "The code of the edge from node %u to node %u is not valid.", node,
+					vamana_node_edges(check->layout, record)[i]);
 }
 
 static void
@@ -169,6 +179,8 @@ check_node(Check *check, uint32 node, const VamanaNode *record)
 	else
 	{
 		check_edges(check, node, record);
+		if (check->layout->edge_bits > 0)
+			check_edge_codes(check, node);
 		if (vamana_node_level(record) == 0)
 			check_head(check, node, record);
 	}

@@ -142,6 +142,16 @@ vamana_page_read(VamanaIndex *index, BlockNumber block, VamanaPageKind kind, int
 	return buffer;
 }
 
+/* Edges' codes fill most of a page, and copying them would take most of a sweep's time. */
+static void
+copy_without_edge_codes(const VamanaIndex *index, Page page, Page copy)
+{
+	Size bytes = vamana_edge_codes_offset(&index->meta.layout);
+
+	for (uint32 slot = 0; slot < index->nodes_per_page; slot++)
+		memcpy(vamana_page_node(index, copy, slot), vamana_page_node(index, page, slot), bytes);
+}
+
 int
 vamana_page_copy(VamanaIndex *index, BlockNumber block, BufferAccessStrategy strategy, Page copy)
 {
@@ -151,7 +161,10 @@ vamana_page_copy(VamanaIndex *index, BlockNumber block, BufferAccessStrategy str
 	index->pages_read++;
 	LockBuffer(buffer, BUFFER_LOCK_SHARE);
 	kind = vamana_page_check(index, buffer);
-	memcpy(copy, BufferGetPage(buffer), BLCKSZ);
+	if (kind == VAMANA_NODE_PAGE && index->meta.layout.edge_bits > 0)
+		copy_without_edge_codes(index, BufferGetPage(buffer), copy);
+	else
+		memcpy(copy, BufferGetPage(buffer), BLCKSZ);
 	UnlockReleaseBuffer(buffer);
 
 	if (kind == VAMANA_NODE_PAGE)

@@ -141,7 +141,10 @@ extern int vamana_page_check(const VamanaIndex *index, Buffer buffer);
 /* The same, where only one kind will do. */
 extern void vamana_page_expect(const VamanaIndex *index, Buffer buffer, VamanaPageKind kind);
 
-/* Copy a page that exists, check it and any nodes on it, and return its kind as above. */
+/*
+ * Copy a page that exists, check it and any nodes on it, and return its kind as above.  Of a node
+ * page only the records are sure to be copied, and only as far as their edges' codes.
+ */
 extern int vamana_page_copy(VamanaIndex *index, BlockNumber block, BufferAccessStrategy strategy,
 							Page copy);
 
