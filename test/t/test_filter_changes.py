@@ -101,6 +101,7 @@ def test_rising_keys_leave_full_pages(cluster, db):
     assert assert_same_rows(db, "id BETWEEN 900 AND 1100") == [*range(900, 1101)]
 
 
+@pytest.mark.usefixtures("layouts")
 def test_updated_and_deleted_rows_leave_the_trees_and_their_slots_are_reused(engine_db):
     db, data = engine_db, embed(4000, 2)
     create_table(db, data.base[:3000])

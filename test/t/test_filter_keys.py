@@ -1,6 +1,8 @@
 """A condition on a filter column gives the rows that it gives on the table, for every type."""
 
+import os
 import random
+from itertools import permutations, product
 
 import numpy as np
 import pytest
@@ -22,6 +24,7 @@ UUIDS = [f"{number:032x}" for number in (0, 1, 2**32, 2**64 - 1, 2**64, 2**127, 
 MOODS = ["sad", "calm", "glad", "wild"]
 WORDS = ["", "a", "A", "a ", "ä", "b", "long" * 2000]
 INTEGERS = {"int2": INT2, "int4": INT4, "int8": INT8}
+MOMENTS = {"date": DATES, "timestamp": TIMES, "timestamptz": TIMES}
 
 # Each column's type, its operators, and the values of each type that it is compared with.
 COLUMNS = {
@@ -31,9 +34,7 @@ COLUMNS = {
     "bool": (ORDERED, {"bool": ["f", "t"]}),
     "float4": (ORDERED, {"float4": FLOAT4, "float8": FLOAT8}),
     "float8": (ORDERED, {"float4": FLOAT4, "float8": FLOAT8}),
-    "date": (ORDERED, {"date": DATES}),
-    "timestamp": (ORDERED, {"timestamp": TIMES, "date": DATES}),
-    "timestamptz": (ORDERED, {"timestamptz": TIMES, "date": DATES}),
+    **dict.fromkeys(MOMENTS, (ORDERED, MOMENTS)),
     "uuid": (ORDERED, {"uuid": UUIDS}),
     "mood": (ORDERED, {"mood": MOODS}),
     "text": (("=",), {"text": WORDS}),
@@ -155,6 +156,42 @@ def test_boolean_column_needs_no_operator(session):
         assert compare(session, where) > 0
 
 
+def test_times_of_another_type_where_clocks_are_reset(session):
+    """Clocks skip or repeat an hour, the hour at midnight, and a whole day; and time ends."""
+    session.sql("CREATE TABLE items (id serial, v vector(4), d date, t timestamp, z timestamptz)")
+    create_index(session, COSINE, columns=["d", "t", "z"])
+    session.sql("CREATE TABLE bounds (d date, t timestamp, z timestamptz)")
+    for zone, around in [
+        ("Europe/Berlin", "2024-03-31 01:00"),
+        ("Europe/Berlin", "2024-10-27 01:00"),
+        ("America/Sao_Paulo", "2018-11-04 03:00"),
+        ("America/Havana", "2023-11-05 05:00"),
+        ("Pacific/Apia", "2011-12-30 10:00"),
+        ("America/Sitka", "1867-10-19 00:31:13"),
+        ("Asia/Tokyo", "294276-12-30 17:00"),
+        ("America/Lima", "4714-11-25 06:00 BC"),
+    ]:
+        moments = (
+            "SELECT t::date, t, t AT TIME ZONE 'UTC' FROM generate_series(-30, 30, {}) hours,"
+            " generate_series(0, 1) us, LATERAL (SELECT"
+            f" '{around}'::timestamp + hours * interval '1 hour' + us * interval '1 us') m (t)"
+        )
+        session.sql(f"SET timezone = '{zone}'; TRUNCATE items, bounds")
+        session.sql(
+            f"INSERT INTO items (d, t, z, v) SELECT *, {QUERY} FROM ({moments.format(0.5)}) m"
+        )
+        session.sql(f"INSERT INTO bounds {moments.format(1.25)}")
+        for (column, bound), operator in product(permutations("dtz", 2), ORDERED):
+            where = f"{column} {operator} b.{bound}"
+            statement = (
+                "SELECT (SELECT sum(hashint4(id)) FROM"
+                f" (SELECT id FROM items WHERE {{}} ORDER BY v <=> {QUERY}) n) FROM bounds b"
+            )
+            assert index_conditions(session, statement.format(where)) == (True, False)
+            expected = session.sql(statement.format(f"({where}) IS TRUE"))
+            assert session.sql(statement.format(where)) == expected, (zone, where)
+
+
 def test_long_arrays_of_repeated_bounds(session):
     make_table(session, 100, built=True)
     assert compare(session, "c_mood < ANY (array_fill('wild'::mood, '{5000}'))") > 0
@@ -183,6 +220,27 @@ def test_label_added_later_takes_its_place_in_the_order(session):
     session.sql("ALTER TYPE mood ADD VALUE 'glum' BEFORE 'sad'")
     session.sql("INSERT INTO items (id, v, c_mood) VALUES (1000, '[1,1,1,1]', 'glum')")
     assert compare(session, "c_mood < 'glad'") == before + 1
+
+
+def test_keys_outlast_an_upgrade(new_cluster):
+    """Labels must keep their OIDs, and text its hashes."""
+    old = new_cluster(prefix=os.environ.get("PG_OLD_PREFIX"))
+    with old.connect() as db:
+        make_table(db, 300, built=True)
+    new = new_cluster(extension=False)
+    old.stop()
+    new.stop()
+    folders = ["-b", old.programs, "-d", old.data, "-D", new.data, "-s", new.directory]
+    new.run("pg_upgrade", *map(str, folders), "--username=postgres", "--no-sync")
+    new.start()
+
+    db = new.connect()
+    check_index(db, COSINE)
+    db.sql("SET enable_sort = off; SET vamana_gpu.strict_order = off")
+    for kind in COLUMNS:
+        assert sum(compare(db, where) for where in comparisons(kind)[::3]) > 0
+    limited = f"SELECT FROM items WHERE v <=> {QUERY} < 0.1 ORDER BY v <=> {QUERY}"
+    assert index_conditions(db, limited) == (True, True)
 
 
 def test_text_follows_its_collation(session):
