@@ -148,6 +148,7 @@ follow_coded_edges(VamanaSearch *search, const VamanaNode *record, uint32_t leve
 	count = find_leads(search, edges, count, level, unread);
 	for (uint32_t i = 0; i < count; i++)
 	{
+		/* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.*): an edge adds at most one */
 		VamanaLead *lead = &search->leads[unread[i][0]];
 		const VamanaEdgeCode *code = (const VamanaEdgeCode *) (codes + unread[i][1] * size);
 		double weight = 1.0F / (float) ++lead->edges;
