@@ -15,8 +15,6 @@ constexpr unsigned PRUNE_WARPS = 2;
 constexpr unsigned THREADS = PRUNE_WARPS * WARP_SIZE;
 constexpr int SWEEPS = 2;
 
-static_assert(topk::Warp::THREADS == WARP_SIZE);
-
 struct Pruner
 {
 	uint64_t *keys;		/* [room] */
