@@ -244,7 +244,7 @@ def test_keys_outlast_an_upgrade(new_cluster):
 
 
 def test_text_follows_its_collation(session):
-    if not session.one("SELECT count(*) FROM pg_collation WHERE collprovider = 'i'"):
+    if not session.one("SELECT count(*) FROM pg_collation WHERE collname = 'und-x-icu'"):
         pytest.skip("PostgreSQL was built without ICU")
     session.sql(
         "CREATE COLLATION caseless"
