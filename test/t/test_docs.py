@@ -81,7 +81,7 @@ def test_reference_names_every_option_setting_class_and_function(db):
             " WHERE amname = 'vamana_gpu' AND opcname NOT LIKE 'sparsevec%' UNION"
             " SELECT proname FROM pg_proc WHERE proname LIKE 'vamana_gpu%'"
             " AND 'internal'::regtype <> ALL (proargtypes)"
-            " AND oid NOT IN (SELECT amproc FROM pg_amproc)"
+            " AND (pronargs > 0 OR prorettype <> 'integer'::regtype)"  # not an operator class's
         )
     )
     assert {"edge_codes", "search_list_size", "uuid_ops", "vamana_gpu_info"} <= names
