@@ -31,16 +31,20 @@ vamana_edge_probe_create(VamanaStore *store)
 	return edge_probe;
 }
 
-/* Write query_unit * query - code_unit * y, rounded and clipped, and return its sum. */
-VAMANA_VECTORISED static int32_t
+/*
+ * Write query_unit * query - code_unit * y, rounded and clipped to the limit, and return its sum.
+ * With a constant limit, GCC would clip by comparing and blending, which is slower.
+ */
+VAMANA_WIDELY_VECTORISED static int32_t
 quantise_offset(const VamanaLayout *layout, const float *restrict query, float query_unit,
-				const uint8_t *restrict packed, float code_unit, int8_t *restrict values)
+				const uint8_t *restrict packed, float code_unit, float limit,
+				int8_t *restrict values)
 {
 	uint32_t bits = layout->code_bits;
 	size_t bytes = vamana_code_bytes(layout);
 	size_t left = layout->edge_bits;
 	int mask = (1 << bits) - 1;
-	float bias = 0.5F * (float) mask * code_unit + INT8_MAX + 0.5F;
+	float bias = 0.5F * (float) mask * code_unit;
 	int32_t total = 0;
 
 	for (int shift = 0; left > 0; shift += (int) bits, query += bytes, values += bytes)
@@ -53,9 +57,9 @@ quantise_offset(const VamanaLayout *layout, const float *restrict query, float q
 				query[j] * query_unit - (float) (packed[j] >> shift & mask) * code_unit + bias;
 			int32_t level;
 
-			value = value > 0 ? value : 0;
-			value = value < 2 * INT8_MAX ? value : 2 * INT8_MAX;
-			level = (int32_t) value - INT8_MAX;
+			value = value > -limit ? value : -limit;
+			value = value < limit ? value : limit;
+			level = (int32_t) nearbyintf(value);
 			values[j] = (int8_t) level;
 			total += level;
 		}
@@ -66,11 +70,12 @@ quantise_offset(const VamanaLayout *layout, const float *restrict query, float q
 
 void
 vamana_edge_probe_distances(VamanaEdgeProbe *edge_probe, VamanaProbe *probe,
-							const VamanaNode *record, double *squares)
+							const VamanaNode *record, const uint8_t *places, uint32_t count,
+							double *squares)
 {
 	const VamanaLayout *layout = edge_probe->layout;
 	const VamanaCode *code = &record->code;
-	const char *next = (const char *) vamana_node_edge_code(layout, record, 0);
+	const char *codes = (const char *) vamana_node_edge_code(layout, record, 0);
 	size_t size = vamana_edge_code_size(layout);
 	double root = sqrt(vamana_padded_dims(layout));
 	double squared = vamana_probe_point_distance(probe, code);
@@ -79,14 +84,14 @@ vamana_edge_probe_distances(VamanaEdgeProbe *edge_probe, VamanaProbe *probe,
 	const float *query = vamana_probe_difference(probe, code->centre, &unit);
 	int32_t total = quantise_offset(layout, query, (float) fmin(unit / step, FLT_MAX),
 									(const uint8_t *) (code + 1), (float) (code->scale / step),
-									edge_probe->values);
+									INT8_MAX, edge_probe->values);
 
 	/* This turns a sum of signed values into 2 <t, e> / |e|. */
 	double factor = 2 * step * root / (MEAN_SIZE * layout->edge_bits);
 
-	for (uint32_t i = 0; i < record->edge_count; i++, next += size)
+	for (uint32_t i = 0; i < count; i++)
 	{
-		const VamanaEdgeCode *edge = (const VamanaEdgeCode *) next;
+		const VamanaEdgeCode *edge = (const VamanaEdgeCode *) (codes + places[i] * size);
 		int32_t set = edge_probe->signed_sum((const uint8_t *) (edge + 1), edge_probe->values,
 											 layout->edge_bits);
 

@@ -14,10 +14,11 @@ typedef struct VamanaEdgeProbe VamanaEdgeProbe;
 extern VamanaEdgeProbe *vamana_edge_probe_create(VamanaStore *store);
 
 /*
- * Estimate the squared distance from the probe, which is set to a point, to the point that each of
- * a whole record's edges leads to.  Noise can make one negative.
+ * Estimate the squared distance from the probe, which is set to a point, to where some of a whole
+ * record's edges lead: those at these places.  Noise can make one negative.
  */
 extern void vamana_edge_probe_distances(VamanaEdgeProbe *edge_probe, VamanaProbe *probe,
-										const VamanaNode *record, double *squares);
+										const VamanaNode *record, const uint8_t *places,
+										uint32_t count, double *squares);
 
 #endif

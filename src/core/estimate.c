@@ -23,7 +23,7 @@
 #define SHORTEST_SUMMABLE 1e-30
 
 /* How many cache lines of later records are on their way while one is estimated. */
-#define LINES_AHEAD 28
+#define LINES_AHEAD 56
 
 /* Also turns NaN, which only a damaged page can cause, into 0. */
 static inline double

@@ -31,16 +31,20 @@ vamana_idset_expect(VamanaStore *store, VamanaIdSet *set, uint32_t more)
 		vamana_idset_grow(store, set, more);
 }
 
-/* The slot that holds id, or else the one that would. */
+/* The slot that holds id, or else the one that would, going on from a slot on the way there. */
+static inline uint32_t *
+vamana_idset_probe(const VamanaIdSet *set, uint32_t *slot, uint32_t id)
+{
+	/* Which of the two ends the search cannot be predicted, so they make one branch. */
+	while ((uint64_t) (*slot ^ id) * ~*slot != 0)
+		slot = &set->slots[(slot - set->slots + 1) & ((1U << set->bits) - 1)];
+	return slot;
+}
+
 static inline uint32_t *
 vamana_idset_slot(const VamanaIdSet *set, uint32_t id)
 {
-	uint32_t at = vamana_id_hash(id, set->bits);
-
-	/* Which of the two ends the search cannot be predicted, so they make one branch. */
-	while ((uint64_t) (set->slots[at] ^ id) * ~set->slots[at] != 0)
-		at = (at + 1) & ((1U << set->bits) - 1);
-	return &set->slots[at];
+	return vamana_idset_probe(set, &set->slots[vamana_id_hash(id, set->bits)], id);
 }
 
 /* A word that goes with a slot's id, for the caller to use. */
@@ -48,15 +52,6 @@ static inline uint32_t *
 vamana_idset_value(const VamanaIdSet *set, uint32_t *slot)
 {
 	return slot + ((size_t) 1 << set->bits);
-}
-
-static inline void
-vamana_idset_foresee(const VamanaIdSet *set, uint32_t id)
-{
-	uint32_t *slot = &set->slots[vamana_id_hash(id, set->bits)];
-
-	__builtin_prefetch(slot);
-	__builtin_prefetch(vamana_idset_value(set, slot));
 }
 
 static inline bool

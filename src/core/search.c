@@ -137,9 +137,6 @@ hop(VamanaSearch *search, uint32_t level, uint32_t list_size)
 	search->hops++;
 	if (!vamana_step_read(search, next.id))
 		return;
-	if (state->frontier.count > 0)
-		store->foresee(store, search->leads[state->frontier.items[0].id].node,
-					   vamana_step_bytes(search));
 
 	if (vamana_node_state(search->expanded) == VAMANA_LIVE)
 	{

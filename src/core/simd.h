@@ -14,6 +14,14 @@
 #define VAMANA_VECTORISED
 #endif
 
+/* The same with AVX-512 too, and with everything that the function calls. */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define VAMANA_WIDELY_VECTORISED \
+	__attribute__((flatten, target_clones("avx512f", "avx2", "default")))
+#else
+#define VAMANA_WIDELY_VECTORISED VAMANA_VECTORISED
+#endif
+
 #define VAMANA_CACHE_LINE 64
 
 static inline void

@@ -16,20 +16,6 @@ expect_leads(VamanaSearch *search, uint32_t more)
 								   (size_t) search->estimates + more, sizeof(VamanaLead));
 }
 
-/* Prepare the place after the last lead. */
-static inline VamanaLead *
-next_lead(VamanaSearch *search, uint32_t node, uint32_t level)
-{
-	VamanaLead *lead = &search->leads[search->estimates];
-
-	lead->squared = 0;
-	lead->node = node;
-	lead->edges = 0;
-	lead->level = (uint8_t) level;
-	lead->state = VAMANA_LEAD_UNREAD;
-	return lead;
-}
-
 static inline void
 push_lead(VamanaSearch *search, uint32_t id)
 {
@@ -41,10 +27,10 @@ push_lead(VamanaSearch *search, uint32_t id)
 static inline void
 add_estimated(VamanaSearch *search, uint32_t node, uint32_t level, VamanaEstimate estimate)
 {
-	VamanaLead *lead = next_lead(search, node, level);
-
-	lead->distance = estimate.distance;
-	lead->floor = estimate.floor;
+	search->leads[search->estimates] = (VamanaLead){.distance = estimate.distance,
+													.floor = estimate.floor,
+													.node = node,
+													.level = (uint8_t) level};
 	push_lead(search, search->estimates++);
 }
 
@@ -101,30 +87,56 @@ vamana_step_read(VamanaSearch *search, uint32_t id)
 	return true;
 }
 
+/* The first node on the frontier is likely to be the next one read. */
+static void
+foresee_next(VamanaSearch *search, uint32_t level)
+{
+	const VamanaHeap *frontier = &search->levels[level].frontier;
+
+	if (frontier->count > 0)
+		search->store->foresee(search->store, search->leads[frontier->items[0].id].node,
+							   vamana_step_bytes(search));
+}
+
 /*
- * Find or add the lead of each edge, and list those that are unread as (lead, edge).  Whether a
- * node is new cannot be predicted, so there is no branch on it.
+ * Find or add the lead of each edge, and list those that are unread.  Whether a node is new cannot
+ * be predicted, so there is no branch on it.  The first loop stores nothing that it loads, so that
+ * its cache misses overlap.
  */
 static uint32_t
 find_leads(VamanaSearch *search, const uint32_t *edges, uint32_t count, uint32_t level,
-		   uint32_t (*unread)[2])
+		   uint32_t *ids, uint8_t *places)
 {
+	VamanaIdSet seen = search->seen;
+	VamanaLead *leads = search->leads;
+	uint32_t next = search->estimates;
+	uint32_t *slots[VAMANA_MAX_DEGREE];
 	uint32_t found = 0;
 
 	for (uint32_t i = 0; i < count; i++)
 	{
-		uint32_t *slot = vamana_idset_slot(&search->seen, edges[i]);
-		uint32_t *value = vamana_idset_value(&search->seen, slot);
-		uint32_t is_new = vamana_idset_fill(&search->seen, slot, edges[i]);
-		uint32_t id = (search->estimates & -is_new) | (*value & (is_new - 1));
-
-		(void) next_lead(search, edges[i], level);
-		search->estimates += is_new;
-		*value = unread[found][0] = id;
-		unread[found][1] = i;
-		found += (search->leads[id].state == VAMANA_LEAD_UNREAD) &
-				 (search->leads[id].edges < UINT16_MAX);
+		slots[i] = vamana_idset_slot(&seen, edges[i]);
+		__builtin_prefetch(vamana_idset_value(&seen, slots[i]));
 	}
+	for (uint32_t i = 0; i < count; i++)
+	{
+		uint32_t *slot = vamana_idset_probe(&seen, slots[i], edges[i]);
+		uint32_t *value = vamana_idset_value(&seen, slot);
+		uint32_t is_new = vamana_idset_fill(&seen, slot, edges[i]);
+
+		leads[next] = (VamanaLead){.node = edges[i], .level = (uint8_t) level};
+		*value = ids[i] = (next & -is_new) | (*value & (is_new - 1));
+		next += is_new;
+	}
+	for (uint32_t i = 0; i < count; i++)
+	{
+		const VamanaLead *lead = &leads[ids[found] = ids[i]];
+
+		places[found] = (uint8_t) i;
+		found += (lead->state == VAMANA_LEAD_UNREAD) & (lead->edges < UINT16_MAX);
+	}
+	search->seen = seen;
+	search->estimates = next;
 	return found;
 }
 
@@ -132,36 +144,37 @@ static void
 follow_coded_edges(VamanaSearch *search, const VamanaNode *record, uint32_t level)
 {
 	const VamanaLayout *layout = vamana_store_layout(search->store);
-	const uint32_t *edges = vamana_node_edges(layout, record);
 	const char *codes = (const char *) vamana_node_edge_code(layout, record, 0);
 	size_t size = vamana_edge_code_size(layout);
 	uint32_t count = record->edge_count;
 	double squares[VAMANA_MAX_DEGREE];
-	uint32_t unread[VAMANA_MAX_DEGREE][2];
+	uint32_t ids[VAMANA_MAX_DEGREE];
+	uint8_t places[VAMANA_MAX_DEGREE];
 
 	expect_leads(search, count);
 	vamana_idset_expect(search->store, &search->seen, count);
-	for (uint32_t i = 0; i < count; i++)
-		vamana_idset_foresee(&search->seen, edges[i]);
-	vamana_edge_probe_distances(search->edge_probe, search->probe, record, squares);
+	count = find_leads(search, vamana_node_edges(layout, record), count, level, ids, places);
 
-	count = find_leads(search, edges, count, level, unread);
+	/* Only now, or the loads above would queue behind a whole record's. */
+	foresee_next(search, level);
+	vamana_edge_probe_distances(search->edge_probe, search->probe, record, places, count, squares);
+
 	for (uint32_t i = 0; i < count; i++)
 	{
 		/* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.*): an edge adds at most one */
-		VamanaLead *lead = &search->leads[unread[i][0]];
-		const VamanaEdgeCode *code = (const VamanaEdgeCode *) (codes + unread[i][1] * size);
+		VamanaLead *lead = &search->leads[ids[i]];
+		const VamanaEdgeCode *code = (const VamanaEdgeCode *) (codes + places[i] * size);
 		double weight = 1.0F / (float) ++lead->edges;
 
-		lead->squared += (squares[unread[i][1]] - lead->squared) * weight;
+		lead->squared += (squares[i] - lead->squared) * weight;
 		lead->distance = vamana_probe_operator_value(
 			search->probe, lead->squared * (1 + EDGE_DOUBT * weight), code->length);
 	}
 
 	/* Only damage makes a distance NaN. */
 	for (uint32_t i = 0; i < count; i++)
-		if (!isnan(search->leads[unread[i][0]].distance))
-			push_lead(search, unread[i][0]);
+		if (!isnan(search->leads[ids[i]].distance))
+			push_lead(search, ids[i]);
 }
 
 /* Keep those of the nodes that had a vote before, and give the others one. */
@@ -211,7 +224,10 @@ vamana_step_expand(VamanaSearch *search, uint32_t id, bool in_full)
 	if (search->edge_probe)
 		follow_coded_edges(search, record, lead.level);
 	else
+	{
+		foresee_next(search, lead.level);
 		follow_plain_edges(search, edges, in_full ? count : vote(search->votes, edges, count));
+	}
 	if (lead.level > 0)
 		vamana_step_enter(search, record->link, lead.level - 1U, lead.distance);
 }

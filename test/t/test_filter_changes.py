@@ -63,6 +63,7 @@ def test_every_level_splits_under_writers_and_readers(cluster, new_cluster, engi
 
 
 @pytest.mark.settings({"wal_consistency_checking": "generic"})
+@pytest.mark.usefixtures("layouts")
 def test_trees_outlast_a_crash_amid_splits_and_vacuums(cluster, db):
     db.sql("CREATE TABLE items (id int, v vector(2))")
     create_index(db, columns=[f"({KEY})", "(nullif(id % 3, 0))"], degree=4)
@@ -124,6 +125,7 @@ def test_updated_and_deleted_rows_leave_the_trees_and_their_slots_are_reused(eng
 
 
 @pytest.mark.postgres(17)
+@pytest.mark.usefixtures("layouts")
 def test_vacuum_with_little_memory_clears_in_several_batches(engine_db):
     db = engine_db
     create_table(db, np.ones((30000, 2), np.float32))
@@ -148,6 +150,7 @@ def test_parallel_build_keeps_each_row_with_its_values(engine_db, how):
 
 
 @pytest.mark.parametrize("kind", ["UNLOGGED", "TEMPORARY"])
+@pytest.mark.usefixtures("layouts")
 def test_index_without_wal_has_its_trees(cluster, db, kind):
     create_table(db, embed(1500, 2).base, kind=kind)
     create_index(db, columns=["id"])

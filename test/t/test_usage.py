@@ -50,6 +50,7 @@ def test_options_at_their_limits_lose_no_row(engine_db, data, options, least_rec
 
 
 @pytest.mark.parametrize("metric", METRICS, ids=str)
+@pytest.mark.usefixtures("layouts")
 def test_long_and_filtered_scans_keep_recall_and_order(engine_db, data, metric):
     db = engine_db
     create_table(db, data.base)

@@ -262,7 +262,7 @@ edge_codes_estimate_within_their_noise(void)
 			vamana_code_new_edges(&memory.store, &from->code, &edit, scratch, codes);
 			CHECK(vamana_edit_apply(&layout, &edit, codes, from));
 			vamana_probe_set_point(probe, query, 1);
-			vamana_edge_probe_distances(edge_probe, probe, from, &error);
+			vamana_edge_probe_distances(edge_probe, probe, from, (uint8_t[]){0}, 1, &error);
 			error = (error - vamana_point_distance(b, query, DIMS)) / (2 * DIMS * scale * scale);
 			bias += error / TRIALS;
 			spread += error * error / TRIALS;

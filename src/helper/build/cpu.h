@@ -8,14 +8,6 @@
 #include "helper/build/back_end.h"
 #include "helper/pool.h"
 
-/* As VAMANA_VECTORISED, with AVX-512 too, and with everything that the function calls. */
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-#define VAMANA_WIDELY_VECTORISED \
-	__attribute__((flatten, target_clones("avx512f", "avx2", "default")))
-#else
-#define VAMANA_WIDELY_VECTORISED VAMANA_VECTORISED
-#endif
-
 /* How much of a row is fetched ahead; the processor follows on by itself. */
 #define VAMANA_PREFETCH_BYTES 256
 
