@@ -7,7 +7,8 @@ from html import escape
 from typing import NamedTuple
 
 WIDTH, HEIGHT = 720, 400
-LEFT, RIGHT, TOP, BOTTOM = 80, 690, 70, 340
+LEFT, RIGHT, TOP, BOTTOM = 80, 690, 76, 340
+KEY_COLUMNS = 3
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#555555")
 
 
@@ -75,8 +76,9 @@ def line_chart(title: str, across: Axis, up: Axis, lines: Mapping[str, Sequence[
     for number, (name, line) in enumerate(lines.items()):
         colour = COLOURS[number % len(COLOURS)]
         points = " ".join(f"{x_of(mark.x):.1f},{y_of(mark.y):.1f}" for mark in line)
-        middle = LEFT + (RIGHT - LEFT) * (number + 0.5) / len(lines)
-        parts.append(f'<g fill="{colour}">{_text(middle, TOP - 18, f"● {name}")}')
+        row, column = divmod(number, KEY_COLUMNS)
+        middle = WIDTH * (column + 0.5) / min(len(lines), KEY_COLUMNS)
+        parts.append(f'<g fill="{colour}">{_text(middle, TOP - 30 + 17 * row, f"● {name}")}')
         parts.append(f'<polyline points="{points}" fill="none" stroke="{colour}"/>')
         for mark in line:
             parts.append(f'<circle cx="{x_of(mark.x):.1f}" cy="{y_of(mark.y):.1f}" r="3.5"/>')

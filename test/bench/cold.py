@@ -18,7 +18,6 @@ from bench.server import OURS, build_index, load_table, open_server
 from harness import Cluster, Session, binary
 from harness.exact import Truth
 
-QUERIES = 200
 SHARE = 10
 LAYOUTS = ("edge_codes=off", "edge_codes=on")
 ROWS = {
@@ -55,6 +54,7 @@ def measure(cluster: Cluster, truth: Truth) -> Figures:
     settings = {"enable_seqscan": "off", "vamana_gpu.rerank_device": "cpu"}
     client = Client(cluster.parameters(), search_statement(truth.metric, truth.k), settings)
     values = [binary(query) for query in truth.queries]
+    answers: list[list[int]] = []
     with client.connect() as db:
 
         def median_ms(some: list[bytes], dropped: list[Path]) -> float:
@@ -62,17 +62,20 @@ def measure(cluster: Cluster, truth: Truth) -> Figures:
             for value in some:
                 _drop_from_cache(dropped)
                 start = time.perf_counter()
-                db.execute("timed", value)
+                rows = db.execute("timed", value)
                 seconds.append(time.perf_counter() - start)
+                answers.append([row[0] for row in rows])
             return 1000 * float(np.median(seconds))
 
+        # No query runs twice, since its pages might still be in the buffers.
+        warm, cached = len(values) // 2, len(values) * 9 // 10
         db.sql("SELECT pg_prewarm('items_v', 'read')")
-        answers = [[row[0] for row in db.execute("timed", value)] for value in values]
-        figures: Figures = {"buffers_mb": float(megabytes), "recall": truth.recall(answers)}
-        before, timed = _pages_read(db), values[:QUERIES]
-        figures["cached_ms"] = median_ms(timed, [])
-        figures["pages"] = (_pages_read(db) - before) / len(timed)
-        figures["disk_ms"] = median_ms(timed[: QUERIES // 10], files)
+        median_ms(values[:warm], [])
+        before = _pages_read(db)
+        figures: Figures = {"cached_ms": median_ms(values[warm:cached], [])}
+        figures["pages"] = (_pages_read(db) - before) / (cached - warm)
+        figures["disk_ms"] = median_ms(values[cached:], files)
+    figures |= {"buffers_mb": float(megabytes), "recall": truth.recall(answers)}
     cluster.configure({"shared_buffers": usual})
     cluster.restart()
     return figures

@@ -154,8 +154,8 @@ def draw_charts(curves: dict[str, list[Point]], title: str, stem: Path) -> None:
     rates = {name: [Mark(at.recall, at.rate) for at in curve] for name, curve in shown.items()}
     latencies = {
         f"{name}, {label}": [Mark(at.recall, getattr(at, f"{label}_ms")) for at in curve]
-        for name, curve in shown.items()
         for label in ("p50", "p99")
+        for name, curve in shown.items()
     }
     for kind, axis, lines in [
         ("rate", Axis("Queries a second, one client", True), rates),
