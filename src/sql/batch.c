@@ -209,11 +209,12 @@ take_way(VamanaBatchSearch *batch, void (*way)(VamanaBatchSearch *batch), const 
 		AllocSetContextCreate(CurrentMemoryContext, "vamana_gpu batch", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext outer = MemoryContextSwitchTo(memory);
 	uint32 left = count_left(batch);
+	TimestampTz mark = GetCurrentTimestamp();
 
 	if (left > 0)
 	{
 		way(batch);
-		elog(DEBUG1, "answered %u queries %s", left - count_left(batch), name);
+		elog(DEBUG1, "answered %u queries %s (%.3f s)", left - count_left(batch), name, vamana_batch_lap(&mark));
 	}
 	vamana_rows_release(batch->measure.rows);
 	MemoryContextSwitchTo(outer);

@@ -5,6 +5,8 @@
 #ifndef VAMANA_SQL_BATCH_H
 #define VAMANA_SQL_BATCH_H
 
+#include "utils/timestamp.h"
+
 #include "am/measure.h"
 #include "am/sorter.h"
 #include "core/survey.h"
@@ -60,6 +62,16 @@ extern void vamana_batch_answer(VamanaBatchSearch *batch, bool exact);
 extern void vamana_batch_by_scans(VamanaBatchSearch *batch);
 extern void vamana_batch_on_cpu(VamanaBatchSearch *batch);
 extern void vamana_batch_on_gpu(VamanaBatchSearch *batch);
+
+/* The seconds since the mark, which moves to now. */
+static inline double
+vamana_batch_lap(TimestampTz *mark)
+{
+	TimestampTz start = *mark;
+
+	*mark = GetCurrentTimestamp();
+	return (double) (*mark - start) / USECS_PER_SEC;
+}
 
 /* Turns a row into its tag, and back. */
 static inline uint64

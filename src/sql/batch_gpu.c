@@ -43,6 +43,8 @@ typedef struct Survey
 	VamanaSorter *missing;
 	uint64 resident_rows;
 	uint64 missing_rows;
+
+	double seconds_waited; /* for the service, in this stage */
 } Survey;
 
 static bool
@@ -50,13 +52,18 @@ take_step(Survey *survey, VamanaSurveyStep step, uint32 first, uint32 count, uin
 {
 	const VamanaIndex *index = &survey->batch->index;
 	VamanaSurveyRequest request = {vamana_request_for(index), step, first, survey->width, 0};
+	TimestampTz mark;
+	bool answered;
 
 	request.about.recipe = vamana_index_recipe(index);
 	request.about.count = count;
 	request.about.flags = flags;
 	vamana_rows_release(survey->batch->measure.rows);
 	CHECK_FOR_INTERRUPTS();
-	return vamana_survey_ask(survey->connection, &request, &survey->reply, &survey->fault) &&
+	mark = GetCurrentTimestamp();
+	answered = vamana_survey_ask(survey->connection, &request, &survey->reply, &survey->fault);
+	survey->seconds_waited += vamana_batch_lap(&mark);
+	return answered &&
 		   (!survey->reply.is_refused ||
 			vamana_fail(&survey->fault, VAMANA_DEVICE_MEMORY,
 						"The GPU has no memory left for a search of %u queries.", survey->count));
@@ -245,6 +252,29 @@ get_lists(Survey *survey)
 	return true;
 }
 
+static bool
+begin_survey(Survey *survey)
+{
+	survey->connection = vamana_survey_connect(&survey->fault);
+	if (!survey->connection)
+		return false;
+	survey->desk = vamana_connection_desk(survey->connection);
+	return take_step(survey, VAMANA_SURVEY_BEGIN, 0, survey->count, 0);
+}
+
+static bool
+run_stage(Survey *survey, bool (*stage)(Survey *survey), const char *name)
+{
+	TimestampTz mark = GetCurrentTimestamp();
+
+	survey->seconds_waited = 0;
+	if (!stage(survey))
+		return false;
+	elog(DEBUG1, "%s took %.3f s (%.3f s waiting for the service)", name, vamana_batch_lap(&mark),
+		 survey->seconds_waited);
+	return true;
+}
+
 /* Under cosine a zero vector is at NaN, and a query that reaches so far is never done here. */
 static bool
 run_survey(Survey *survey)
@@ -258,11 +288,11 @@ run_survey(Survey *survey)
 	survey->missing = vamana_sorter_open(work_mem);
 	if (survey->batch->index.meta.layout.metric != VAMANA_COSINE)
 		vamana_batch_list_zeros(survey->batch, survey->missing);
-	survey->connection = vamana_survey_connect(&survey->fault);
-	survey->desk = survey->connection ? vamana_connection_desk(survey->connection) : NULL;
-	answered = survey->connection && take_step(survey, VAMANA_SURVEY_BEGIN, 0, survey->count, 0) &&
-			   put_queries(survey) && name_rows(survey) && carry_missing(survey) &&
-			   get_lists(survey);
+	answered = run_stage(survey, begin_survey, "beginning a survey") &&
+			   run_stage(survey, put_queries, "sending queries") &&
+			   run_stage(survey, name_rows, "naming rows") &&
+			   run_stage(survey, carry_missing, "sending rows that are not resident") &&
+			   run_stage(survey, get_lists, "fetching the nearest rows");
 	vamana_sorter_close(&survey->missing);
 	MemoryContextSwitchTo(outer);
 	MemoryContextDelete(memory);

@@ -3,6 +3,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "utils/array.h"
@@ -103,9 +104,12 @@ vamana_gpu_search(PG_FUNCTION_ARGS)
 	ArrayType *queries;
 	ArrayIterator iterator;
 	int32 answered = 0;
+	TimestampTz mark = GetCurrentTransactionStartTimestamp();
 	Datum value;
 	bool is_null;
 
+	/* In a statement that stands alone, this is the time of decoding the array, and of planning. */
+	elog(DEBUG1, "the call began %.3f s into its transaction", vamana_batch_lap(&mark));
 	refuse_nulls(fcinfo);
 	InitMaterializedSRF(fcinfo, 0);
 	queries = PG_GETARG_ARRAYTYPE_P(1);
@@ -114,6 +118,7 @@ vamana_gpu_search(PG_FUNCTION_ARGS)
 							   ArrayGetNItems(ARR_NDIM(queries), ARR_DIMS(queries)));
 	batch->last_wins = last_wins(text_to_cstring(PG_GETARG_TEXT_PP(4)));
 	check_queries(batch, queries);
+	elog(DEBUG1, "checking queries took %.3f s", vamana_batch_lap(&mark));
 
 	iterator = array_create_iterator(queries, 0, NULL);
 	do
@@ -123,12 +128,15 @@ vamana_gpu_search(PG_FUNCTION_ARGS)
 			(void) vamana_batch_ask(batch, value);
 		if (batch->count > 0)
 			vamana_batch_answer(batch, PG_GETARG_BOOL(3));
+		mark = GetCurrentTimestamp();
 		for (uint32 i = 0; i < batch->count; i++)
 		{
 			CHECK_FOR_INTERRUPTS();
 			return_hits(batch, batch->queries[i].hits, ++answered,
 						(ReturnSetInfo *) fcinfo->resultinfo);
 		}
+		if (batch->count > 0)
+			elog(DEBUG1, "storing results took %.3f s", vamana_batch_lap(&mark));
 	} while (batch->count == batch->capacity);
 
 	vamana_batch_end(batch);

@@ -329,7 +329,10 @@ def test_further_groups_of_queries_take_no_more_memory(new_cluster, way):
 
 
 def test_with_no_gpu_only_a_search_that_asks_for_one_fails(new_cluster):
-    db = indexed(new_cluster(environment={"CUDA_VISIBLE_DEVICES": ""}).connect(), normal(2000, 2))
+    server = new_cluster(
+        {"vamana_gpu.build_device": "cpu"}, environment={"CUDA_VISIBLE_DEVICES": ""}
+    )
+    db = indexed(server.connect(), normal(2000, 2))
     queries = "array_fill('[1,2]'::vector, ARRAY[16000])"
     rows, ways = batch(db, "auto", queries, 1)
     assert ways == {"GPU": 0, "CPU": 16000}
