@@ -6,6 +6,9 @@
 
 #include "am/page.h"
 
+/* How many pages ahead a sweep of headers looks. */
+#define VAMANA_SWEEP_AHEAD 2
+
 typedef struct VamanaSweep
 {
 	VamanaIndex *index;
@@ -17,6 +20,7 @@ typedef struct VamanaSweep
 	uint32 first; /* the page's nodes run from this one */
 	uint32 limit; /* up to this one */
 	uint32 next;
+	Buffer ahead[VAMANA_SWEEP_AHEAD]; /* guesses, which are not pinned */
 	PGAlignedBlock copy;
 } VamanaSweep;
 

@@ -214,7 +214,8 @@ take_way(VamanaBatchSearch *batch, void (*way)(VamanaBatchSearch *batch), const 
 	if (left > 0)
 	{
 		way(batch);
-		elog(DEBUG1, "answered %u queries %s (%.3f s)", left - count_left(batch), name, vamana_batch_lap(&mark));
+		elog(DEBUG1, "answered %u queries %s (%.3f s)", left - count_left(batch), name,
+			 vamana_batch_lap(&mark));
 	}
 	vamana_rows_release(batch->measure.rows);
 	MemoryContextSwitchTo(outer);

@@ -206,48 +206,136 @@ is_beyond_doubt(VamanaFound hit, VamanaFound last)
 		   (hit.low == last.low && hit.low < INFINITY && hit.tag >> 16 < last.tag >> 16);
 }
 
+static bool
+can_exist(const VamanaBatchSearch *batch, uint64 row)
+{
+	return (!batch->index.heap || row >> 16 < batch->index.heap_blocks) &&
+		   (OffsetNumber) row != InvalidOffsetNumber;
+}
+
+/* Or VAMANA_NO_ROW. */
+static uint64
+visible_version(const VamanaBatchSearch *batch, uint64 row)
+{
+	return vamana_rows_visible(batch->measure.rows, row) ? vamana_rows_found(batch->measure.rows)
+														 : VAMANA_NO_ROW;
+}
+
+/* A row that is to be visited, in a chain of those that are probably on its page. */
+typedef struct Visit
+{
+	uint64 row;
+	struct Visit *next;
+} Visit;
+
+/* Let the cache misses of the rows on the first one's page overlap. */
+static void
+prefetch_rows(Relation heap, const Visit *first)
+{
+	Buffer buffer = ReadBuffer(heap, (BlockNumber) (first->row >> 16));
+	Page page = BufferGetPage(buffer);
+
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	for (const Visit *visit = first; visit; visit = visit->next)
+		if (visit->row >> 16 == first->row >> 16 &&
+			(OffsetNumber) visit->row <= PageGetMaxOffsetNumber(page))
+			__builtin_prefetch(page +
+							   ItemIdGetOffset(PageGetItemId(page, (OffsetNumber) visit->row)));
+	UnlockReleaseBuffer(buffer);
+}
+
+/*
+ * An exact list's first k rows are all needed, so they are visited a page at a time.  Each of the
+ * count * k visits is left with its row's visible version.
+ */
+static void
+find_versions(const Survey *survey, const VamanaFound *lists, uint32 count, Visit *visits)
+{
+	const VamanaBatchSearch *batch = survey->batch;
+	uint32 total = count * batch->k;
+	Visit **chains = palloc0(total * sizeof(Visit *));
+	Visit *visit = visits;
+
+	for (Size i = 0; i < count; i++)
+		for (uint32 rank = 0; rank < batch->k; rank++, visit++)
+		{
+			VamanaFound entry = lists[i * survey->width + rank];
+			uint64 row = vamana_batch_tag(batch, entry.tag);
+			Visit **chain = &chains[(BlockNumber) (row >> 16) % total];
+
+			if (isinf(entry.low) || !can_exist(batch, row))
+				continue;
+			*visit = (Visit){row, *chain};
+			*chain = visit;
+		}
+	for (uint32 i = 0; i < total; i++)
+	{
+		if (batch->index.heap && chains[i] && chains[i]->next)
+			prefetch_rows(batch->index.heap, chains[i]);
+		for (visit = chains[i]; visit; visit = visit->next)
+		{
+			CHECK_FOR_INTERRUPTS();
+			visit->row = visible_version(batch, visit->row);
+		}
+	}
+	pfree((void *) chains);
+}
+
 /* Returns false if the list names a row that cannot exist. */
 static bool
-settle(Survey *survey, VamanaQuery *query, const VamanaFound *list)
+settle(Survey *survey, VamanaQuery *query, const VamanaFound *list, const Visit *visits)
 {
 	VamanaBatchSearch *batch = survey->batch;
 	const VamanaFound *kth = &query->hits[batch->k - 1];
-	const VamanaFound *end = list + survey->width;
+	VamanaFound last = list[survey->width - 1];
 
+	CHECK_FOR_INTERRUPTS();
 	vamana_hits_clear(query->hits, batch->k);
-	for (; list < end && list->low < INFINITY && list->low <= kth->low && end[-1].low > -INFINITY;
-		 list++)
+	for (uint32 i = 0; i < survey->width && list[i].low < INFINITY && list[i].low <= kth->low &&
+					   last.low > -INFINITY;
+		 i++)
 	{
-		uint64 row = vamana_batch_tag(batch, list->tag);
+		uint64 row = vamana_batch_tag(batch, list[i].tag);
 
-		if ((batch->index.heap && row >> 16 >= batch->index.heap_blocks) ||
-			(OffsetNumber) row == InvalidOffsetNumber)
+		if (!can_exist(batch, row))
 			return vamana_fail(&survey->fault, VAMANA_BAD_MESSAGE,
 							   "The engine named a row that it was not asked for.");
-		if (!survey->is_exact || list->low == -INFINITY)
+		if (!survey->is_exact || list[i].low == -INFINITY)
+		{
 			vamana_batch_measure(batch, query, row);
-		else if (vamana_rows_visible(batch->measure.rows, row))
-			vamana_batch_offer(batch, query, list->low, vamana_rows_found(batch->measure.rows));
+			continue;
+		}
+		row = i < batch->k ? visits[i].row : visible_version(batch, row);
+		if (row != VAMANA_NO_ROW)
+			vamana_batch_offer(batch, query, list[i].low, row);
 	}
-	query->is_done = is_beyond_doubt(*kth, end[-1]);
+	query->is_done = is_beyond_doubt(*kth, last);
 	return true;
 }
 
 static bool
 get_lists(Survey *survey)
 {
-	uint32 most = VAMANA_DESK_ENTRIES / survey->width;
-	VamanaFound *list = palloc(survey->width * sizeof(VamanaFound));
+	Size width = survey->width;
+	uint32 most = Min(VAMANA_DESK_ENTRIES / width, survey->count);
+	VamanaFound *lists = palloc(most * width * sizeof(VamanaFound));
+	Size k = survey->batch->k;
+	Visit *visits = palloc(most * k * sizeof(Visit));
 
-	for (uint32 i = 0; i < survey->count; i++)
+	for (uint32 first = 0; first < survey->count; first += most)
 	{
-		CHECK_FOR_INTERRUPTS();
-		if (i % most == 0 &&
-			!take_step(survey, VAMANA_SURVEY_GET, i, Min(most, survey->count - i), 0))
+		uint32 count = Min(most, survey->count - first);
+
+		if (!take_step(survey, VAMANA_SURVEY_GET, first, count, 0))
 			return false;
-		if (!vamana_list_read(list, survey->desk, i % most, survey->width, &survey->fault) ||
-			!settle(survey, survey->queries[i], list))
-			return vamana_connection_fail(survey->connection, &survey->fault);
+		for (uint32 i = 0; i < count; i++)
+			if (!vamana_list_read(lists + i * width, survey->desk, i, width, &survey->fault))
+				return vamana_connection_fail(survey->connection, &survey->fault);
+		if (survey->is_exact)
+			find_versions(survey, lists, count, visits);
+		for (uint32 i = 0; i < count; i++)
+			if (!settle(survey, survey->queries[first + i], lists + i * width, visits + i * k))
+				return vamana_connection_fail(survey->connection, &survey->fault);
 	}
 	return true;
 }

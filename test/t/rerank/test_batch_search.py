@@ -233,6 +233,31 @@ def test_filter_columns_and_edge_codes_change_nothing(server):
     assert db.one("SELECT recall FROM vamana_gpu_recall('items_v', sample => 20)") > 0.95
 
 
+def test_many_queries_that_share_pages_each_get_their_own_rows_versions(server):
+    db = server.connect()
+    create_table(db, normal(600, 2))
+    db.sql("ALTER TABLE items ADD note int, SET (fillfactor = 50)")
+    db.sql("VACUUM FULL items")
+    create_index(db, L2)
+    db.sql("UPDATE items SET note = 1 WHERE id % 3 = 0; DELETE FROM items WHERE id % 7 = 0")
+    queries = "ARRAY(SELECT ARRAY[sin(i), cos(3 * i)]::vector FROM generate_series(1, 4500) i)"
+    assert check_exact(db, queries, 10) == 4500
+
+
+def test_a_call_reports_its_stages(server):
+    db = indexed(server.connect(), normal(100, 2))
+    batch(db, "gpu", array([[1, 2]]), 3)
+    assert re.findall(r"([a-z][a-z ]+) took \d+\.\d{3} s", str(db.notices)) == [
+        "checking queries",
+        "beginning a survey",
+        "sending queries",
+        "naming rows",
+        "sending rows that are not resident",
+        "fetching the nearest rows",
+        "storing results",
+    ]
+
+
 def test_more_queries_than_a_group_holds_are_all_answered_in_turn(server):
     db = indexed(server.connect(), np.arange(40.0)[:, None])
     queries = "(SELECT array_agg(ARRAY[i % 40]::vector) FROM generate_series(1, 33000) i)"
