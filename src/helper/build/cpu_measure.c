@@ -167,34 +167,65 @@ measure_nibbles(const VamanaWorking *working, uint32_t from, const uint32_t *nod
 	measure_wholes(working, from, nodes, count, distances, true);
 }
 
-/* VNNI multiplies unsigned bytes by signed ones, so a * b is taken as a * (b - 128) - a * -128. */
-VNNI static void
-measure_bytes_by_vnni(const VamanaWorking *working, uint32_t from, const uint32_t *nodes,
-					  uint32_t count, float *distances)
+/* GCC copies a sum from register to register at every step unless it has this type. */
+typedef int32_t Sums __attribute__((vector_size(sizeof(__m512i))));
+
+/* Adds the products of unsigned bytes with signed ones. */
+VNNI static inline Sums
+add_products(Sums sums, __m512i unsigneds, __m512i signeds)
+{
+	return (Sums) _mm512_dpbusd_epi32((__m512i) sums, unsigneds, signeds);
+}
+
+/*
+ * For bytes, a * b is taken as a * (b - 128) - a * -128.  A high nibble is multiplied where it
+ * lies, which gives 16 times its product.  The next rows are fetched in step with these.
+ */
+VNNI static inline __attribute__((always_inline)) void
+measure_by_vnni(const VamanaWorking *working, uint32_t from, const uint32_t *nodes, uint32_t count,
+				float *distances, bool nibbles)
 {
 	const uint8_t *own = vamana_working_row(working, from);
 	const __m512i bias = _mm512_set1_epi8(INT8_MIN);
+	const __m512i low = _mm512_set1_epi8(15);
 
 	for (uint32_t i = 0; i < count; i += ROWS)
 	{
+		uint32_t next = VAMANA_MIN(i + ROWS, count - 1);
 		const uint8_t *rows[ROWS];
-		__m512i biased[ROWS] = {0};
-		__m512i biases = {0};
+		const uint8_t *next_rows[ROWS];
+		Sums products[ROWS] = {0};
+		Sums highs[ROWS] = {0};
+		Sums biases = {0};
 		__m256i sums[ROWS];
 
 		find_rows(working, nodes + i, count - i, rows);
+		find_rows(working, nodes + next, count - next, next_rows);
 		for (size_t at = 0; at < working->stride; at += sizeof(__m512i))
 		{
 			__m512i a = _mm512_load_si512(own + at);
 
-			biases = _mm512_dpbusd_epi32(biases, a, bias);
+			if (!nibbles)
+				biases = add_products(biases, a, bias);
+#pragma GCC unroll 4
 			for (uint32_t j = 0; j < ROWS; j++)
-				biased[j] = _mm512_dpbusd_epi32(
-					biased[j], a, _mm512_xor_si512(_mm512_load_si512(rows[j] + at), bias));
+			{
+				__m512i b = _mm512_load_si512(rows[j] + at);
+
+				__builtin_prefetch(next_rows[j] + at);
+				if (nibbles)
+				{
+					products[j] = add_products(products[j], b & low, a & low);
+					highs[j] = add_products(highs[j], b & ~low, _mm512_srli_epi32(a, 4) & low);
+				}
+				else
+					products[j] = add_products(products[j], a, b ^ bias);
+			}
 		}
+#pragma GCC unroll 4
 		for (uint32_t j = 0; j < ROWS; j++)
 		{
-			__m512i sum = _mm512_sub_epi32(biased[j], biases);
+			__m512i sum = (__m512i) (products[j] - biases + (highs[j] >> 4));
 
 			sums[j] =
 				_mm256_add_epi32(_mm512_castsi512_si256(sum), _mm512_extracti64x4_epi64(sum, 1));
@@ -202,6 +233,20 @@ measure_bytes_by_vnni(const VamanaWorking *working, uint32_t from, const uint32_
 		store_distances(distances + i, count - i,
 						from_products(working, from, nodes + i, count - i, sums));
 	}
+}
+
+VNNI static void
+measure_bytes_by_vnni(const VamanaWorking *working, uint32_t from, const uint32_t *nodes,
+					  uint32_t count, float *distances)
+{
+	measure_by_vnni(working, from, nodes, count, distances, false);
+}
+
+VNNI static void
+measure_nibbles_by_vnni(const VamanaWorking *working, uint32_t from, const uint32_t *nodes,
+						uint32_t count, float *distances)
+{
+	measure_by_vnni(working, from, nodes, count, distances, true);
 }
 
 AVX2 static inline __m256
@@ -268,6 +313,8 @@ vamana_measure_for(uint32_t type)
 
 	if (type == VAMANA_WORKING_BYTE && __builtin_cpu_supports("avx512vnni"))
 		return measure_bytes_by_vnni;
+	if (type == VAMANA_WORKING_NIBBLE && __builtin_cpu_supports("avx512vnni"))
+		return measure_nibbles_by_vnni;
 
 	/* Every processor with these two also converts halves. */
 	if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
