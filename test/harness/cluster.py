@@ -122,6 +122,14 @@ class Cluster:
         """Run one of PostgreSQL's programs as the server's user, in `directory`."""
         return _run(self.directory, self.programs / program, *arguments)
 
+    def upgrade_from(self, old: "Cluster") -> None:
+        """Stop the old server, and take its databases by pg_upgrade. This one must have none."""
+        old.stop()
+        self.stop()
+        folders = ["-b", old.programs, "-d", old.data, "-D", self.data, "-s", self.directory]
+        self.run("pg_upgrade", *map(str, folders), "--username=postgres", "--no-sync")
+        self.start()
+
     def configure(self, settings: Settings) -> None:
         """Change settings, from the next start or reload."""
         with (self.data / "postgresql.conf").open("a") as file:

@@ -228,11 +228,7 @@ def test_keys_outlast_an_upgrade(new_cluster):
     with old.connect() as db:
         make_table(db, 300, built=True)
     new = new_cluster(extension=False)
-    old.stop()
-    new.stop()
-    folders = ["-b", old.programs, "-d", old.data, "-D", new.data, "-s", new.directory]
-    new.run("pg_upgrade", *map(str, folders), "--username=postgres", "--no-sync")
-    new.start()
+    new.upgrade_from(old)
 
     db = new.connect()
     check_index(db, COSINE)

@@ -128,11 +128,7 @@ def test_upgrade_keeps_the_index_as_it_is(new_cluster, data):
         answers = [nearest(db, query, COSINE) for query in data.queries]
         before = db.sql("SELECT * FROM vamana_gpu_info('items_v')")
     new = new_cluster(extension=False)
-    old.stop()
-    new.stop()
-    folders = ["-b", old.programs, "-d", old.data, "-D", new.data, "-s", new.directory]
-    new.run("pg_upgrade", *map(str, folders), "--username=postgres", "--no-sync")
-    new.start()
+    new.upgrade_from(old)
 
     db = new.connect()
     db.sql("ALTER EXTENSION vector UPDATE")

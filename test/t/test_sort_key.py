@@ -35,6 +35,8 @@ def operator_calls(db, statement):
         ("SELECT id / 2 FROM items ORDER BY {} LIMIT 4", [0, 0, 1, 1], 0),
         ("SELECT id / 2 FROM items ORDER BY {} OFFSET 3 LIMIT 2", [1, 2], 0),
         ("SELECT max(id) / 2 FROM (SELECT id FROM items ORDER BY {} LIMIT 6) AS near", [2], 0),
+        ("SELECT unnest(ARRAY(SELECT id / 2 FROM items ORDER BY {} LIMIT 3))", [0, 0, 1], 0),
+        ("(SELECT id / 2 FROM items ORDER BY {} LIMIT 4) UNION SELECT 7 ORDER BY 1", [0, 1, 7], 0),
         ("SELECT id / 2, {} AS d FROM items ORDER BY d LIMIT 4", [0, 0, 1, 1], 4),
         ("SELECT id / 2 FROM items ORDER BY {} FETCH FIRST 3 ROWS WITH TIES", [0, 0, 1, 1], 5),
     ],

@@ -47,25 +47,9 @@ bench-builds:
 	$(BUILD) install build/test/bench/graph
 	$(RUN) -m bench.builds $(ARGS)
 
-bench-changes:
+bench-changes bench-cold bench-filters bench-plans bench-resident:
 	$(BUILD) install
-	$(RUN) -m bench.changes $(ARGS)
-
-bench-cold:
-	$(BUILD) install
-	$(RUN) -m bench.cold $(ARGS)
-
-bench-filters:
-	$(BUILD) install
-	$(RUN) -m bench.filters $(ARGS)
-
-bench-plans:
-	$(BUILD) install
-	$(RUN) -m bench.plans $(ARGS)
-
-bench-resident:
-	$(BUILD) install
-	$(RUN) -m bench.resident $(ARGS)
+	$(RUN) -m $(subst -,.,$@) $(ARGS)
 
 soak:
 	$(BUILD) install
