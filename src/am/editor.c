@@ -96,7 +96,8 @@ vamana_apply_edits(VamanaEditor *editor, const VamanaEdit *edits, uint32 count, 
 
 	for (uint32 first = 0, end = 0; first < count; first = end)
 	{
-		while (end < Min(count, first + index->nodes_per_page) &&
+		end = first + 1;
+		while (end < count && end - first < index->nodes_per_page &&
 			   vamana_node_block(index, edits[end].node) ==
 				   vamana_node_block(index, edits[first].node))
 			end++;

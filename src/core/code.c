@@ -131,7 +131,7 @@ vamana_unpack(const VamanaLayout *layout, const VamanaCode *code, float *levels)
 	uint32_t bits = layout->code_bits;
 	uint32_t bytes = vamana_code_bytes(layout);
 	const uint8_t *packed = (const uint8_t *) (code + 1);
-	int mask = (int) ((UINT64_C(1) << bits) - 1);
+	int mask = vamana_level_mask(layout);
 
 	for (uint32_t shift = 0; shift < 8; shift += bits, levels += bytes)
 		for (size_t j = 0; j < bytes; j++)

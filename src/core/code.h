@@ -103,4 +103,11 @@ extern void vamana_unpack(const VamanaLayout *layout, const VamanaCode *code, fl
 }
 #endif
 
+/* The highest level of a quantised code, which is also the mask of one. */
+static inline int
+vamana_level_mask(const VamanaLayout *layout)
+{
+	return (int) ((UINT64_C(1) << layout->code_bits) - 1);
+}
+
 #endif

@@ -43,7 +43,7 @@ quantise_offset(const VamanaLayout *layout, const float *restrict query, float q
 	uint32_t bits = layout->code_bits;
 	size_t bytes = vamana_code_bytes(layout);
 	size_t left = layout->edge_bits;
-	int mask = (1 << bits) - 1;
+	int mask = vamana_level_mask(layout);
 	float bias = 0.5F * (float) mask * code_unit;
 	int32_t total = 0;
 

@@ -25,7 +25,7 @@ vamana_l1_estimate(const VamanaLayout *layout, const float *difference, double u
 	const uint8_t *packed = (const uint8_t *) (code + 1);
 	uint32_t bits = layout->code_bits;
 	size_t bytes = vamana_code_bytes(layout);
-	int mask = (1 << bits) - 1;
+	int mask = vamana_level_mask(layout);
 
 	/* In these units nothing overflows. */
 	double common = fmax(fmax(unit, code->scale), DBL_MIN);

@@ -63,7 +63,7 @@ vamana_probe_set_code(VamanaProbe *probe, const VamanaCode *code)
 static double
 middle_level(const VamanaProbe *probe)
 {
-	return ((1 << probe->layout->code_bits) - 1) / 2.0;
+	return vamana_level_mask(probe->layout) / 2.0;
 }
 
 /* Fill a table from s = unit * probe->difference. */
@@ -106,7 +106,7 @@ copy_own_code(const VamanaProbe *probe, Table *table)
 	int8_t *restrict narrow = (int8_t *) table->values;
 	uint32_t bits = probe->layout->code_bits;
 	size_t bytes = probe->code_bytes;
-	int mask = (1 << bits) - 1;
+	int mask = vamana_level_mask(probe->layout);
 	int32_t sum = 0;
 
 	if (bits == 8)

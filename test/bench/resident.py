@@ -157,6 +157,9 @@ def batch(table: Table) -> Figures:
         found = db.execute("timed", value)
         times = [timed(lambda: db.count("timed", value)) for _ in range(BATCH_REPEATS)]
         print("  seconds:", *(f"{each:.3f}" for each in times))
+        db.set("client_min_messages", "debug1")
+        db.count("timed", value)
+        print(*(f"  {notice.message}" for notice in db.notices), sep="\n")
         db.set("vamana_gpu.rerank_device", "cpu")
         expected = db.execute("timed", _array(db, queries[:CHECKED_QUERIES]))
     if len(found) != 10 * len(queries) or found[: len(expected)] != expected:

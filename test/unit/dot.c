@@ -16,7 +16,7 @@ check_product(VamanaDot dot, const VamanaLayout *layout, Random *random, bool ex
 
 	for (uint32_t j = 0; j < bytes; j++)
 		code[j] = extreme ? UINT8_MAX : (uint8_t) random_bits(random);
-	for (uint32_t i = 0; i < vamana_padded_dims(layout); i++)
+	for (uint32_t i = 0; i < bytes * 8 / bits && bytes > 0; i++)
 	{
 		int32_t value = extreme ? limit : (int32_t) (random_bits(random) % (2 * limit + 1)) - limit;
 
