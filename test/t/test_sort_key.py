@@ -46,13 +46,17 @@ def test_distance_is_computed_only_where_it_is_used(table, statement, pairs, cal
     assert ([row[0] for row in rows], counted) == (pairs, calls)
 
 
-def test_second_key_and_row_locks_keep_their_columns(table):
-    by_two = f"SELECT id FROM items ORDER BY {DISTANCE}, -id LIMIT 4"
-    locked = f"SELECT id FROM items ORDER BY {DISTANCE} LIMIT 4 FOR UPDATE"
-    assert uses_index(table, by_two)
-    assert uses_index(table, locked)
-    assert table.column(by_two) == [1, 0, 3, 2]
-    assert sorted(table.column(locked)) == [0, 1, 2, 3]
+@pytest.mark.postgres(17)  # earlier ones match an index to all of the keys, or to none
+def test_second_key_still_breaks_ties(table):
+    statement = f"SELECT id FROM items ORDER BY {DISTANCE}, -id LIMIT 4"
+    assert uses_index(table, statement)
+    assert table.column(statement) == [1, 0, 3, 2]
+
+
+def test_row_locks_keep_their_hidden_column(table):
+    statement = f"SELECT id FROM items ORDER BY {DISTANCE} LIMIT 4 FOR UPDATE"
+    assert uses_index(table, statement)
+    assert sorted(table.column(statement)) == [0, 1, 2, 3]
 
 
 def test_each_outer_row_of_a_join_gets_its_own_neighbours(table):
