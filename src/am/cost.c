@@ -119,9 +119,7 @@ rows_to_fetch(PlannerInfo *root, IndexOptInfo *index)
 	if (bms_get_singleton_member(table->top_parent_relids, &parent))
 		passing = find_base_rel(root, parent)->rows;
 
-	/* Where a filter's k-th row lies is a matter of chance.  This is the median. */
-	if (table->rows < index->tuples)
-		limit -= 1 / 3.0;
+	/* The mean rank, not the median: the few queries that go far take most of the time. */
 	return index->tuples * Min(limit / Max(passing, 1), 1);
 }
 
