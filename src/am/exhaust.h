@@ -9,11 +9,11 @@
 
 typedef struct VamanaExhaust
 {
-	VamanaSorter *measured; /* by the keys of their distances; some may not be visible */
+	VamanaSorter *measured; /* by the keys of their distances; some may not be wanted */
 	VamanaSorter *unread;	/* by row */
 	uint64 taken;			/* from the source */
 	uint64 bounded;			/* of those, measured by the service */
-	uint64 read;			/* or found visible, and measured without it */
+	uint64 read;			/* or found wanted, and measured without it */
 } VamanaExhaust;
 
 /* Put all of a swept source's rows in exhaust->measured, which is open. */

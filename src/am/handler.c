@@ -14,6 +14,7 @@
 #include "am/opclass.h"
 #include "am/options.h"
 #include "am/scan.h"
+#include "am/screen.h"
 #include "am/sort_key.h"
 #include "am/vacuum.h"
 #include "gpu/settings.h"
@@ -30,6 +31,7 @@ _PG_init(void)
 	vamana_define_options();
 	vamana_define_device_settings();
 	vamana_hook_explain();
+	vamana_hook_screens();
 	vamana_hook_sort_keys();
 	MarkGUCPrefixReserved("vamana_gpu");
 }

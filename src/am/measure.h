@@ -8,6 +8,7 @@
 #include "utils/float.h"
 
 #include "am/rows.h"
+#include "am/screen.h"
 #include "core/recipe.h"
 
 /*
@@ -32,6 +33,8 @@ typedef struct VamanaMeasure
 	FmgrInfo *function;
 	Datum query;		 /* detoasted */
 	const float *floats; /* the query's, for the rerank service */
+	VamanaScreen *screen; /* or NULL */
+	bool recheck;		  /* the index's conditions may let rows through that fail them */
 } VamanaMeasure;
 
 static inline double
@@ -42,13 +45,23 @@ vamana_measure_value(const VamanaMeasure *measure, Datum value)
 	return isnan(distance) ? VAMANA_NAN_KEY : Min(distance, VAMANA_INFINITY_KEY);
 }
 
-/* Returns false if the row is not visible. */
+/* Whether a row is visible, and passes the screen. */
+static inline bool
+vamana_measure_wants(const VamanaMeasure *measure, uint64 row)
+{
+	return vamana_rows_visible(measure->rows, row) &&
+		   (measure->screen == NULL ||
+			vamana_screen_passes(measure->screen, vamana_rows_slot(measure->rows),
+								 measure->recheck));
+}
+
+/* Returns false if the row is not wanted. */
 static inline bool
 vamana_measure_row(const VamanaMeasure *measure, uint64 row, double *key)
 {
 	Datum value;
 
-	if (!vamana_rows_fetch(measure->rows, row, &value))
+	if (!vamana_measure_wants(measure, row) || !vamana_rows_value(measure->rows, &value))
 		return false;
 	*key = vamana_measure_value(measure, value);
 	return true;

@@ -23,6 +23,9 @@
 
 #define LEAST_LOOK_AHEAD 64
 
+/* Where a screen keeps less than this share, naming rows to the service costs more than it saves. */
+#define LEAST_KEPT_SHARE 16
+
 /* Having read this share of the rows one by one, reading all the rest in order costs no more. */
 #define EXHAUST_SHARE 8
 #define LEAST_EXHAUST_ROWS 16384
@@ -37,15 +40,17 @@ struct VamanaReranker
 	VamanaOffloadRow *request;
 	VamanaKeyed *ahead;
 
-	uint64 expected; /* rows to rerank, going by the session's last scan */
+	uint64 expected; /* rows to keep, going by the session's last scan */
 	uint64 ask_from; /* the service is not considered until this many are reranked */
-	uint64 reranked;
+	uint64 reranked; /* looked up in the table */
+	uint64 kept;	 /* of those, visible and past the screen */
 	uint64 gpu_rows;
 	uint64 pages_before;
 	uint64 local; /* of those, measured without the service and not yet counted */
 	uint64 late;
-	uint64 passed;		  /* places in the graph whose rows were returned, skipped or invisible */
-	VamanaHeap waiting;	  /* visible rows, by the low ends of their distances */
+	uint64 passed;		  /* places in the graph whose rows were returned or skipped */
+	uint32 dropped;		  /* and those whose rows were not wanted */
+	VamanaHeap waiting;	  /* wanted rows, by the low ends of their distances */
 	VamanaExhaust rest;	  /* all the rows that are left, once it has come to that */
 	VamanaCandidate last; /* the farthest row returned */
 };
@@ -72,9 +77,11 @@ vamana_reranker_create(VamanaGraph *graph, VamanaRows *rows)
 }
 
 void
-vamana_reranker_restrict(VamanaReranker *reranker, const VamanaFilter *filter)
+vamana_reranker_restrict(VamanaReranker *reranker, const VamanaFilter *filter, VamanaScreen *screen)
 {
 	reranker->source->filter = filter;
+	reranker->measure.screen = screen;
+	reranker->measure.recheck = filter->hashed;
 }
 
 static void
@@ -102,7 +109,7 @@ vamana_reranker_start(VamanaReranker *reranker, ScanKey key, Datum query, uint32
 	reranker->expected = last_index == RelationGetRelid(index->rel) ? last_depth : 0;
 	reranker->ask_from = 0;
 	reranker->reranked = reranker->late = reranker->passed = reranker->waiting.count = 0;
-	reranker->gpu_rows = 0;
+	reranker->kept = reranker->gpu_rows = reranker->dropped = 0;
 	reranker->pages_before = index->pages_read;
 	reranker->last = (VamanaCandidate){.low = -INFINITY, .high = -INFINITY};
 	reranker->source->search->hidden = hidden;
@@ -128,7 +135,7 @@ vamana_reranker_stop(VamanaReranker *reranker)
 	reranker->local = 0;
 }
 
-/* Give a row the operator's own distance.  Returns false if the row is not visible. */
+/* Give a row the operator's own distance.  Returns false if the row is not wanted. */
 static bool
 call_operator(VamanaReranker *reranker, VamanaCandidate *candidate)
 {
@@ -144,7 +151,7 @@ is_exact(const VamanaCandidate *candidate)
 	return candidate->low == candidate->high;
 }
 
-/* For a row that is known to be visible. */
+/* For a row that is known to be wanted. */
 static void
 make_exact(VamanaReranker *reranker, VamanaCandidate *candidate)
 {
@@ -195,14 +202,20 @@ look_ahead(VamanaReranker *reranker, uint64 expected)
 	}
 }
 
+static bool
+wants_service(const VamanaReranker *reranker, uint64 expected)
+{
+	bool keeps_few = reranker->kept < reranker->reranked / LEAST_KEPT_SHARE;
+
+	return vamana_offload_wanted(&reranker->graph->index, keeps_few ? 0 : expected);
+}
+
 /* A scan is expected to go as far again as it has come, or as far as the last one. */
 static void
 consider_service(VamanaReranker *reranker)
 {
-	uint64 expected = Max(reranker->reranked, reranker->expected);
-
-	if (vamana_offload_wanted(&reranker->graph->index, expected))
-		look_ahead(reranker, expected);
+	if (wants_service(reranker, Max(reranker->kept, reranker->expected)))
+		look_ahead(reranker, Max(reranker->reranked, reranker->expected));
 	else
 		reranker->ask_from = Max(2 * reranker->reranked, VAMANA_DEEP_SCAN_ROWS);
 }
@@ -231,7 +244,7 @@ take_batch(VamanaReranker *reranker, VamanaKeyed *batch)
 	return count;
 }
 
-/* Move the visible rows of the next batch to the waiting ones.  Returns false if none is left. */
+/* Move the wanted rows of the next batch to the waiting ones.  Returns false if none is left. */
 static bool
 rerank_batch(VamanaReranker *reranker)
 {
@@ -244,15 +257,17 @@ rerank_batch(VamanaReranker *reranker)
 
 		CHECK_FOR_INTERRUPTS();
 		reranker->gpu_rows += candidate->bounded;
-		if (candidate->bounded ? vamana_rows_visible(reranker->measure.rows, candidate->row)
+		if (candidate->bounded ? vamana_measure_wants(&reranker->measure, candidate->row)
 							   : call_operator(reranker, candidate))
 		{
+			candidate->dropped = reranker->dropped;
+			reranker->kept++;
 			reranker->local += !candidate->bounded;
 			wait_in_order(reranker, batch[i].id);
 		}
 		else
 		{
-			reranker->passed += candidate->counts;
+			reranker->dropped += candidate->counts;
 			vamana_source_forget(reranker->source, batch[i].id);
 		}
 	}
@@ -314,11 +329,22 @@ exhaust(VamanaReranker *reranker)
 	}
 	vamana_exhaust(&reranker->rest, source, &reranker->measure,
 				   reranker->ask_from != PG_UINT64_MAX &&
-					   vamana_offload_wanted(index, source->slots) &&
+					   wants_service(reranker, source->slots) &&
 					   vamana_service_is_exact(index));
 	reranker->reranked += reranker->rest.taken;
 	reranker->gpu_rows += reranker->rest.bounded;
 	reranker->local += reranker->rest.read;
+}
+
+/* The places before the next row.  Those dropped since it was taken probably lie beyond it. */
+static uint64
+places_before(const VamanaReranker *reranker)
+{
+	const VamanaHeap *waiting = &reranker->waiting;
+
+	return reranker->passed + (waiting->count > 0
+								   ? reranker->source->candidates[waiting->items[0].id].dropped
+								   : reranker->dropped);
 }
 
 static bool
@@ -329,7 +355,7 @@ find_nearest(VamanaReranker *reranker, VamanaCandidate *nearest)
 
 	while (reranker->rest.measured == NULL)
 	{
-		vamana_source_keep_ahead(source, reranker->passed);
+		vamana_source_keep_ahead(source, places_before(reranker));
 		if (take_nearest(reranker, vamana_source_floor(source), nearest))
 			return true;
 		if (should_exhaust(reranker))
@@ -343,7 +369,7 @@ find_nearest(VamanaReranker *reranker, VamanaCandidate *nearest)
 		if (!vamana_sorter_get(reranker->rest.measured, &item))
 			return false;
 	} while (item.row != VAMANA_ZERO_ROWS &&
-			 !vamana_rows_visible(reranker->measure.rows, item.row));
+			 !vamana_measure_wants(&reranker->measure, item.row));
 	*nearest = (VamanaCandidate){.row = item.row, .low = item.key, .high = item.key};
 	return true;
 }
@@ -393,7 +419,7 @@ vamana_reranker_next(VamanaReranker *reranker, double *distance)
 	}
 	vamana_rows_release(reranker->measure.rows);
 	last_index = RelationGetRelid(reranker->graph->index.rel);
-	last_depth = reranker->reranked;
+	last_depth = reranker->kept;
 	vamana_last_scan =
 		(VamanaScanWork){.list_size = source->list_size,
 						 .pages = source->graph->index.pages_read - reranker->pages_before,

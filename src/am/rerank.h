@@ -9,6 +9,7 @@
 #include "am/filter.h"
 #include "am/graph.h"
 #include "am/rows.h"
+#include "am/screen.h"
 #include "am/work.h"
 
 /* Stands for all the zero vectors, which have one distance and are not in the graph. */
@@ -22,8 +23,9 @@ extern VamanaScanWork vamana_last_scan;
 /* Lives in the current memory context, which is the graph's. */
 extern VamanaReranker *vamana_reranker_create(VamanaGraph *graph, VamanaRows *rows);
 
-/* From the next start on, leave out the rows that fail this filter, which the caller keeps. */
-extern void vamana_reranker_restrict(VamanaReranker *reranker, const VamanaFilter *filter);
+/* Before a start: leave out the rows that fail the filter or any screen.  The caller keeps both. */
+extern void vamana_reranker_restrict(VamanaReranker *reranker, const VamanaFilter *filter,
+									 VamanaScreen *screen);
 
 /*
  * Begin a scan.  query is the key's argument, detoasted, and must last until the next start.

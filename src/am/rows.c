@@ -55,15 +55,18 @@ vamana_rows_visible(VamanaRows *rows, uint64 row)
 								   NULL);
 }
 
+TupleTableSlot *
+vamana_rows_slot(VamanaRows *rows)
+{
+	return rows->slot;
+}
+
 bool
-vamana_rows_fetch(VamanaRows *rows, uint64 row, Datum *value)
+vamana_rows_value(VamanaRows *rows, Datum *value)
 {
 	Datum values[INDEX_MAX_KEYS];
 	bool nulls[INDEX_MAX_KEYS];
 	MemoryContext outer;
-
-	if (!vamana_rows_visible(rows, row))
-		return false;
 
 	MemoryContextReset(rows->row_memory);
 	outer = MemoryContextSwitchTo(rows->row_memory);

@@ -4,6 +4,7 @@
 #ifndef VAMANA_AM_ROWS_H
 #define VAMANA_AM_ROWS_H
 
+#include "executor/tuptable.h"
 #include "utils/snapshot.h"
 
 #include "am/page.h"
@@ -16,11 +17,17 @@ extern VamanaRows *vamana_rows_open(Relation rel, Relation heap, Snapshot snapsh
 /* Whether the snapshot sees a version of the row.  The caller holds no buffer lock. */
 extern bool vamana_rows_visible(VamanaRows *rows, uint64 row);
 
-/*
- * The same, and if so the row's indexed value, detoasted and never NULL.  The value is good until
- * the next call.
- */
-extern bool vamana_rows_fetch(VamanaRows *rows, uint64 row, Datum *value);
+/* The version that was just found. */
+extern TupleTableSlot *vamana_rows_slot(VamanaRows *rows);
+
+/* Its indexed value, detoasted and good until the next call.  Returns false if that is NULL. */
+extern bool vamana_rows_value(VamanaRows *rows, Datum *value);
+
+static inline bool
+vamana_rows_fetch(VamanaRows *rows, uint64 row, Datum *value)
+{
+	return vamana_rows_visible(rows, row) && vamana_rows_value(rows, value);
+}
 
 /* vamana_value_floats(), in memory that is good until the next fetch or release. */
 extern const float *vamana_rows_floats(VamanaRows *rows, const VamanaIndex *index, Datum value);

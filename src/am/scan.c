@@ -36,6 +36,7 @@ typedef struct Scan
 	VamanaReranker *reranker;
 
 	VamanaFilter filter;
+	VamanaScreen *screen;
 	Stage stage;
 	bool ordered;
 	double distance;
@@ -73,7 +74,10 @@ vamana_rescan(IndexScanDesc scan, ScanKey keys, int key_count, ScanKey orders, i
 	if (keys && scan->numberOfKeys > 0)
 		memmove(scan->keyData, keys, scan->numberOfKeys * sizeof(ScanKeyData));
 	if (orders && scan->numberOfOrderBys > 0)
+	{
 		memmove(scan->orderByData, orders, scan->numberOfOrderBys * sizeof(ScanKeyData));
+		state->screen = vamana_screen_take(scan->orderByData);
+	}
 	state->stage = STAGE_START;
 	state->returned = 0;
 	state->aside = NULL;
@@ -101,7 +105,6 @@ open_index(IndexScanDesc scan, Scan *state)
 	vamana_index_set_heap(&state->graph->index, scan->heapRelation);
 	state->rows = vamana_rows_open(scan->indexRelation, scan->heapRelation, scan->xs_snapshot);
 	state->reranker = vamana_reranker_create(state->graph, state->rows);
-	vamana_reranker_restrict(state->reranker, &state->filter);
 }
 
 static void
@@ -127,6 +130,7 @@ start_graph(Scan *state, ScanKey key)
 		MemoryContextSwitchTo(state->query_memory);
 		query = PointerGetDatum(PG_DETOAST_DATUM(key->sk_argument));
 		MemoryContextSwitchTo(state->memory);
+		vamana_reranker_restrict(state->reranker, &state->filter, state->screen);
 		state->ordered = vamana_reranker_start(state->reranker, key, query, state->hidden);
 	}
 

@@ -21,6 +21,7 @@ typedef struct VamanaCandidate
 	bool counts;  /* it stands for a place in the graph, where a chain's other rows do not */
 	bool asked;	  /* it was sent to the rerank service */
 	bool bounded; /* its distance is certain to lie in [low, high] */
+	uint32 dropped; /* the places whose rows were found unwanted before this one was taken */
 	union
 	{
 		struct

@@ -76,7 +76,8 @@ def test_a_filter_that_keeps_no_row_reads_no_resident_vector(server, metric):
     db.sql("INSERT INTO items SELECT id + 1000 * i, v FROM items, generate_series(1, 5) i")
     db.sql("SELECT vamana_gpu_prewarm('items_v'); SET enable_seqscan = off; SET work_mem = 64")
     query = literal(normal(1, TOASTED_DIMS + 5, 1)[0])
-    statement = f"SELECT id FROM items WHERE id < 0 ORDER BY v {metric.operator} {query} LIMIT 1"
+    unscreened = "SELECT id FROM items WHERE id < -random()"
+    statement = f"{unscreened} ORDER BY v {metric.operator} {query} LIMIT 1"
     db.set("vamana_gpu.rerank_device", "gpu")
     assert toast_reads(db, statement) == ([], 0)
     db.set("vamana_gpu.rerank_device", "cpu")
@@ -91,7 +92,8 @@ def test_devices_agree_once_a_scan_measures_all_the_rest(server, metric):
     db.sql("DELETE FROM items WHERE id % 7 = 0; SET vamana_gpu.strict_order = off")
     for memory in ("64kB", "64MB"):
         db.set("work_mem", memory)
-        check_devices_agree(db, vectors[1] + 0.25, metric, None)
+        for where in ("true", "id % 2 = 0", "id % 100 = 1"):
+            check_devices_agree(db, vectors[1] + 0.25, metric, None, where=where)
         found = search(db, "gpu", vectors[1] + 0.25, metric, None)
         assert sorted(found) == [row for row in range(len(vectors)) if row % 7]
 
