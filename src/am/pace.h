@@ -5,10 +5,13 @@
 #ifndef VAMANA_AM_PACE_H
 #define VAMANA_AM_PACE_H
 
-/* The first list serves this many rows.  Each further one lengthens it by a share of its size. */
+#include <math.h>
+
+/*
+ * The first list serves this many rows, and the rest of it is a margin.  For the same recall, the
+ * margin must grow as the square root of the rows.
+ */
 #define VAMANA_FIRST_ROWS 10
-#define VAMANA_SHARE_PER_ROW (1 / 32.0)
-#define VAMANA_LEAST_PER_ROW 1.25
 
 /* A place in the list costs as much as sweeping this many times `degree` nodes. */
 #define VAMANA_SWEPT_PER_EDGE 2
@@ -23,18 +26,17 @@
 static inline double
 vamana_list_for_rank(double first_list, double rank)
 {
-	double per_row = Max(first_list * VAMANA_SHARE_PER_ROW, VAMANA_LEAST_PER_ROW);
-
-	return Max(rank, first_list + (rank - VAMANA_FIRST_ROWS) * per_row);
+	return rank + Max(first_list - VAMANA_FIRST_ROWS, 0) * sqrt(rank / VAMANA_FIRST_ROWS);
 }
 
 /* The last rank that a list serves. */
 static inline double
 vamana_rank_for_list(double first_list, double list)
 {
-	double per_row = Max(first_list * VAMANA_SHARE_PER_ROW, VAMANA_LEAST_PER_ROW);
+	double half = Max(first_list - VAMANA_FIRST_ROWS, 0) / sqrt(VAMANA_FIRST_ROWS) / 2;
+	double root = sqrt(half * half + list) - half;
 
-	return Min(list, VAMANA_FIRST_ROWS + (list - first_list) / per_row);
+	return rint(root * root);
 }
 
 /* From this length on, reading every node page is cheaper. */
