@@ -13,8 +13,11 @@
 namespace topk
 {
 
-/* Finish the segments that are not long, and go on with the survivors of those that are. */
-template <typename Order, typename Source, typename Segments>
+/*
+ * Finish the segments that are not long, and go on with the survivors of those that are.  Merging
+ * sorts them whatever the OUTPUT.
+ */
+template <Output OUTPUT, typename Order, typename Source, typename Segments>
 cudaError_t
 select_stage(Scratch &scratch, Source source, Order order, Segments segments, Winners winners,
 			 cudaStream_t stream)
@@ -25,22 +28,23 @@ select_stage(Scratch &scratch, Source source, Order order, Segments segments, Wi
 	cudaError_t error = cudaSuccess;
 
 	if (scratch.memory)
-		error = select_short(source, order, segments, merged.above, winners, stream);
+		error = select_short<OUTPUT>(source, order, segments, merged.above, winners, stream);
 	if (!error && merged.occur_in(segments))
 		error = select_by_merging(scratch, source, order, segments, merged, winners, stream);
 	if (error || segments.max_length <= longest)
 		return error;
 	error = narrow(scratch, source, order, segments, winners.k, next, stream);
-	return error ? error
-				 : select_stage(scratch, ItemSource<typename Order::Item>{next.items}, order, next,
+	if (error)
+		return error;
+	return select_stage<OUTPUT>(scratch, ItemSource<typename Order::Item>{next.items}, order, next,
 								winners, stream);
 }
 
 /*
- * Put in winners.indices[i] the places within segment i of its first k keys, in order.  For a
- * segment of fewer keys, the rest of the row is left as it was.
+ * Put in winners.indices[i] the places within segment i of its first k keys.  For a segment of
+ * fewer keys, the rest of the row is left as it was.
  */
-template <typename Key, typename Ranking, typename Segments>
+template <Output OUTPUT = Output::SORTED, typename Key, typename Ranking, typename Segments>
 cudaError_t
 batched(void *scratch_memory, size_t &scratch_bytes, const Key *keys, Segments segments,
 		Ranking ranking, Winners winners, cudaStream_t stream = nullptr)
@@ -48,8 +52,8 @@ batched(void *scratch_memory, size_t &scratch_bytes, const Key *keys, Segments s
 	auto select = [&](Scratch &scratch) {
 		if (winners.k == 0 || segments.count == 0)
 			return cudaSuccess;
-		return select_stage(scratch, KeySource<Key, Ranking>{keys, ranking}, ranking.order,
-							segments, winners, stream);
+		return select_stage<OUTPUT>(scratch, KeySource<Key, Ranking>{keys, ranking}, ranking.order,
+									segments, winners, stream);
 	};
 	Scratch plan = {nullptr};
 	Scratch scratch = {scratch_memory};
@@ -64,15 +68,15 @@ batched(void *scratch_memory, size_t &scratch_bytes, const Key *keys, Segments s
 }
 
 /* The same for one array. */
-template <typename Key, typename Ranking>
+template <Output OUTPUT = Output::SORTED, typename Key, typename Ranking>
 cudaError_t
 device(void *scratch_memory, size_t &scratch_bytes, const Key *keys, uint64_t length,
 	   Ranking ranking, Winners winners, cudaStream_t stream = nullptr)
 {
 	if (length > MAX_LENGTH)
 		return cudaErrorInvalidValue;
-	return batched(scratch_memory, scratch_bytes, keys, FixedSegments(1, uint32_t(length)), ranking,
-				   winners, stream);
+	return batched<OUTPUT>(scratch_memory, scratch_bytes, keys, FixedSegments(1, uint32_t(length)),
+						   ranking, winners, stream);
 }
 
 /* Launch:  any number of blocks; a thread takes a winner at a time */

@@ -35,7 +35,7 @@ public:
 	 * Every thread of the cluster calls this with the same arguments.  Its first block gets the
 	 * result, as from a Selector; in the others it returns 0.
 	 */
-	template <typename Source>
+	template <Output OUTPUT = Output::SORTED, typename Source>
 	__device__ uint32_t run(Source source, uint32_t length, uint32_t k)
 	{
 #if __CUDA_ARCH__ >= 900
@@ -48,18 +48,18 @@ public:
 		{
 			uint32_t count = 0;
 
-			part.run(Tail<Source>{source, block * share},
-					 block + 1 < blocks ? share : length - block * share, k);
+			part.template run<OUTPUT>(Tail<Source>{source, block * share},
+									  block + 1 < blocks ? share : length - block * share, k);
 			cluster.sync();
 			if (block == 0)
-				count = whole.run(Parts{&part[0], k}, blocks * k, k);
+				count = whole.template run<OUTPUT>(Parts{&part[0], k}, blocks * k, k);
 			cluster.sync();
 			return count;
 		}
 		if (block != 0)
 			return 0;
 #endif
-		return whole.run(source, length, k);
+		return whole.template run<OUTPUT>(source, length, k);
 	}
 
 	__device__ const Item &operator[](uint32_t rank) const

@@ -26,6 +26,12 @@ struct Warp
 	{
 		__syncwarp();
 	}
+
+	/* For how many of the threads it holds.  All of them call this, and all get the result. */
+	__device__ static uint32_t count(bool holds)
+	{
+		return __popc(__ballot_sync(~0U, holds));
+	}
 };
 
 template <int BLOCK_THREADS>
@@ -44,6 +50,11 @@ struct Block
 	__device__ static void sync()
 	{
 		__syncthreads();
+	}
+
+	__device__ static uint32_t count(bool holds)
+	{
+		return __syncthreads_count(holds);
 	}
 };
 

@@ -35,6 +35,13 @@ enum class Ties
 	HIGHER_INDEX
 };
 
+/* The winners are the same in both.  UNORDERED gives them in an order that may vary by the call. */
+enum class Output
+{
+	SORTED,
+	UNORDERED
+};
+
 /* Turns an index into a number that is lower for the winner of a tie, and back again. */
 __host__ __device__ inline uint32_t
 tie_breaker(Ties ties, uint32_t index)

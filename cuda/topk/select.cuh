@@ -52,15 +52,21 @@ public:
 	 * Find the first k items, and return how many there are.  Every thread of the group calls this
 	 * with the same arguments, and can then read the result until its next call.
 	 */
-	template <typename Source>
+	template <Output OUTPUT = Output::SORTED, typename Source>
 	__device__ uint32_t run(Source source, uint32_t length, uint32_t k)
 	{
 		if (k == 0 || length == 0)
 			return 0;
 
 		Group::sync();
-		sort(Sieve<Group, Order>(memory.sieve, order)
-				 .run(source, length, k, memory.items, CAPACITY));
+
+		Sieve<Group, Order> sieve(memory.sieve, order);
+		uint32_t count = sieve.run(source, length, k, memory.items, CAPACITY);
+
+		if constexpr (OUTPUT == Output::SORTED)
+			sort(count);
+		else if (count > k)
+			sieve.template trim<ITEMS>(memory.items, count, k);
 		return min(k, length);
 	}
 

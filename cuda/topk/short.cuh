@@ -17,7 +17,7 @@ constexpr int BLOCK_THREADS = std::max(Top::Group::THREADS, MIN_BLOCK_THREADS);
  * Launch:  any number of blocks; a group takes a segment at a time
  * Twin:    a stable sort
  */
-template <typename Top, typename Source, typename Segments>
+template <typename Top, Output OUTPUT, typename Source, typename Segments>
 __global__ void
 __launch_bounds__(BLOCK_THREADS<Top>)
 	select_kernel(Source source, typename Top::Order order, Segments segments, Lengths lengths,
@@ -38,7 +38,7 @@ __launch_bounds__(BLOCK_THREADS<Top>)
 		if (!lengths.has(span.length))
 			continue;
 
-		uint32_t count = top.run(source.from(span.begin), span.length, winners.k);
+		uint32_t count = top.template run<OUTPUT>(source.from(span.begin), span.length, winners.k);
 
 		for (uint32_t rank = Group::rank(); rank < count; rank += Group::THREADS)
 			winners.at(segments.row(segment), rank) = order.index(top[rank]);
@@ -56,7 +56,7 @@ longest_short(uint32_t k)
 }
 
 /* Select in the segments up to `longest`, each with the smallest group that suits it. */
-template <typename Source, typename Order, typename Segments>
+template <Output OUTPUT = Output::SORTED, typename Source, typename Order, typename Segments>
 cudaError_t
 select_short(Source source, Order order, Segments segments, uint32_t longest, Winners winners,
 			 cudaStream_t stream)
@@ -69,7 +69,7 @@ select_short(Source source, Order order, Segments segments, uint32_t longest, Wi
 
 		lengths = {lengths.through, std::max(through, lengths.through)};
 		if (lengths.occur_in(segments))
-			select_kernel<Top>
+			select_kernel<Top, OUTPUT>
 				<<<blocks_for((uint64_t(segments.count) + GROUPS - 1) / GROUPS), BLOCK_THREADS<Top>,
 				   0, stream>>>(source, order, segments, lengths, winners);
 	};

@@ -84,6 +84,53 @@ public:
 		}
 	}
 
+	/*
+	 * Move the first k of the items that run() kept to their front, unordered.  It needs
+	 * 0 < k <= count <= ITEMS * THREADS.  All threads can read them.
+	 *
+	 * This is quickselect, with the items at rest in registers.  An item that may yet be the kth
+	 * holds a lot, and the highest lot makes the next pivot.  A pivot that is not the kth loses its
+	 * lot, as does every item on the side that is away from the kth.
+	 */
+	template <int ITEMS>
+	__device__ void trim(Item *kept, uint32_t count, uint32_t k)
+	{
+		constexpr uint32_t PLACE_MASK = 0xFFFF; /* a lot ends in its item's place */
+		Item items[ITEMS];
+		uint32_t lots[ITEMS]; /* or 0 */
+		Item pivot;
+		uint32_t through_pivot;
+
+		static_assert(ITEMS * Group::THREADS <= PLACE_MASK);
+#pragma unroll
+		for (int i = 0; i < ITEMS; i++)
+		{
+			uint32_t place = i * Group::THREADS + Group::rank();
+
+			items[i] = place < count ? kept[place] : Order::last();
+			lots[i] = place < count ? (scramble(place) & ~PLACE_MASK) | place : 0;
+		}
+		do
+		{
+			pivot = kept[highest(lots) & PLACE_MASK];
+			through_pivot = 0;
+#pragma unroll
+			for (int i = 0; i < ITEMS; i++)
+				through_pivot += Group::count(!order(pivot, items[i]));
+#pragma unroll
+			for (int i = 0; i < ITEMS; i++)
+				if (through_pivot < k ? !order(pivot, items[i]) : !order(items[i], pivot))
+					lots[i] = 0;
+		} while (through_pivot != k);
+
+		clear_count();
+#pragma unroll
+		for (int i = 0; i < ITEMS; i++)
+			if (!order(pivot, items[i]))
+				kept[atomicAdd(&storage.count, 1)] = items[i];
+		Group::sync();
+	}
+
 private:
 	static constexpr int LOADS = sizeof(Item) <= sizeof(uint64_t) ? 8 : 4;
 
@@ -106,6 +153,30 @@ private:
 
 	Storage &storage;
 	Order order;
+
+	/* First waits until no thread has anything left to read. */
+	__device__ void clear_count()
+	{
+		Group::sync();
+		if (Group::rank() == 0)
+			storage.count = 0;
+		Group::sync();
+	}
+
+	/* Of all the threads' lots.  It passes through the count. */
+	template <int ITEMS>
+	__device__ uint32_t highest(const uint32_t (&lots)[ITEMS])
+	{
+		uint32_t own = 0;
+
+#pragma unroll
+		for (int i = 0; i < ITEMS; i++)
+			own = max(own, lots[i]);
+		clear_count();
+		atomicMax(&storage.count, own);
+		Group::sync();
+		return storage.count;
+	}
 
 	__device__ uint32_t samples_before(Item item) const
 	{

@@ -1,12 +1,12 @@
 /*
- * Times stable top-k of floats, with the winners' keys gathered.  test/bench/topk_beside_torch.py
+ * Times top-k of floats, with the winners' keys gathered.  test/bench/topk_beside_torch.py
  * puts it beside torch.topk.
  *
  *     topk [SEGMENTS LENGTH K LEVELS]...
  *
  * Keys are normal, and are rounded down to LEVELS steps a deviation unless that is 0.  For each
- * case it prints our median microseconds, and then those of CUB's unordered top-k, or nan if it has
- * none.
+ * case it prints three medians, in microseconds: ours sorted, ours unordered, and CUB's unordered
+ * top-k, or nan if it has none.
  */
 #include <vector>
 
@@ -47,11 +47,13 @@ struct Case
 	float *best;
 };
 
+template <topk::Output OUTPUT>
 static cudaError_t
 select_ours(const Case &is, void *scratch, size_t &bytes)
 {
-	cudaError_t error = topk::batched(scratch, bytes, is.keys, is.segments,
-									  topk::ByRadix<float>(topk::Select::LARGEST), is.winners);
+	cudaError_t error =
+		topk::batched<OUTPUT>(scratch, bytes, is.keys, is.segments,
+							  topk::ByRadix<float>(topk::Select::LARGEST), is.winners);
 
 	return error || !scratch ? error : topk::gather(is.keys, is.segments, is.winners, is.best);
 }
@@ -150,7 +152,9 @@ time_case(topk::FixedSegments segments, uint32_t k, float levels, VamanaFault *f
 	CUDA_TRY(cudaMalloc(&is.winners.indices, outputs * sizeof(uint32_t)));
 	is.best = is.keys + segments.total;
 	fill_kernel<<<1024, 256>>>(is.keys, segments.total, levels);
-	if (!print_time(is, select_ours, fault) || !print_time(is, select_by_cub, fault))
+	if (!print_time(is, select_ours<topk::Output::SORTED>, fault) ||
+		!print_time(is, select_ours<topk::Output::UNORDERED>, fault) ||
+		!print_time(is, select_by_cub, fault))
 		return false;
 	CUDA_TRY(cudaFree(is.keys));
 	CUDA_TRY(cudaFree(is.winners.indices));

@@ -47,15 +47,18 @@ def main() -> None:
         raise SystemExit(__doc__)
     numbers = [str(number) for case in CASES for number in case]
     times = [*map(float, subprocess.check_output([sys.argv[1], *numbers], text=True).split())]
-    print("| Segments | Length | k | Keys | Ours, µs | `torch.topk`, µs | Ratio | CUB, µs |")
-    print("|---:|---:|---:|---|---:|---:|---:|---:|")
-    for (segments, length, k, levels), ours, cub in zip(
-        CASES, times[::2], times[1::2], strict=True
+    print(
+        "| Segments | Length | k | Keys | Ours, µs | `torch.topk`, µs | Ratio"
+        " | Ours unordered, µs | CUB, µs |"
+    )
+    print("|---:|---:|---:|---|---:|---:|---:|---:|---:|")
+    for (segments, length, k, levels), ours, unordered, cub in zip(
+        CASES, times[::3], times[1::3], times[2::3], strict=True
     ):
         theirs = torch_microseconds(segments, length, k, levels)
         print(
             f"| {segments:,} | {length:,} | {k:,} | {'ties' if levels else 'normal'}"
-            f" | {ours:,.0f} | {theirs:,.0f} | {theirs / ours:.1f} |"
+            f" | {ours:,.0f} | {theirs:,.0f} | {theirs / ours:.1f} | {unordered:,.0f} |"
             + (" |" if math.isnan(cub) else f" {cub:,.0f} |")
         )
 

@@ -11,6 +11,7 @@
 #include "topk/batched.cuh"
 #include "vamana_cuda.h"
 
+using topk::Output;
 using topk::Select;
 using topk::Ties;
 
@@ -167,18 +168,48 @@ mislead_sample(std::vector<Key> &keys, uint32_t samples, double shift)
 		keys[topk::sample_index(i, samples, keys.size())] += Key(shift);
 }
 
+/* Put each row of k in a form that does not depend on the order of its winners. */
+inline Indices
+as_sets(Indices rows, uint32_t k)
+{
+	for (auto row = rows.begin(); row != rows.end(); row += k)
+		std::sort(row, std::find(row, row + k, UNWRITTEN));
+	return rows;
+}
+
+inline bool
+rows_match(Output output, const Indices &rows, const Indices &expected, uint32_t k)
+{
+	return output == Output::SORTED ? rows == expected : as_sets(rows, k) == as_sets(expected, k);
+}
+
 /* Scratch memory starts as rubbish, and out of line. */
-template <typename Key, typename Ranking, typename Segments>
+template <Output OUTPUT, typename Key, typename Ranking, typename Segments>
 Indices
-run_batched(const Key *keys, Segments segments, Ranking ranking, uint32_t k)
+run_batched_for(const Key *keys, Segments segments, Ranking ranking, uint32_t k)
 {
 	OnDevice<uint32_t> indices(size_t(segments.count) * k);
 	size_t bytes = 0;
 
-	CHECK_CUDA(topk::batched(nullptr, bytes, keys, segments, ranking, {indices.data, k}));
+	CHECK_CUDA(topk::batched<OUTPUT>(nullptr, bytes, keys, segments, ranking, {indices.data, k}));
 
 	OnDevice<char> scratch(bytes + 1);
 
-	CHECK_CUDA(topk::batched(scratch.data + 1, bytes, keys, segments, ranking, {indices.data, k}));
+	CHECK_CUDA(
+		topk::batched<OUTPUT>(scratch.data + 1, bytes, keys, segments, ranking, {indices.data, k}));
 	return indices.read();
+}
+
+/* Returns the sorted rows, and checks that the unordered ones have the same winners. */
+template <typename Key, typename Ranking, typename Segments>
+Indices
+run_batched(const Key *keys, Segments segments, Ranking ranking, uint32_t k)
+{
+	Indices sorted = run_batched_for<Output::SORTED>(keys, segments, ranking, k);
+	Indices unordered = run_batched_for<Output::UNORDERED>(keys, segments, ranking, k);
+
+	if (!CHECK(rows_match(Output::UNORDERED, unordered, sorted, k)))
+		printf("# unordered: %u segments of up to %u, k = %u\n", segments.count,
+			   segments.max_length, k);
+	return sorted;
 }

@@ -201,10 +201,10 @@ no_keys_make_no_runs_and_no_winners(void)
 }
 
 /* A capture fails if anything waits for the stream or allocates. */
+template <Output OUTPUT, uint32_t K>
 static void
-a_call_can_be_captured_in_a_graph_and_replayed(void)
+check_captured(void)
 {
-	constexpr uint32_t K = 3000;
 	std::vector<float> keys = draw_keys<float>(NORMAL, 100000, 8);
 	OnDevice<float> input(keys);
 	OnDevice<uint32_t> indices(K);
@@ -213,8 +213,8 @@ a_call_can_be_captured_in_a_graph_and_replayed(void)
 	cudaGraph_t graph;
 	cudaGraphExec_t replay;
 	auto select = [&](void *scratch) {
-		return topk::device(scratch, bytes, input.data, keys.size(), Ranking(Select::SMALLEST),
-							{indices.data, K}, stream);
+		return topk::device<OUTPUT>(scratch, bytes, input.data, keys.size(),
+									Ranking(Select::SMALLEST), {indices.data, K}, stream);
 	};
 
 	CHECK_CUDA(cudaStreamCreate(&stream));
@@ -228,12 +228,20 @@ a_call_can_be_captured_in_a_graph_and_replayed(void)
 	CHECK_CUDA(cudaGraphInstantiate(&replay, graph, 0));
 	for (int i = 0; i < 2; i++)
 		CHECK_CUDA(cudaGraphLaunch(replay, stream));
-	CHECK(indices.read() == expected_rows(keys, {0, keys.size()}, K, RULES[0]));
+	CHECK(
+		rows_match(OUTPUT, indices.read(), expected_rows(keys, {0, keys.size()}, K, RULES[0]), K));
 	bytes--;
 	CHECK(select(scratch.data) == cudaErrorInvalidValue);
 	cudaGraphExecDestroy(replay);
 	cudaGraphDestroy(graph);
 	cudaStreamDestroy(stream);
+}
+
+static void
+a_call_can_be_captured_in_a_graph_and_replayed(void)
+{
+	check_captured<Output::SORTED, 3000>();
+	check_captured<Output::UNORDERED, 300>();
 }
 
 constexpr uint64_t HUGE_LENGTH = (1ULL << 31) + (1 << 20) + 1;

@@ -4,13 +4,14 @@
 #include "topk.cuh"
 #include "topk/cluster.cuh"
 
-template <typename Top, typename Ranking, typename Key>
+template <Output OUTPUT, typename Top, typename Ranking, typename Key>
 __global__ void
 selector_kernel(const Key *keys, Ranking ranking, uint32_t length, uint32_t k, uint32_t *out)
 {
 	__shared__ typename Top::Storage storage;
 	Top top(storage, ranking.order);
-	uint32_t count = top.run(topk::KeySource<Key, Ranking>{keys, ranking}, length, k);
+	uint32_t count =
+		top.template run<OUTPUT>(topk::KeySource<Key, Ranking>{keys, ranking}, length, k);
 
 	for (uint32_t rank = threadIdx.x; rank < count; rank += blockDim.x)
 		out[rank] = ranking.order.index(top[rank]);
@@ -35,14 +36,23 @@ check_selector(const std::vector<Key> &keys, uint32_t k, Shape shape, Less less 
 	cluster.val.clusterDim = {shape.blocks, 1, 1};
 	for (Rule rule : RULES)
 	{
-		OnDevice<uint32_t> out(k);
 		Indices expected;
 
-		CHECK_CUDA(cudaLaunchKernelEx(&config, selector_kernel<Top, Ranking, Key>, input.data,
-									  Ranking(rule.select, rule.ties), keys.size(), k, out.data));
 		append_expected(expected, keys.data(), keys.size(), k, rule, less);
-		if (!CHECK(out.read() == expected))
-			printf("# %zu keys of %zu bytes, k = %u\n", keys.size(), sizeof(Key), k);
+		for (Output output : {Output::SORTED, Output::UNORDERED})
+		{
+			bool is_sorted = output == Output::SORTED;
+			auto kernel = is_sorted ? selector_kernel<Output::SORTED, Top, Ranking, Key>
+									: selector_kernel<Output::UNORDERED, Top, Ranking, Key>;
+			OnDevice<uint32_t> out(k);
+
+			CHECK_CUDA(cudaLaunchKernelEx(&config, kernel, input.data,
+										  Ranking(rule.select, rule.ties), keys.size(), k,
+										  out.data));
+			if (!CHECK(rows_match(output, out.read(), expected, k)))
+				printf("# %s: %zu keys of %zu bytes, k = %u\n", is_sorted ? "sorted" : "unordered",
+					   keys.size(), sizeof(Key), k);
+		}
 	}
 }
 
@@ -188,9 +198,9 @@ a_warp_or_a_block_takes_any_length_and_k_up_to_its_capacity(void)
 		{
 			std::vector<float> keys = draw_keys<float>(pattern, length, pattern);
 
-			for (uint32_t k : {0U, 1U, uint32_t(WarpTop::CAPACITY)})
+			for (uint32_t k : {0U, 1U, 40U, uint32_t(WarpTop::CAPACITY)})
 				check_selector<WarpTop, FloatRanking>(keys, k, ONE_WARP);
-			for (uint32_t k : {0U, 1U, uint32_t(BlockTop::CAPACITY)})
+			for (uint32_t k : {0U, 1U, 64U, uint32_t(BlockTop::CAPACITY)})
 				check_selector<BlockTop, FloatRanking>(keys, k, {BlockTop::Group::THREADS, 1});
 		}
 }
@@ -232,7 +242,7 @@ main(void)
 	RUN(a_warp_or_a_block_takes_any_length_and_k_up_to_its_capacity);
 	RUN(a_cluster_of_one_block_matches_a_stable_sort);
 
-	cudaFuncGetAttributes(&code, selector_kernel<BlockTop, FloatRanking, float>);
+	cudaFuncGetAttributes(&code, selector_kernel<Output::SORTED, BlockTop, FloatRanking, float>);
 	if (!check_skip_reason && code.ptxVersion < 90)
 		check_skip_reason = "clusters need sm_90";
 	RUN(a_cluster_of_several_blocks_matches_a_stable_sort);
