@@ -172,8 +172,14 @@ private:
 #pragma unroll
 		for (int i = 0; i < ITEMS; i++)
 			own = max(own, lots[i]);
+#if __CUDA_ARCH__ >= 800
+		/* Atomics on one word take turns, so a warp offers only its highest. */
+		if (own != __reduce_max_sync(__activemask(), own))
+			own = 0;
+#endif
 		clear_count();
-		atomicMax(&storage.count, own);
+		if (own != 0)
+			atomicMax(&storage.count, own);
 		Group::sync();
 		return storage.count;
 	}
