@@ -12,6 +12,7 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "miscadmin.h"
+#include "storage/lock.h"
 #include "utils/snapmgr.h"
 
 #include "am/parcel.h"
@@ -23,6 +24,10 @@ PG_FUNCTION_INFO_V1(vamana_gpu_prewarm);
 PGDLLEXPORT void vamana_prewarm_worker(dsm_segment *segment, shm_toc *toc);
 
 #define ROUND_KEY 1
+
+/* A kind of advisory lock that SQL cannot take: its own are 1 and 2.  The key is "vama". */
+#define LOCK_KEY 0x76616D61
+#define LOCK_KIND 3
 
 /* A round is copied to dynamic shared memory, of which a container may have only 64 MB. */
 #define MAX_ROUND_BYTES ((Size) 32 << 20)
@@ -249,7 +254,10 @@ room_may_be_short(VamanaIndex *index, const VamanaReply *held)
 	return held->totals.resident_bytes / vector_bytes + slots > held->capacity;
 }
 
-/* Returns how many of the index's rows are resident. */
+/*
+ * Returns how many of the index's rows are resident.  Calls for one index take turns, since one
+ * might put out the vectors that another has loaded and is about to count.
+ */
 Datum
 vamana_gpu_prewarm(PG_FUNCTION_ARGS)
 {
@@ -257,6 +265,7 @@ vamana_gpu_prewarm(PG_FUNCTION_ARGS)
 	VamanaIndex index;
 	VamanaRequest request;
 	VamanaReply held;
+	LOCKTAG turn;
 	uint64 rows;
 	uint64 resident;
 
@@ -269,6 +278,8 @@ vamana_gpu_prewarm(PG_FUNCTION_ARGS)
 						errdetail("Unlogged and temporary indexes are never resident."),
 						errhint("Use a logged table.")));
 
+	SET_LOCKTAG_ADVISORY(turn, MyDatabaseId, LOCK_KEY, RelationGetRelid(opened.rel), LOCK_KIND);
+	(void) LockAcquire(&turn, ExclusiveLock, false, false);
 	held = enquire(&index, 0);
 	if (room_may_be_short(&index, &held))
 		(void) enquire(&index, VAMANA_REQUEST_FORGET);
@@ -277,6 +288,7 @@ vamana_gpu_prewarm(PG_FUNCTION_ARGS)
 	resident = Min(resident, rows);
 	request = vamana_request_for(&index);
 	vamana_service_note_residence(&request.key, rows ? (double) resident / (double) rows : 1, 1);
+	LockRelease(&turn, ExclusiveLock, false);
 	if (resident < rows)
 		ereport(
 			WARNING,
