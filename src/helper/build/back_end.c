@@ -4,6 +4,9 @@
 
 #define MEGABYTE (UINT64_C(1) << 20)
 
+/* What cudaMalloc() promises, and so what kernels may count on. */
+#define LOAN_ALIGNMENT 256
+
 VamanaBackEnd *
 vamana_back_end_open(const VamanaBuildPlan *plan, int scratch_fd, VamanaFault *fault)
 {
@@ -58,16 +61,32 @@ void *
 vamana_borrow(VamanaBackEnd *back_end, size_t count, size_t size)
 {
 	size_t bytes = VAMANA_MAX(count, 1) * size;
+	size_t cut = VAMANA_DIVIDE_UP(bytes, LOAN_ALIGNMENT) * LOAN_ALIGNMENT;
+	VamanaLoan last =
+		back_end->loan_count > 0 ? back_end->loans[back_end->loan_count - 1] : (VamanaLoan){0};
+	bool fits = last.rest && cut <= last.rest_bytes;
 	void *memory;
 
 	if (back_end->loan_count == VAMANA_MAX_LOANS)
 		vamana_fail(&back_end->fault, VAMANA_SYSTEM_FAILED, "The build holds too many arrays.");
-	if (!vamana_charge(back_end, bytes))
+	if (!vamana_charge(back_end, fits ? 0 : bytes))
 		return NULL;
-	memory = back_end->operations->allocate(back_end, bytes);
-	back_end->loans[back_end->loan_count].memory = memory;
-	back_end->loans[back_end->loan_count++].bytes = bytes;
+	memory = fits ? last.rest : back_end->operations->allocate(back_end, bytes);
+	back_end->loans[back_end->loan_count++] =
+		fits ? (VamanaLoan){NULL, 0, last.rest + cut, last.rest_bytes - cut}
+			 : (VamanaLoan){memory, bytes, last.rest, last.rest_bytes};
 	return memory;
+}
+
+void
+vamana_borrow_block(VamanaBackEnd *back_end, size_t bytes)
+{
+	char *block = vamana_borrow(back_end, bytes, 1);
+
+	if (!block)
+		return;
+	back_end->loans[back_end->loan_count - 1].rest = block;
+	back_end->loans[back_end->loan_count - 1].rest_bytes = bytes;
 }
 
 void *
@@ -93,9 +112,11 @@ vamana_return_to(VamanaBackEnd *back_end, uint32_t loan_count)
 {
 	while (back_end->loan_count > loan_count)
 	{
-		back_end->loan_count--;
-		back_end->operations->release(back_end, back_end->loans[back_end->loan_count].memory);
-		back_end->used -= back_end->loans[back_end->loan_count].bytes;
+		const VamanaLoan *loan = &back_end->loans[--back_end->loan_count];
+
+		if (loan->memory)
+			back_end->operations->release(back_end, loan->memory);
+		back_end->used -= loan->bytes;
 	}
 }
 

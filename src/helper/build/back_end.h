@@ -52,6 +52,14 @@ typedef struct VamanaOperations
 
 #define VAMANA_MAX_LOANS 96
 
+typedef struct VamanaLoan
+{
+	void *memory; /* NULL, and no bytes, for one that was cut from a block */
+	size_t bytes;
+	char *rest; /* what is left of the latest block while this loan lasts */
+	size_t rest_bytes;
+} VamanaLoan;
+
 struct VamanaBackEnd
 {
 	const VamanaOperations *operations;
@@ -61,11 +69,7 @@ struct VamanaBackEnd
 	uint64_t used;	   /* the back end adds what it takes for itself */
 	uint64_t peak;
 	uint32_t loan_count; /* loans end in reverse order, so this marks a place to return to */
-	struct
-	{
-		void *memory;
-		size_t bytes;
-	} loans[VAMANA_MAX_LOANS];
+	VamanaLoan loans[VAMANA_MAX_LOANS];
 };
 
 /* Open the plan's device, or a given one.  These return NULL on failure. */
@@ -101,6 +105,12 @@ extern bool vamana_charge(VamanaBackEnd *back_end, uint64_t bytes);
 extern void *vamana_borrow(VamanaBackEnd *back_end, size_t count, size_t size);
 extern void *vamana_borrow_filled(VamanaBackEnd *back_end, size_t count, size_t size, int byte);
 extern void *vamana_borrow_copy(VamanaBackEnd *back_end, const void *from, size_t bytes);
+
+/*
+ * Borrow a block, from which later loans are cut if they fit.  A GPU's driver takes long to
+ * allocate, and to free it also waits for all work to end.
+ */
+extern void vamana_borrow_block(VamanaBackEnd *back_end, size_t bytes);
 
 /* Give back all but the first so many loans. */
 extern void vamana_return_to(VamanaBackEnd *back_end, uint32_t loan_count);

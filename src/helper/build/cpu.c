@@ -65,16 +65,30 @@ cpu_release(VamanaBackEnd *self, void *memory)
 }
 
 static void
-cpu_copy(VamanaBackEnd *self, void *to, const void *from, size_t bytes)
-{
-	(void) self;
-	memcpy(to, from, bytes);
-}
-
-static void
 run(VamanaBackEnd *self, VamanaTask *task, const void *context, size_t count, size_t grain)
 {
 	vamana_pool_run(((CpuBackEnd *) self)->pool, task, (void *) context, count, grain);
+}
+
+typedef struct Copy
+{
+	char *to;
+	const char *from;
+} Copy;
+
+static void
+copy_part(void *context, size_t begin, size_t end, uint32_t thread)
+{
+	const Copy *copy = context;
+
+	(void) thread;
+	memcpy(copy->to + begin, copy->from + begin, end - begin);
+}
+
+static void
+cpu_copy(VamanaBackEnd *self, void *to, const void *from, size_t bytes)
+{
+	run(self, copy_part, &(Copy){to, from}, bytes, HUGE_PAGE);
 }
 
 typedef struct Fill

@@ -49,11 +49,27 @@ extern bool vamana_make_graphs(VamanaBuilder *builder, VamanaNear *near);
 extern uint64_t vamana_graph_memory(const VamanaBuildPlan *plan, uint64_t heads,
 									VamanaWorkingType type);
 
+/* The part of that which is borrowed, and not the back end's own. */
+extern uint64_t vamana_graph_loans(const VamanaBuildPlan *plan, uint64_t heads,
+								   VamanaWorkingType type);
+
 /* shards.c: move the first so many rows from the GPU to the CPU, and keep the GPU for shards. */
 extern void vamana_move_to_host(VamanaBuilder *builder, uint32_t rows);
 
 /* As vamana_make_graphs().  Of near, it fills in what centres need. */
 extern bool vamana_link_in_shards(VamanaBuilder *builder, VamanaNear *near);
+
+/* staging.c: this comes before any copy between the host and the shard device. */
+extern void vamana_open_staging(VamanaBuilder *builder);
+
+/* Whether the host and the shard device are.  The device's fault becomes the host's. */
+extern bool vamana_both_are_sound(VamanaBuilder *builder);
+
+/* Borrow from the shard device a copy of those items of a host array that belong to some heads. */
+extern void *vamana_upload(VamanaBuilder *builder, const void *items, size_t size,
+						   const uint32_t *heads, uint32_t count);
+extern void vamana_download(VamanaBuilder *builder, uint32_t *to, const uint32_t *from,
+							size_t count);
 
 /* heads.c: fill in heads, level_count, and the size of each level's graph. */
 extern void vamana_find_heads(VamanaBuilder *builder);

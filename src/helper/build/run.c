@@ -42,17 +42,25 @@ begin_phase(VamanaBuilder *builder, VamanaPhase phase)
 }
 
 uint64_t
-vamana_graph_memory(const VamanaBuildPlan *plan, uint64_t heads, VamanaWorkingType type)
+vamana_graph_loans(const VamanaBuildPlan *plan, uint64_t heads, VamanaWorkingType type)
 {
 	uint64_t edges = plan->layout.degree * sizeof(uint32_t);
-	uint64_t small_arrays = 128;
+	uint64_t small_arrays = 112;
 	uint64_t each_head = vamana_working_stride(&plan->layout, type) +
 						 vamana_sketch_stride(&plan->layout, type) + edges +
 						 edges / (VAMANA_LEVEL_FANOUT - 1) + VAMANA_INBOX_KEYS * sizeof(uint64_t) +
 						 VAMANA_NEAR_GROUP * sizeof(uint32_t) + small_arrays;
 	uint64_t found = VAMANA_MAX(vamana_search_width(plan), VAMANA_INBOX_KEYS) * sizeof(uint32_t);
 
-	return VAMANA_CHUNK_BYTES + heads * each_head + VAMANA_MIN(heads, VAMANA_MAX_BATCH) * found;
+	return heads * each_head + VAMANA_MIN(heads, VAMANA_MAX_BATCH) * found;
+}
+
+uint64_t
+vamana_graph_memory(const VamanaBuildPlan *plan, uint64_t heads, VamanaWorkingType type)
+{
+	uint64_t sort_scratch = 16;
+
+	return VAMANA_CHUNK_BYTES + heads * sort_scratch + vamana_graph_loans(plan, heads, type);
 }
 
 void

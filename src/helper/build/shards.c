@@ -4,41 +4,43 @@
  * routers are one shard.  For level 0, several partitions each cut the heads into shards, so that
  * neighbours which one of them parts meet in another, and a prune merges the edges that a head was
  * given in each.  Only the first makes passes: the others are there for the near edges.
+ *
+ * While this thread drives the GPU, an errand has the CPU back end: it takes in the results of the
+ * shard before, and cuts the next.
  */
-#include <stdlib.h>
-
 #include "helper/build/phases.h"
+#include "helper/errand.h"
 
 #define OVERLAP 3
-#define STAGING_BYTES (16U << 20)
 
 /* Smaller shards would part too many neighbours. */
 #define LEAST_SHARD 2048
 
 typedef struct Shard
 {
-	VamanaBuilder builder; /* on the GPU, with its own numbers for the nodes */
-	VamanaNear near;
 	uint32_t *heads; /* each node's head, rising, so that routers still come first */
-	uint32_t count;
+	uint32_t count;	 /* 0 for no shard */
+	uint32_t partition;
+	uint32_t first; /* its place in that */
 } Shard;
 
 typedef struct Sharding
 {
-	VamanaSplit split;
+	VamanaBackEnd *host;
 	VamanaNear *near;
-	VamanaPrune merge;	  /* of the edges from the first partition with those from the others */
-	uint32_t *candidates; /* the merge's */
+	uint64_t seed;
 	uint32_t partitions;
-	uint32_t number; /* of the partition in hand */
-} Sharding;
+	VamanaSplit split;	  /* of the latest partition */
+	uint32_t *orders;	  /* [partitions][heads] */
+	VamanaPrune merge;	  /* of the edges from the first partition with those from the others */
+	uint32_t *merged;	  /* the merge's nodes */
+	uint32_t *candidates; /* and its candidates */
 
-static void
-pass_on_fault(VamanaBuilder *builder)
-{
-	if (vamana_is_sound(builder->back_end))
-		builder->back_end->fault = builder->shard_device->fault;
-}
+	Shard before;
+	uint32_t *edges; /* of the shard before, in its own numbers */
+	Shard now;
+	Shard next;
+} Sharding;
 
 /* The most heads that a shard can have; fails if that is too few, or the routers would not fit. */
 static uint32_t
@@ -48,7 +50,7 @@ shard_room(VamanaBuilder *builder, uint32_t heads, VamanaWorkingType type)
 	uint32_t room = VAMANA_MAX(LEAST_SHARD, builder->levels[1].graph.count);
 
 	vamana_require(device, vamana_graph_memory(&builder->plan, room, type));
-	pass_on_fault(builder);
+	(void) vamana_both_are_sound(builder);
 	for (uint32_t step = 1U << 30; step > 0; step /= 2)
 		if (room + step <= heads &&
 			vamana_graph_memory(&builder->plan, room + step, type) <= device->capacity)
@@ -72,99 +74,88 @@ vamana_move_to_host(VamanaBuilder *builder, uint32_t rows)
 	shard_room(builder, 0, VAMANA_MAX(builder->plan.working_type, VAMANA_WORKING_BYTE));
 }
 
-/* The GPU reads pinned memory several times as fast. */
+/* Make a builder on the GPU, with its own numbers for the shard's nodes. */
 static void
-open_staging(VamanaBuilder *builder)
-{
-	VamanaBackEnd *host = builder->back_end;
-
-	if (builder->staging || !vamana_is_sound(host))
-		return;
-	builder->staging = host->operations->allocate(host, STAGING_BYTES);
-	if (builder->staging && builder->shard_device->operations->pin)
-		VAMANA_DO(builder->shard_device, pin, builder->staging, STAGING_BYTES);
-}
-
-/* Copy to the GPU the items of a host array that belong to a shard's heads. */
-static void *
-upload(VamanaBuilder *builder, const Shard *shard, const void *items, size_t size)
-{
-	VamanaBackEnd *host = builder->back_end;
-	size_t batch = STAGING_BYTES / size;
-	VamanaGather gather = {.from = items, .to = builder->staging, .size = size};
-	char *copy = vamana_borrow(builder->shard_device, shard->count, size);
-
-	for (size_t first = 0; vamana_is_sound(host) && first < shard->count; first += batch)
-	{
-		size_t count = VAMANA_MIN(batch, shard->count - first);
-
-		gather.heads = shard->heads + first;
-		VAMANA_EACH(host, gather_item, &gather, count);
-		VAMANA_DO(builder->shard_device, copy, copy + first * size, gather.to, count * size);
-	}
-	return copy;
-}
-
-static void
-load_shard(VamanaBuilder *builder, Shard *shard)
+load_shard(VamanaBuilder *builder, const Shard *shard, VamanaBuilder *part)
 {
 	const VamanaConversion *whole = &builder->conversion;
-	VamanaBuilder *part = &shard->builder;
 	VamanaConversion *conversion = &part->conversion;
+	const uint32_t *heads = shard->heads;
 
-	vamana_return_to(builder->shard_device, 0);
 	*part = (VamanaBuilder){.plan = builder->plan, .back_end = builder->shard_device};
 	for (uint32_t count = shard->count; count > 0;)
 	{
 		part->levels[part->level_count++].graph.count = count;
-		while (count > 0 &&
-			   shard->heads[count - 1] >= builder->levels[part->level_count].graph.count)
+		while (count > 0 && heads[count - 1] >= builder->levels[part->level_count].graph.count)
 			count--;
 	}
 	vamana_borrow_levels(part);
 	conversion->count = shard->count;
 	conversion->working = whole->working;
-	conversion->working.rows = upload(builder, shard, whole->working.rows, whole->working.stride);
-	conversion->working.norms = upload(builder, shard, whole->working.norms, sizeof(uint32_t));
-	conversion->errors = upload(builder, shard, whole->errors, sizeof(float));
+	conversion->working.rows =
+		vamana_upload(builder, whole->working.rows, whole->working.stride, heads, shard->count);
+	conversion->working.norms =
+		vamana_upload(builder, whole->working.norms, sizeof(uint32_t), heads, shard->count);
+	conversion->errors = vamana_upload(builder, whole->errors, sizeof(float), heads, shard->count);
 	conversion->blurred = vamana_borrow_filled(part->back_end, 1, sizeof(uint32_t), 0);
 }
 
-static void
-download(VamanaBuilder *builder, uint32_t *to, const uint32_t *from, size_t count)
+/* Take as many whole cells as fit, from the end of a shard on, or else from a new partition. */
+static Shard
+cut_after(Sharding *sharding, Shard last)
 {
-	if (vamana_is_sound(builder->back_end))
-		VAMANA_DO(builder->shard_device, copy, to, from, count * sizeof(uint32_t));
-	pass_on_fault(builder);
+	VamanaSplit *split = &sharding->split;
+	Shard shard = {.partition = last.partition, .first = last.first + last.count};
+	uint32_t end;
+
+	if (shard.first == split->count)
+		shard = (Shard){.partition = last.partition + 1};
+	if (shard.partition == sharding->partitions || !vamana_is_sound(sharding->host))
+		return (Shard){0};
+	if (shard.first == 0)
+	{
+		split->order = sharding->orders + (size_t) shard.partition * split->count;
+		split->seed = vamana_hash(sharding->seed, shard.partition);
+		vamana_partition(sharding->host, split);
+		if (!vamana_is_sound(sharding->host))
+			return (Shard){0};
+	}
+
+	end = shard.first + VAMANA_MIN(split->cell_limit, split->count - shard.first);
+	if (end < split->count && split->cells[end].first > shard.first)
+		end = split->cells[end].first;
+	shard.heads = split->order + shard.first;
+	shard.count = end - shard.first;
+	for (uint32_t i = 0; i < shard.count; i++)
+		split->keys[i] = shard.heads[i];
+	VAMANA_DO(sharding->host, sort, split->keys, shard.heads, shard.count, 32);
+	return shard;
 }
 
 /* The first partition also gives the heads their order, and the neighbours that centres need. */
 static void
-take_neighbours(VamanaBuilder *builder, const Shard *shard, const VamanaNear *near, size_t first)
+take_neighbours(const Sharding *sharding, const Shard *shard)
 {
-	VamanaRenaming renaming = {
-		.heads = shard->heads, .width = VAMANA_NEAR_GROUP, .stride = VAMANA_NEAR_GROUP};
+	const VamanaNear *near = sharding->near;
+	VamanaRenaming renaming = {.heads = shard->heads,
+							   .order = near->order + shard->first,
+							   .lists = near->groups + (size_t) shard->first * VAMANA_NEAR_GROUP,
+							   .width = VAMANA_NEAR_GROUP,
+							   .stride = VAMANA_NEAR_GROUP};
 
-	renaming.lists = near->groups + first * VAMANA_NEAR_GROUP;
-	download(builder, renaming.lists, shard->near.groups,
-			 (size_t) shard->count * VAMANA_NEAR_GROUP);
-	download(builder, near->order + first, shard->near.order, shard->count);
-	renaming.order = near->order + first;
-	VAMANA_EACH(builder->back_end, rename_group, &renaming, shard->count);
+	VAMANA_EACH(sharding->host, rename_group, &renaming, shard->count);
+	if (shard->first + shard->count == near->count)
+		VAMANA_EACH(sharding->host, rank_node, near, near->count);
 }
 
 static void
-take_edges(VamanaBuilder *builder, const Shard *shard, const Sharding *sharding)
+take_edges(const Sharding *sharding, const Shard *shard)
 {
-	VamanaBackEnd *host = builder->back_end;
-	uint32_t loans = host->loan_count;
-	VamanaRenaming renaming = {.heads = shard->heads, .graph = shard->builder.levels[0].graph};
-	const uint32_t *edges = renaming.graph.edges;
-	size_t count = (size_t) shard->count * renaming.graph.degree;
+	VamanaRenaming renaming = {
+		.heads = shard->heads,
+		.graph = {sharding->edges, shard->count, sharding->merge.graph.degree}};
 
-	renaming.graph.edges = vamana_borrow(host, count, sizeof(uint32_t));
-	download(builder, renaming.graph.edges, edges, count);
-	if (sharding->number == 0)
+	if (shard->partition == 0)
 	{
 		renaming.lists = sharding->merge.graph.edges;
 		renaming.width = renaming.stride = renaming.graph.degree;
@@ -173,85 +164,137 @@ take_edges(VamanaBuilder *builder, const Shard *shard, const Sharding *sharding)
 	{
 		renaming.stride = sharding->merge.width;
 		renaming.width = renaming.stride / (sharding->partitions - 1);
-		renaming.lists = sharding->candidates + (size_t) (sharding->number - 1) * renaming.width;
+		renaming.lists = sharding->candidates + (size_t) (shard->partition - 1) * renaming.width;
 		renaming.ranks = sharding->near->ranks;
 	}
-	VAMANA_EACH(host, rename_edges, &renaming, shard->count);
-	vamana_return_to(host, loans);
+	VAMANA_EACH(sharding->host, rename_edges, &renaming, shard->count);
 }
 
-/* Take as many whole cells as fit, from a place of the partition on. */
+/* The heads of a shard of the last partition have all their candidates. */
 static void
-cut_shard(VamanaBackEnd *host, const VamanaSplit *split, uint32_t first, Shard *shard)
+merge_edges(const Sharding *sharding, const Shard *shard)
 {
-	uint32_t end = first + VAMANA_MIN(split->cell_limit, split->count - first);
-
-	if (end < split->count && split->cells[end].first > first)
-		end = split->cells[end].first;
-	shard->heads = split->order + first;
-	shard->count = end - first;
+	memset(sharding->merged, 0xFF, sharding->merge.count * sizeof(uint32_t));
 	for (uint32_t i = 0; i < shard->count; i++)
-		split->keys[i] = shard->heads[i];
-	VAMANA_DO(host, sort, split->keys, shard->heads, shard->count, 32);
+		sharding->merged[sharding->near->ranks[shard->heads[i]]] = shard->heads[i];
+	VAMANA_DO(sharding->host, prune, &sharding->merge);
+}
+
+static void
+take_results(void *context)
+{
+	const Sharding *sharding = context;
+	const Shard *shard = &sharding->before;
+
+	if (shard->count == 0 || !vamana_is_sound(sharding->host))
+		return;
+	take_edges(sharding, shard);
+	if (shard->partition == 0)
+		take_neighbours(sharding, shard);
+	else if (shard->partition == sharding->partitions - 1)
+		merge_edges(sharding, shard);
+}
+
+static void
+take_results_and_cut(void *context)
+{
+	Sharding *sharding = context;
+
+	take_results(sharding);
+	sharding->next = cut_after(sharding, sharding->now);
 }
 
 /* Returns false if the working copy is too coarse, which the first partition finds out. */
 static bool
-link_partition(VamanaBuilder *builder, Sharding *sharding)
+link_shard(VamanaBuilder *builder, Sharding *sharding)
 {
-	VamanaBackEnd *host = builder->back_end;
-	VamanaSplit *split = &sharding->split;
-	uint32_t number = sharding->number;
-	Shard shard;
+	const Shard *shard = &sharding->now;
+	const VamanaNear *near = sharding->near;
+	VamanaBuilder part;
+	VamanaNear found;
+	VamanaErrand errand;
+	bool fine;
 
-	split->seed = vamana_hash(~builder->plan.layout.seed, number);
-	vamana_partition(host, split);
-	for (uint32_t first = 0; first < split->count && vamana_is_sound(host); first += shard.count)
+	load_shard(builder, shard, &part);
+	part.plan.layout.seed += shard->partition;
+	if (shard->partition > 0)
 	{
-		cut_shard(host, split, first, &shard);
-		load_shard(builder, &shard);
-		shard.builder.plan.layout.seed += number;
-		if (number > 0)
-		{
-			shard.builder.plan.working_type = split->working.type;
-			shard.builder.plan.passes = 0;
-		}
-		if (!vamana_make_graphs(&shard.builder, &shard.near))
-			return false;
-		take_edges(builder, &shard, sharding);
-		if (number == 0)
-			take_neighbours(builder, &shard, sharding->near, first);
-		builder->summary.shards++;
-		vamana_report(builder, 0,
-					  (number + (double) (first + shard.count) / split->count) /
-						  (sharding->partitions + 1));
+		part.plan.working_type = sharding->split.working.type;
+		part.plan.passes = 0;
 	}
-	if (number == 0)
-		VAMANA_EACH(host, rank_node, sharding->near, split->count);
+	vamana_errand_start(&errand, take_results_and_cut, sharding);
+	fine = vamana_make_graphs(&part, &found);
+	vamana_errand_finish(&errand);
+	if (!fine)
+		return false;
+
+	vamana_download(builder, sharding->edges, part.levels[0].graph.edges,
+					(size_t) shard->count * part.levels[0].graph.degree);
+	if (shard->partition == 0)
+	{
+		vamana_download(builder, near->groups + (size_t) shard->first * VAMANA_NEAR_GROUP,
+						found.groups, (size_t) shard->count * VAMANA_NEAR_GROUP);
+		vamana_download(builder, near->order + shard->first, found.order, shard->count);
+	}
 	return true;
 }
 
-/* The routers are the first heads, so they keep their numbers.  heads is scratch. */
-static void
-link_routers_as_shard(VamanaBuilder *builder, uint32_t *heads)
+/* As link_shard().  The results of the last shard are left to be taken. */
+static bool
+link_shards(VamanaBuilder *builder, Sharding *sharding)
 {
-	Shard shard = {.heads = heads, .count = builder->levels[1].graph.count};
+	VamanaBackEnd *device = builder->shard_device;
+	const VamanaSplit *split = &sharding->split;
+	const Shard *shard = &sharding->now;
+	uint32_t loans;
 
-	if (shard.count == 0 || !vamana_is_sound(builder->back_end))
+	vamana_borrow_block(device,
+						vamana_graph_loans(&builder->plan, split->cell_limit, split->working.type));
+	loans = device->loan_count;
+	builder->summary.shards = 0;
+	sharding->now = cut_after(sharding, (Shard){0});
+	while (vamana_both_are_sound(builder) && shard->count > 0)
+	{
+		if (!link_shard(builder, sharding))
+			return false;
+		vamana_return_to(device, loans);
+		builder->summary.shards++;
+		vamana_report(builder, 0,
+					  (shard->partition + (double) (shard->first + shard->count) / split->count) /
+						  sharding->partitions);
+		sharding->before = sharding->now;
+		sharding->now = sharding->next;
+	}
+	return true;
+}
+
+/* The routers are the first heads, so they keep their numbers. */
+static void
+link_routers_as_shard(VamanaBuilder *builder, Sharding *sharding)
+{
+	Shard shard = {.count = builder->levels[1].graph.count};
+	VamanaBuilder part;
+	VamanaErrand errand;
+
+	shard.heads = vamana_borrow(sharding->host, shard.count, sizeof(uint32_t));
+	if (!shard.heads)
 		return;
 	for (uint32_t i = 0; i < shard.count; i++)
-		heads[i] = i;
-	load_shard(builder, &shard);
-	vamana_link_routers(&shard.builder);
+		shard.heads[i] = i;
+	load_shard(builder, &shard, &part);
+	vamana_errand_start(&errand, take_results, sharding);
+	vamana_link_routers(&part);
+	vamana_errand_finish(&errand);
 	for (uint32_t i = 1; i < builder->level_count; i++)
 	{
-		const VamanaLevel *made = &shard.builder.levels[i];
+		const VamanaLevel *made = &part.levels[i];
 		const VamanaLevel *level = &builder->levels[i];
 		size_t count = level->graph.count;
 
-		download(builder, level->graph.edges, made->graph.edges, count * level->graph.degree);
-		download(builder, level->order, made->order, count);
-		download(builder, level->ranks, made->ranks, count);
+		vamana_download(builder, level->graph.edges, made->graph.edges,
+						count * level->graph.degree);
+		vamana_download(builder, level->order, made->order, count);
+		vamana_download(builder, level->ranks, made->ranks, count);
 	}
 }
 
@@ -262,21 +305,25 @@ open_sharding(VamanaBuilder *builder, VamanaNear *near)
 	const VamanaGraph *graph = &builder->levels[0].graph;
 	VamanaWorking working = builder->conversion.working;
 	uint32_t count = graph->count;
+	uint32_t room = shard_room(builder, count, working.type);
 	uint32_t each =
 		VAMANA_MIN(graph->degree, (VAMANA_MAX_CANDIDATES - graph->degree) / (OVERLAP - 1));
-	Sharding sharding = {.split = {.working = working, .count = count}, .near = near};
+	Sharding sharding = {.host = host,
+						 .near = near,
+						 .seed = ~builder->plan.layout.seed,
+						 .partitions = count <= room ? 1 : OVERLAP,
+						 .split = {.working = working, .count = count, .cell_limit = room}};
 
-	sharding.split.order = vamana_borrow(host, count, sizeof(uint32_t));
+	sharding.orders = vamana_borrow(host, count, sharding.partitions * sizeof(uint32_t));
 	sharding.split.cells = vamana_borrow(host, count, sizeof(VamanaCell));
 	sharding.split.keys = vamana_borrow(host, count, sizeof(uint64_t));
-	sharding.split.cell_limit = shard_room(builder, count, working.type);
-	sharding.partitions = count <= sharding.split.cell_limit ? 1 : OVERLAP;
+	sharding.edges = vamana_borrow(host, room, graph->degree * sizeof(uint32_t));
 	sharding.merge = (VamanaPrune){.working = working,
 								   .graph = *graph,
-								   .nodes = near->order,
 								   .count = count,
 								   .width = each * (sharding.partitions - 1),
 								   .alpha = builder->plan.alpha};
+	sharding.merge.nodes = sharding.merged = vamana_borrow(host, count, sizeof(uint32_t));
 	sharding.merge.candidates = sharding.candidates =
 		vamana_borrow(host, (size_t) count * sharding.merge.width, sizeof(uint32_t));
 	return sharding;
@@ -289,20 +336,24 @@ vamana_link_in_shards(VamanaBuilder *builder, VamanaNear *near)
 	const VamanaLevel *level = &builder->levels[0];
 	Sharding sharding;
 	uint32_t loans;
+	bool fine;
 
 	*near = (VamanaNear){.order = level->order, .ranks = level->ranks, .count = level->graph.count};
 	near->groups = vamana_borrow(host, near->count, VAMANA_NEAR_GROUP * sizeof(uint32_t));
 	loans = host->loan_count;
-	open_staging(builder);
+	vamana_open_staging(builder);
 	sharding = open_sharding(builder, near);
-	builder->summary.shards = 0;
-	for (; sharding.number < sharding.partitions; sharding.number++)
-		if (!link_partition(builder, &sharding))
-			return false;
-	link_routers_as_shard(builder, sharding.split.order);
+	if (!vamana_is_sound(host))
+		return true;
+	fine = link_shards(builder, &sharding);
+
+	/* The routers' arrays are of other sizes than the block was made for. */
 	vamana_return_to(builder->shard_device, 0);
-	if (sharding.partitions > 1)
-		VAMANA_DO(host, prune, &sharding.merge);
+	if (fine && builder->level_count > 1)
+		link_routers_as_shard(builder, &sharding);
+	else if (fine)
+		take_results(&sharding);
+	vamana_return_to(builder->shard_device, 0);
 	vamana_return_to(host, loans);
-	return true;
+	return fine;
 }
