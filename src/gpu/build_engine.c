@@ -40,13 +40,10 @@ vamana_engine_init(VamanaEngine *engine, const char *index_name, const VamanaBui
 void
 vamana_engine_stop(VamanaEngine *engine)
 {
-	File scratch = engine->scratch;
-
 	vamana_process_stop(&engine->process, NULL);
 	vamana_link_close(&engine->link);
-	engine->scratch = 0;
-	if (scratch > 0)
-		FileClose(scratch);
+	while (engine->scratch_count > 0)
+		FileClose(engine->scratch[--engine->scratch_count]);
 }
 
 /* A broken link is only a symptom: the cause is in the engine's last message, or in how it ended.
@@ -133,20 +130,31 @@ link_failed(VamanaEngine *engine)
 	return vamana_engine_fail(engine, &engine->link.fault);
 }
 
+static int
+open_scratch(VamanaEngine *engine)
+{
+	File file = OpenTemporaryFile(false);
+
+	engine->scratch[engine->scratch_count++] = file;
+	return FileGetRawDesc(file);
+}
+
 /* Only the engine keeps the listener open, so that no one waits on it once the engine is gone. */
 static bool
 start_process(VamanaEngine *engine, VamanaFault *fault)
 {
-	int fds[2];
+	int files = Min(engine->plan.threads, VAMANA_SCRATCH_FILES);
+	int fds[VAMANA_SCRATCH_FILES + 1]; /* the listener comes second */
 	bool started;
 
 	PrepareTempTablespaces();
-	engine->scratch = OpenTemporaryFile(false);
-	fds[0] = FileGetRawDesc(engine->scratch);
+	fds[0] = open_scratch(engine);
+	for (int i = 2; i <= files; i++)
+		fds[i] = open_scratch(engine);
 	fds[1] = vamana_socket_listen(&engine->contact.address, fault);
 	if (fds[1] == VAMANA_NO_FD)
 		return false;
-	started = vamana_process_start(&engine->process, "build", fds, lengthof(fds), fault);
+	started = vamana_process_start(&engine->process, "build", fds, files + 1, fault);
 	close(fds[1]);
 	engine->contact.pid = engine->process.pid;
 	return started;

@@ -30,6 +30,9 @@ typedef enum VamanaVenue
 	VAMANA_ON_CPU
 } VamanaVenue;
 
+/* The engine writes each file from a thread of its own. */
+#define VAMANA_SCRATCH_FILES 4
+
 typedef struct VamanaEngine
 {
 	const char *index_name;
@@ -40,7 +43,8 @@ typedef struct VamanaEngine
 	VamanaEngineState state;
 	VamanaTurn turn;
 	VamanaProcess process;
-	File scratch;
+	File scratch[VAMANA_SCRATCH_FILES];
+	int scratch_count;
 	VamanaContact contact;
 	VamanaLink link;
 } VamanaEngine;

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <poll.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "helper/build/builder.h"
@@ -12,6 +13,9 @@
 #include "wire/socket.h"
 
 #define PARENT 0 /* its link */
+
+/* Scratch files beyond the first follow the listener, up to the first that is no empty file. */
+#define MORE_SCRATCH (VAMANA_BUILD_LISTENER + 1)
 
 /* A phase is reported at most once for each such share of it. */
 #define PROGRESS_STEP 0.01
@@ -43,17 +47,32 @@ reply(Loop *loop, uint32_t link, uint32_t type, const void *body, size_t size)
 	return transfer != VAMANA_TRANSFER_FAILED;
 }
 
-/* The server cannot count what is written here, so the kernel enforces temp_file_limit for it. */
+static int
+count_more_scratch(void)
+{
+	struct stat file;
+	int count = 0;
+
+	while (count + 1 < VAMANA_MAX_SCRATCH_FILES && fstat(MORE_SCRATCH + count, &file) == 0 &&
+		   S_ISREG(file.st_mode) && file.st_size == 0)
+		count++;
+	return count;
+}
+
+/*
+ * The server cannot count what is written here, so the kernel enforces temp_file_limit for it.  The
+ * files grow evenly, so each gets an even share.
+ */
 static bool
-limit_scratch(int64_t bytes, VamanaFault *fault)
+limit_scratch(int64_t bytes, int files, VamanaFault *fault)
 {
 	struct rlimit limit;
 
 	if (getrlimit(RLIMIT_FSIZE, &limit) < 0)
 		return vamana_fail_errno(fault, "read the file size limit");
-	if (bytes < 0 || (rlim_t) bytes >= limit.rlim_cur)
+	if (bytes < 0 || (rlim_t) bytes / files >= limit.rlim_cur)
 		return true;
-	limit.rlim_cur = bytes;
+	limit.rlim_cur = bytes / files;
 	return setrlimit(RLIMIT_FSIZE, &limit) == 0 ||
 		   vamana_fail_errno(fault, "set the file size limit");
 }
@@ -69,12 +88,13 @@ open_builder(Loop *loop)
 	VamanaMessage message;
 	VamanaBuildOpen request;
 	VamanaBuildOpened opened = {0};
+	int more_scratch = count_more_scratch();
 
 	if (vamana_message_receive(VAMANA_PARENT_SOCKET, &message, false, fault) !=
 			VAMANA_TRANSFER_DONE ||
 		!vamana_message_unpack(&message, VAMANA_BUILD_OPEN, &request, sizeof(request), fault))
 		return false;
-	if (!limit_scratch(request.scratch_limit, fault))
+	if (!limit_scratch(request.scratch_limit, 1 + more_scratch, fault))
 		return false;
 
 	loop->layout = request.plan.layout;
@@ -84,11 +104,13 @@ open_builder(Loop *loop)
 	{
 		opened.fell_back = *fault;
 		request.plan.device = VAMANA_DEVICE_CPU;
-		if (ftruncate(VAMANA_BUILD_SCRATCH, 0) < 0)
-			return vamana_fail_errno(fault, "empty the scratch file");
 		loop->builder = vamana_builder_open(&request.plan, VAMANA_BUILD_SCRATCH, fault);
 	}
-	return loop->builder && reply(loop, PARENT, VAMANA_BUILD_OPENED, &opened, sizeof(opened));
+	if (!loop->builder)
+		return false;
+	for (int i = 0; i < more_scratch; i++)
+		vamana_builder_add_scratch(loop->builder, MORE_SCRATCH + i);
+	return reply(loop, PARENT, VAMANA_BUILD_OPENED, &opened, sizeof(opened));
 }
 
 static void

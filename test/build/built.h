@@ -77,18 +77,25 @@ finish_build(VamanaBuilder *builder, const Rows *rows, Built *built)
 	vamana_builder_close(builder);
 }
 
-/* The result's fault says whether it worked. */
+/* The result's fault says whether it worked.  There is a scratch file for each thread. */
 static inline Built
 build_rows(const VamanaBuildPlan *plan, const Rows *rows)
 {
 	Built built = {.layout = plan->layout};
-	FILE *scratch = tmpfile();
-	VamanaBuilder *builder = vamana_builder_open(plan, fileno(scratch), &built.fault);
+	FILE *scratch[VAMANA_MAX_SCRATCH_FILES] = {tmpfile()};
+	VamanaBuilder *builder = vamana_builder_open(plan, fileno(scratch[0]), &built.fault);
+	uint32_t files = 1;
 
+	for (; builder && files < VAMANA_MIN(plan->threads, VAMANA_MAX_SCRATCH_FILES); files++)
+	{
+		scratch[files] = tmpfile();
+		vamana_builder_add_scratch(builder, fileno(scratch[files]));
+	}
 	if (builder && plan->device == VAMANA_DEVICE_CPU && plan->gpu_memory_limit > 0)
 		emulate_small_gpu(builder);
 	finish_build(builder, rows, &built);
-	(void) fclose(scratch);
+	while (files > 0)
+		(void) fclose(scratch[--files]);
 	return built;
 }
 

@@ -399,6 +399,29 @@ same_records(const Built *a, const Built *b)
 		   memcmp(a->records, b->records, a->summary.nodes * vamana_node_size(&a->layout)) == 0;
 }
 
+/* The CPU's work between shards overlaps the GPU's, in a different way each time. */
+static void
+shards_give_the_same_graph_with_any_threads(void)
+{
+	VamanaBuildPlan plan = suite_plan(24);
+	Rows rows = plain_rows(4500, 24, 3);
+	Built first;
+	Built second;
+
+	plan.layout.degree = plan.list_size = 8;
+	plan.working_type = VAMANA_WORKING_BYTE;
+	plan.gpu_memory_limit = vamana_graph_memory(&plan, 2048, VAMANA_WORKING_BYTE);
+	plan.threads = 1;
+	first = build_rows(&plan, &rows);
+	shuffle_rows(&rows, 1);
+	plan.threads = 5;
+	second = build_rows(&plan, &rows);
+	CHECK(first.summary.shards >= 9 && same_records(&first, &second));
+	free_built(&first);
+	free_built(&second);
+	free_rows(&rows);
+}
+
 static void
 only_the_rows_and_the_seed_decide_the_graph(void)
 {
@@ -450,6 +473,7 @@ run_build_suite(VamanaDevice device)
 	RUN(records_have_their_filter_bytes_and_edge_codes);
 	RUN(the_memory_that_a_refusal_names_is_enough);
 	RUN(shards_widen_their_type_and_keep_far_clusters);
+	RUN(shards_give_the_same_graph_with_any_threads);
 	RUN(only_the_rows_and_the_seed_decide_the_graph);
 }
 

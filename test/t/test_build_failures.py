@@ -337,6 +337,17 @@ def test_temp_file_limit_holds_for_the_scratch_file(cluster, db, wide_items, wor
     assert_nothing_is_left(cluster, db)
 
 
+@pytest.mark.parametrize("threads", [1, 3, 16])
+def test_temp_file_limit_holds_for_the_sum_of_the_scratch_files(cluster, db, wide_items, threads):
+    db.set("vamana_gpu.build_threads", threads)
+    db.set("temp_file_limit", "32MB")  # the vectors take 32.04 MB
+    assert db.error(BUILD).sqlstate == "53100"
+    db.set("temp_file_limit", "33MB")
+    db.sql(BUILD)
+    assert_index_is_whole(db)
+    assert_nothing_is_left(cluster, db)
+
+
 def test_index_file_that_cannot_grow_is_an_error(cluster, db, wide_items):
     db.sql("CHECKPOINT")
     limited = cluster.connect()

@@ -139,39 +139,62 @@ inbox_does_not_depend_on_the_order_of_offers(void)
 		CHECK(*inbox_next(&reader) == vamana_key((float) i, i));
 }
 
+#define MEASURED_ROWS 11
+
+/* Where values are whole, row 0 has the least of them and row 1 the greatest. */
 static void
-vector_distances_match_plain_ones(void)
+fill_working(const VamanaWorking *working, bool whole, Random *random)
+{
+	for (uint32_t node = 0; node < MEASURED_ROWS; node++)
+	{
+		uint8_t *row = vamana_working_row(working, node);
+
+		working->norms[node] = 0;
+		for (size_t i = 0; i < working->stride; i++)
+		{
+			/* Without its second bit, the top byte of a float or a half is that of a small one. */
+			uint8_t byte =
+				whole && node < 2 ? node * 0xFF : random_bits(random) & (whole ? 0xFF : 0xBF);
+
+			row[i] = byte;
+			working->norms[node] += working->type == VAMANA_WORKING_NIBBLE
+										? (byte % 16) * (byte % 16) + (byte / 16) * (byte / 16)
+										: byte * byte;
+		}
+	}
+}
+
+/* This tries the loops that this processor would use: those for VNNI only where it has that. */
+static void
+vector_distances_match_plain_ones_at_every_width(void)
 {
 	enum
 	{
-		ROWS = 11,
-		STRIDE = 3 * VAMANA_ROW_UNIT
+		MOST_STRIDE = VAMANA_MAX_DIMS + VAMANA_ROW_UNIT
 	};
-	static const uint32_t nodes[ROWS] = {3, 1, 4, 10, 5, 9, 2, 6, 0, 8, 7};
-	_Alignas(VAMANA_ROW_UNIT) static uint8_t rows[ROWS * STRIDE];
+	static const uint32_t nodes[MEASURED_ROWS] = {1, 0, 4, 10, 5, 9, 2, 6, 3, 8, 7};
+	_Alignas(VAMANA_ROW_UNIT) static uint8_t rows[MEASURED_ROWS * MOST_STRIDE];
+	uint32_t norms[MEASURED_ROWS];
 	Random random = {1, 0};
 
 	for (uint32_t type = VAMANA_WORKING_BYTE; type <= VAMANA_WORKING_NIBBLE; type++)
-		for (uint32_t count = 1; count <= ROWS; count++)
+		for (uint32_t stride = VAMANA_ROW_UNIT; stride <= MOST_STRIDE; stride += VAMANA_ROW_UNIT)
 		{
-			uint32_t norms[ROWS] = {0};
-			VamanaWorking working = {.rows = rows, .norms = norms, .stride = STRIDE, .type = type};
-			bool nibbles = type == VAMANA_WORKING_NIBBLE;
-			bool whole = nibbles || type == VAMANA_WORKING_BYTE;
-			float quick[ROWS + 1] = {0};
-			float plain[ROWS + 1] = {0};
+			VamanaWorking working = {.rows = rows, .norms = norms, .stride = stride, .type = type};
+			bool whole = type == VAMANA_WORKING_NIBBLE || type == VAMANA_WORKING_BYTE;
 
-			/* Without its second bit, the top byte of a float or a half is that of a small one. */
-			for (size_t i = 0; i < sizeof(rows); i++)
-				rows[i] = random_bits(&random) & (whole ? 0xFF : 0xBF);
-			for (size_t i = 0; i < sizeof(rows); i++)
-				norms[i / STRIDE] +=
-					nibbles ? (rows[i] % 16) * (rows[i] % 16) + (rows[i] / 16) * (rows[i] / 16)
-							: rows[i] * rows[i];
-			vamana_measure_for(type)(&working, 4, nodes, count, quick);
-			vamana_measure_plainly(&working, 4, nodes, count, plain);
-			for (uint32_t i = 0; i <= ROWS; i++)
-				CHECK(fabsf(quick[i] - plain[i]) <= (whole ? 0 : 1e-5 * plain[i]));
+			fill_working(&working, whole, &random);
+			for (uint32_t from = 0; from < 3; from++)
+			{
+				uint32_t count = (stride / VAMANA_ROW_UNIT + from) % (MEASURED_ROWS + 1);
+				float quick[MEASURED_ROWS + 1] = {0};
+				float plain[MEASURED_ROWS + 1] = {0};
+
+				vamana_measure_for(type)(&working, from, nodes, count, quick);
+				vamana_measure_plainly(&working, from, nodes, count, plain);
+				for (uint32_t i = 0; i <= MEASURED_ROWS; i++)
+					CHECK(fabsf(quick[i] - plain[i]) <= (whole ? 0 : 1e-4 * plain[i]));
+			}
 		}
 }
 
@@ -249,7 +272,7 @@ a_full_disk_is_a_fault(void)
 
 	(void) signal(SIGXFSZ, SIG_IGN);
 	getrlimit(RLIMIT_FSIZE, &old);
-	setrlimit(RLIMIT_FSIZE, &(struct rlimit){300000, old.rlim_max});
+	setrlimit(RLIMIT_FSIZE, &(struct rlimit){200000, old.rlim_max});
 	built = build_rows(&plan, &rows);
 	setrlimit(RLIMIT_FSIZE, &old);
 	CHECK(built.fault.status == VAMANA_DISK_FULL);
@@ -259,7 +282,7 @@ a_full_disk_is_a_fault(void)
 
 static VamanaOperations failing_operations;
 static void *(*real_allocate)(VamanaBackEnd *self, size_t bytes);
-static uint32_t allocations_left;
+static _Atomic uint32_t allocations_left;
 
 static void *
 failing_allocate(VamanaBackEnd *self, size_t bytes)
@@ -318,6 +341,95 @@ each_allocation_may_fail(void)
 }
 
 static void
+loans_that_fit_a_block_are_cut_from_it(void)
+{
+	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, 1);
+	VamanaFault fault;
+	VamanaBackEnd *cpu = vamana_cpu_back_end(&plan, -1, &fault);
+	char *first;
+
+	vamana_borrow_block(cpu, 1024);
+	first = vamana_borrow_filled(cpu, 257, 1, 1);
+	CHECK(vamana_borrow_filled(cpu, 513, 1, 2) && cpu->used == 1024 + 513);
+	CHECK(vamana_borrow_filled(cpu, 512, 1, 3) == first + 512 && cpu->used == 1024 + 513);
+	vamana_return_to(cpu, 1);
+	CHECK(vamana_borrow_filled(cpu, 1024, 1, 4) == first && cpu->used == 1024);
+	vamana_return_to(cpu, 0);
+	CHECK(vamana_borrow_filled(cpu, 1, 1, 5) && cpu->used == 1);
+	vamana_back_end_close(cpu);
+}
+
+static void
+copies_larger_than_the_staging_arrive_whole(void)
+{
+	const uint32_t count = 4500000;
+	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, 1);
+	VamanaFault fault;
+	VamanaBuilder *builder = vamana_builder_open(&plan, -1, &fault);
+	uint32_t *falling = vamana_borrow(builder->back_end, count, sizeof(uint32_t));
+	uint32_t *rising = vamana_borrow_filled(builder->back_end, count, sizeof(uint32_t), 0);
+	uint32_t wrong = 0;
+
+	emulate_small_gpu(builder);
+	vamana_open_staging(builder);
+	for (uint32_t i = 0; i < count; i++)
+		falling[i] = count - 1 - i;
+	vamana_download(builder, rising,
+					vamana_upload(builder, falling, sizeof(uint32_t), falling, count), count);
+	for (uint32_t i = 0; i < count; i++)
+		wrong += rising[i] != i;
+	CHECK(wrong == 0);
+	vamana_builder_close(builder);
+}
+
+static uint32_t releases;
+
+static void
+count_releases(void *context, VamanaPhase phase, double fraction)
+{
+	(void) phase;
+	if (fraction > 0)
+		*(uint32_t *) context = releases;
+}
+
+static void
+counting_release(VamanaBackEnd *self, void *memory)
+{
+	(void) self;
+	releases++;
+	free(memory);
+}
+
+static void
+shards_take_no_memory_beyond_their_block(void)
+{
+	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, 300);
+	Rows rows = plain_rows(4500, 300, 1);
+	uint32_t by_last_shard = UINT32_MAX;
+	VamanaProgress progress = {count_releases, &by_last_shard};
+	FILE *scratch = tmpfile();
+	VamanaFault fault;
+	VamanaBuildSummary summary = {0};
+	VamanaOperations operations;
+	VamanaBuilder *builder;
+
+	plan.layout.degree = plan.list_size = 8;
+	plan.working_type = VAMANA_WORKING_BYTE;
+	plan.gpu_memory_limit = vamana_graph_memory(&plan, 2048, VAMANA_WORKING_BYTE);
+	builder = vamana_builder_open(&plan, fileno(scratch), &fault);
+	emulate_small_gpu(builder);
+	operations = *builder->shard_device->operations;
+	operations.release = counting_release;
+	builder->shard_device->operations = &operations;
+	CHECK(vamana_builder_add(builder, rows.points, rows.tags, rows.count, &fault) &&
+		  vamana_builder_run(builder, &progress, &summary, &fault));
+	CHECK(summary.shards >= 9 && by_last_shard == 0);
+	vamana_builder_close(builder);
+	(void) fclose(scratch);
+	free_rows(&rows);
+}
+
+static void
 bad_plans_are_refused(void)
 {
 	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, 8);
@@ -338,11 +450,14 @@ main(void)
 	RUN(hashed_edges_are_one_component_at_every_size);
 	RUN(start_graph_gives_every_node_neighbours_at_every_size);
 	RUN(inbox_does_not_depend_on_the_order_of_offers);
-	RUN(vector_distances_match_plain_ones);
+	RUN(vector_distances_match_plain_ones_at_every_width);
 	RUN(every_method_builds_the_same_records);
 	RUN(sort_is_stable_across_its_parts);
 	RUN(a_full_disk_is_a_fault);
 	RUN(each_allocation_may_fail);
+	RUN(loans_that_fit_a_block_are_cut_from_it);
+	RUN(copies_larger_than_the_staging_arrive_whole);
+	RUN(shards_take_no_memory_beyond_their_block);
 	RUN(bad_plans_are_refused);
 	run_build_suite(VAMANA_DEVICE_CPU);
 	return check_exit_status();

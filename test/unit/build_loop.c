@@ -41,6 +41,7 @@ become_engine(int socket, int listener)
 		dup2(fds[i], VAMANA_PARENT_SOCKET + i);
 		close(fds[i]);
 	}
+	closefrom(VAMANA_BUILD_LISTENER + 1);
 	_exit(vamana_build_loop() ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 

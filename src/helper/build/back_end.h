@@ -79,6 +79,9 @@ extern VamanaBackEnd *vamana_cpu_back_end(const VamanaBuildPlan *plan, int scrat
 										  VamanaFault *fault);
 extern VamanaBackEnd *vamana_cuda_back_end(const VamanaBuildPlan *plan, VamanaFault *fault);
 
+/* As vamana_builder_add_scratch(). */
+extern void vamana_cpu_add_scratch(VamanaBackEnd *back_end, int scratch_fd);
+
 extern void vamana_back_end_close(VamanaBackEnd *back_end);
 
 static inline bool

@@ -31,12 +31,20 @@ vamana_builder_open(const VamanaBuildPlan *plan, int scratch_fd, VamanaFault *fa
 		return NULL;
 	}
 	builder->plan = *plan;
-	builder->scratch_fd = scratch_fd;
+	builder->scratch_fds[builder->scratch_count++] = scratch_fd;
 	builder->back_end = vamana_back_end_open(plan, scratch_fd, fault);
 	if (builder->back_end)
 		return builder;
 	free(builder);
 	return NULL;
+}
+
+void
+vamana_builder_add_scratch(VamanaBuilder *builder, int scratch_fd)
+{
+	builder->scratch_fds[builder->scratch_count++] = scratch_fd;
+	if (builder->plan.device == VAMANA_DEVICE_CPU)
+		vamana_cpu_add_scratch(builder->back_end, scratch_fd);
 }
 
 void

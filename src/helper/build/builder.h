@@ -26,6 +26,10 @@ typedef struct VamanaProgress
 extern VamanaBuilder *vamana_builder_open(const VamanaBuildPlan *plan, int scratch_fd,
 										  VamanaFault *fault);
 
+/* Before any rows, give one more such file, up to so many in all.  They are written in parallel. */
+#define VAMANA_MAX_SCRATCH_FILES 8
+extern void vamana_builder_add_scratch(VamanaBuilder *builder, int scratch_fd);
+
 /* Speed up copies to and from memory that outlives the builder and will be passed to it often. */
 extern void vamana_builder_pin(VamanaBuilder *builder, void *memory, size_t bytes);
 

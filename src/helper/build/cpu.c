@@ -1,15 +1,13 @@
 /*
- * The CPU back end: its memory, its file of points, and its threads.
+ * The CPU back end: its memory and its threads.
  */
 #include "helper/build/cpu.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "core/simd.h"
-#include "wire/message.h"
+#include "helper/build/point_files.h"
 
 #define HUGE_PAGE (2U << 20)
 
@@ -24,10 +22,7 @@ typedef struct CpuBackEnd
 	VamanaPool *pool;
 	uint32_t threads;
 	VamanaCpuWork work;
-	int scratch_fd;
-	size_t point_bytes;
-	size_t file_bytes;
-	const float *mapped;
+	VamanaPointFiles files;
 } CpuBackEnd;
 
 static void
@@ -35,8 +30,7 @@ cpu_close(VamanaBackEnd *self)
 {
 	CpuBackEnd *cpu = (CpuBackEnd *) self;
 
-	if (cpu->mapped)
-		munmap((void *) cpu->mapped, cpu->file_bytes);
+	vamana_point_files_close(&cpu->files);
 	vamana_pool_close(cpu->pool);
 	free(cpu->work.scratch);
 	free(cpu);
@@ -113,47 +107,23 @@ cpu_fill(VamanaBackEnd *self, void *memory, int byte, size_t bytes)
 }
 
 static void
-fail_on_file(VamanaBackEnd *self, const char *verb)
-{
-	vamana_fail(&self->fault, vamana_status_of_errno(errno),
-				"The build could not %s its temporary file, at %zu MB: %s.", verb,
-				((CpuBackEnd *) self)->file_bytes >> 20, strerror(errno));
-}
-
-/* The file is mapped only to be read, so a full disk is an error here and never a signal. */
-static void
 cpu_store(VamanaBackEnd *self, const float *host_points, uint32_t count)
 {
-	CpuBackEnd *cpu = (CpuBackEnd *) self;
-	size_t bytes = count * cpu->point_bytes;
-
-	for (size_t done = 0; done < bytes && vamana_is_sound(self);)
-	{
-		ssize_t written = pwrite(cpu->scratch_fd, (const char *) host_points + done, bytes - done,
-								 (off_t) cpu->file_bytes);
-
-		if (written >= 0)
-		{
-			done += written;
-			cpu->file_bytes += written;
-		}
-		else if (errno != EINTR)
-			fail_on_file(self, "write");
-	}
+	(void) vamana_point_files_write(&((CpuBackEnd *) self)->files, host_points, count,
+									&self->fault);
 }
 
 static void
 cpu_seal(VamanaBackEnd *self, VamanaPoints *points)
 {
-	CpuBackEnd *cpu = (CpuBackEnd *) self;
-	void *mapped = mmap(NULL, cpu->file_bytes, PROT_READ, MAP_SHARED, cpu->scratch_fd, 0);
+	VamanaPointFiles *files = &((CpuBackEnd *) self)->files;
+	const float **stripes =
+		vamana_borrow(self, vamana_point_files_stripes(files), sizeof(*stripes));
 
-	if (mapped == MAP_FAILED)
-		fail_on_file(self, "map");
-	else
-		cpu->mapped = mapped;
-	points->chunks = &cpu->mapped;
-	points->chunk_shift = 32;
+	if (stripes)
+		(void) vamana_point_files_map(files, stripes, &self->fault);
+	points->chunks = stripes;
+	points->chunk_shift = files->stripe_shift;
 }
 
 static void
@@ -282,6 +252,14 @@ vamana_cpu_method(VamanaBackEnd *back_end)
 	return &((CpuBackEnd *) back_end)->work.method;
 }
 
+void
+vamana_cpu_add_scratch(VamanaBackEnd *back_end, int scratch_fd)
+{
+	VamanaPointFiles *files = &((CpuBackEnd *) back_end)->files;
+
+	files->fds[files->count++] = scratch_fd;
+}
+
 VamanaBackEnd *
 vamana_cpu_back_end(const VamanaBuildPlan *plan, int scratch_fd, VamanaFault *fault)
 {
@@ -314,8 +292,8 @@ vamana_cpu_back_end(const VamanaBuildPlan *plan, int scratch_fd, VamanaFault *fa
 	cpu->threads = VAMANA_MAX(plan->threads, 1);
 	cpu->work.method.unit = vamana_best_matrix_unit();
 	cpu->work.method.lavish_stride = lavish_strides[cpu->work.method.unit];
-	cpu->scratch_fd = scratch_fd;
-	cpu->point_bytes = vamana_row_floats(&plan->layout) * sizeof(float);
+	vamana_point_files_init(&cpu->files, vamana_row_floats(&plan->layout) * sizeof(float));
+	vamana_cpu_add_scratch(&cpu->base, scratch_fd);
 	cpu->pool = vamana_pool_open(plan->threads, fault);
 	if (cpu->pool)
 		return &cpu->base;

@@ -16,7 +16,8 @@ struct VamanaBuilder
 	VamanaBackEnd *back_end;
 	VamanaBackEnd *shard_device; /* the GPU, if the build outgrew it and moved to the CPU */
 	void *staging;				 /* on the host, and pinned by the shard device */
-	int scratch_fd;
+	int scratch_fds[VAMANA_MAX_SCRATCH_FILES];
+	uint32_t scratch_count;
 	VamanaRowTag *tags; /* on the host, until the build has run */
 	size_t tag_room;
 	uint32_t rows;

@@ -62,10 +62,13 @@ void
 vamana_move_to_host(VamanaBuilder *builder, uint32_t rows)
 {
 	VamanaBackEnd *device = builder->back_end;
-	VamanaBackEnd *host = vamana_cpu_back_end(&builder->plan, builder->scratch_fd, &device->fault);
+	VamanaBackEnd *host =
+		vamana_cpu_back_end(&builder->plan, builder->scratch_fds[0], &device->fault);
 
 	if (!host)
 		return;
+	for (uint32_t i = 1; i < builder->scratch_count; i++)
+		vamana_cpu_add_scratch(host, builder->scratch_fds[i]);
 	builder->back_end = host;
 	builder->shard_device = device;
 	device->fault.status = VAMANA_OK;
