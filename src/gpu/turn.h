@@ -13,7 +13,7 @@ typedef struct VamanaTurn
 	LOCKMODE mode; /* NoLock if it is not held */
 } VamanaTurn;
 
-/* Waits, and may raise a cancel.  An error ends the turn with the transaction. */
+/* Waits, and may raise a cancel or a deadlock.  An error ends the turn with the transaction. */
 extern void vamana_turn_take(VamanaTurn *turn, uint32 gpu_id, bool alone);
 
 /* May be called again. */

@@ -14,7 +14,6 @@ from sabotage import (
 
 from harness import SqlError, create_table, wait_until
 from harness.datasets import embed
-from harness.host import postgres_major
 
 EMULATED = {"vamana_gpu.emulate_gpu": "on", "vamana_gpu.build_device": "gpu"}
 NO_MEMORY = ("fail", STATUS["device_memory"], "Others have the memory.")
@@ -34,8 +33,7 @@ def start_stalled_build(cluster, table):
 
 
 def wait_until_queued(watcher, db):
-    event = "VamanaGpuQueue" if postgres_major() >= 17 else "Extension"
-    shown = f"SELECT wait_event = '{event}' FROM pg_stat_activity WHERE pid = {db.pid}"
+    shown = f"SELECT wait_event = 'advisory' FROM pg_stat_activity WHERE pid = {db.pid}"
     wait_until(lambda: watcher.one(shown), "the wait event")
 
 
@@ -59,6 +57,7 @@ def test_build_without_memory_waits_for_the_others(cluster, db, tables, device, 
 
     second = cluster.connect()
     second.set("vamana_gpu.build_device", device)
+    second.set("lock_timeout", "1ms")
     sabotage(cluster, second, at, *NO_MEMORY)
     second.start(build("b"))
     wait_until(
@@ -78,7 +77,30 @@ def test_build_without_memory_waits_for_the_others(cluster, db, tables, device, 
         session.finish(timeout=60)
         assert not session.notices
         assert_index_is_whole(db, table)
+    assert second.one("SHOW lock_timeout") == "1ms"
+    second.sql("RESET lock_timeout")
     assert_nothing_is_left(cluster, second)
+
+
+@pytest.mark.settings(EMULATED | {"deadlock_timeout": "100ms"})
+def test_deadlock_through_the_queue_is_detected(cluster, db, tables):
+    db.sql("CREATE TABLE lookup ()")
+    db.sql(
+        "CREATE FUNCTION is_wanted(id int) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS"
+        " 'BEGIN IF id > 2050 THEN PERFORM FROM public.lookup; END IF; RETURN true; END'"
+    )
+    queued, holder = cluster.connect(), cluster.connect()
+    queued.sql("BEGIN; LOCK TABLE lookup")
+    holder.set("deadlock_timeout", "1h")  # so that it is not the one to give way
+    holder.start(build("a") + " WHERE is_wanted(id)")
+    wait_until(lambda: db.one(f"SELECT pg_blocking_pids({holder.pid}) <> '{{}}'"), "the lock")
+
+    sabotage(cluster, queued, "opened", *NO_MEMORY)
+    queued.start(build("b"))
+    with pytest.raises(SqlError, match="deadlock detected"):
+        queued.finish(timeout=20)
+    holder.finish(timeout=60)
+    db.sql("SELECT vamana_gpu_verify('a_v')")
 
 
 @pytest.mark.settings(EMULATED)
