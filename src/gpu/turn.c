@@ -1,11 +1,32 @@
 #include "postgres.h"
 
+#include "storage/proc.h"
 #include "utils/guc.h"
+#include "utils/wait_event.h"
 
+#include "gpu/channel.h"
 #include "gpu/turn.h"
 
 /* The locks are advisory ones of no database, which SQL cannot take.  This is "vama". */
 #define LOCK_KEY 0x76616D61
+
+/* The lock manager's own wait event is kept from the view, so that ours stays there. */
+static void
+await_lock(const LOCKTAG *tag, LOCKMODE mode)
+{
+	pgstat_report_wait_start(vamana_wait_event("VamanaGpuQueue"));
+	pgstat_reset_wait_event_storage();
+	PG_TRY();
+	{
+		(void) LockAcquire(tag, mode, false, false);
+	}
+	PG_FINALLY();
+	{
+		pgstat_set_wait_event_storage(&MyProc->wait_event_info);
+		pgstat_report_wait_end();
+	}
+	PG_END_TRY();
+}
 
 /*
  * The wait must be the lock manager's, where a deadlock is detected: a build that has its turn may
@@ -21,7 +42,7 @@ vamana_turn_take(VamanaTurn *turn, uint32 gpu_id, bool alone)
 	(void) set_config_option("lock_timeout", "0", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true,
 							 0, false);
 	SET_LOCKTAG_ADVISORY(turn->tag, InvalidOid, LOCK_KEY, gpu_id, 0);
-	(void) LockAcquire(&turn->tag, mode, false, false);
+	await_lock(&turn->tag, mode);
 	turn->mode = mode;
 	AtEOXact_GUC(true, nest_level);
 }

@@ -14,6 +14,7 @@ from sabotage import (
 
 from harness import SqlError, create_table, wait_until
 from harness.datasets import embed
+from harness.host import postgres_major
 
 EMULATED = {"vamana_gpu.emulate_gpu": "on", "vamana_gpu.build_device": "gpu"}
 NO_MEMORY = ("fail", STATUS["device_memory"], "Others have the memory.")
@@ -33,7 +34,8 @@ def start_stalled_build(cluster, table):
 
 
 def wait_until_queued(watcher, db):
-    shown = f"SELECT wait_event = 'advisory' FROM pg_stat_activity WHERE pid = {db.pid}"
+    event = "VamanaGpuQueue" if postgres_major() >= 17 else "Extension"
+    shown = f"SELECT wait_event = '{event}' FROM pg_stat_activity WHERE pid = {db.pid}"
     wait_until(lambda: watcher.one(shown), "the wait event")
 
 
@@ -69,6 +71,8 @@ def test_build_without_memory_waits_for_the_others(cluster, db, tables, device, 
     third.start(build("c"))
     wait_until_queued(db, third)
     cancel(third)
+    idle = f"SELECT wait_event = 'ClientRead' FROM pg_stat_activity WHERE pid = {third.pid}"
+    wait_until(lambda: db.one(idle), "its own wait events to show again")
     third.start(build("c"))
     db.sql("SET vamana_gpu.build_device = cpu; CREATE TABLE d AS TABLE a; " + build("d"))
 
