@@ -13,6 +13,7 @@
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
+#include "optimizer/paths.h"
 #include "parser/parsetree.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
@@ -24,16 +25,20 @@
 #include "am/limit.h"
 #include "am/options.h"
 #include "am/pace.h"
+#include "am/screen.h"
 
 /* Times in microseconds, fitted to `make bench-plans` with every page cached. */
-#define EDGE_US(bytes) (0.15 + (bytes) *0.00004)
-#define SWEPT_SLOT_US(bytes) (0.18 + (bytes) *0.00004)
-#define FETCH_US 2.0
+#define EDGE_US(bytes) (0.11 + (bytes) *0.00002)
+#define SWEPT_SLOT_US(bytes) (0.12 + (bytes) *0.00002)
+#define FETCH_US 1.0
 #define DISTANCE_US(bytes) (0.2 + (bytes) *0.0002)
 #define DETOAST_US(bytes) (2.5 + (bytes) *0.001)
 
-/* What the planner charges for a page of 20 rows, which take 2 us to read from the cache. */
-#define COST_OF_US(page_cost) (((page_cost) + 20 * cpu_tuple_cost) / 2)
+/*
+ * With pages cached, the planner charges this for 2 us of a sequential scan, but for 0.4 us of a
+ * bitmap scan.  A scan may compete with either, so its rate lies between.
+ */
+#define COST_OF_US(page_cost) ((page_cost) + 20 * cpu_tuple_cost)
 
 #define RERANKED_PER_ROW 1.3
 #define USUAL_LIMIT 10
@@ -103,23 +108,37 @@ distance_us(PlannerInfo *root, RelOptInfo *table, Node *value)
 	return us;
 }
 
-/* The rows that the index must return, so that enough pass the filter. */
+/* The rows that the query takes from the scan, or 0 for all. */
 static double
-rows_to_fetch(PlannerInfo *root, IndexOptInfo *index)
+wanted_rows(const PlannerInfo *root)
+{
+	if (root->tuple_fraction <= 0)
+		return 0;
+	return root->limit_tuples > 0 ? root->limit_tuples : USUAL_LIMIT;
+}
+
+/*
+ * The rank among all rows of the last that the query takes, at z standard deviations from the
+ * usual. Under a filter it has a gamma distribution, whose cube root is nearly normal.
+ */
+static double
+last_rank(PlannerInfo *root, IndexOptInfo *index, double z)
 {
 	RelOptInfo *table = index->rel;
-	double limit = root->limit_tuples > 0 ? root->limit_tuples : USUAL_LIMIT;
+	double limit = wanted_rows(root);
 	double passing = table->rows;
+	double spread;
 	int parent;
 
-	if (root->tuple_fraction <= 0)
+	if (limit == 0)
 		return index->tuples;
 
 	/* Partitions fill a LIMIT between them. */
 	if (bms_get_singleton_member(table->top_parent_relids, &parent))
 		passing = find_base_rel(root, parent)->rows;
 
-	/* The mean rank, not the median: the few queries that go far take most of the time. */
+	spread = sqrt(Max(1 - table->rows / Max(index->tuples, 1), 0) / limit) / 3;
+	limit *= pow(1 - spread * spread + z * spread, 3);
 	return index->tuples * Min(limit / Max(passing, 1), 1);
 }
 
@@ -131,12 +150,29 @@ matching_share(PlannerInfo *root, const IndexPath *path)
 								  (int) path->indexinfo->rel->relid, JOIN_INNER, NULL);
 }
 
+/* The share of the rows that it looks up whose vectors it reads.  See screen.h. */
+static double
+screened_share(PlannerInfo *root, const IndexPath *path, Relation rel)
+{
+	Index table = path->indexinfo->rel->relid;
+	List *screen = NIL;
+	ListCell *cell;
+
+	foreach (cell, path->indexinfo->indrestrictinfo)
+	{
+		RestrictInfo *restriction = lfirst(cell);
+
+		if (!is_redundant_with_indexclauses(restriction, path->indexclauses) &&
+			vamana_screen_suits(rel, (Node *) restriction->clause, table))
+			screen = lappend(screen, restriction);
+	}
+	return clauselist_selectivity(root, screen, (int) table, JOIN_INNER, NULL);
+}
+
 /* The time that a scan spends in the index to find the row of this rank among all. */
 static double
-search_us(IndexOptInfo *index, double rank, double share, double bytes)
+search_us(const IndexOptInfo *index, int degree, double rank, double share, double bytes)
 {
-	Relation rel = index_open(index->indexoid, NoLock);
-	int degree = vamana_options_of(rel).degree;
 	double first = vamana_search_list_size();
 	double list = Max(first, vamana_list_for_rank(first, rank));
 	double longest = vamana_longest_list(index->tuples, degree);
@@ -144,7 +180,6 @@ search_us(IndexOptInfo *index, double rank, double share, double bytes)
 	double rest = index->tuples * SWEPT_SLOT_US(bytes);
 	double tried;
 
-	index_close(rel, NoLock);
 	if (by_trees < longest)
 	{
 		longest = by_trees;
@@ -158,25 +193,38 @@ search_us(IndexOptInfo *index, double rank, double share, double bytes)
 	return (first < tried ? tried * degree * EDGE_US(bytes) : 0) + rest;
 }
 
-/* How much longer the scan takes than a sort's distances do. */
+/* How much longer the scan takes than a sort's distances do, on average over queries. */
 static double
-extra_us(PlannerInfo *root, IndexOptInfo *index, double share)
+extra_us(PlannerInfo *root, const IndexPath *path, double share)
 {
+	/* The means of the normal distribution's fifths. */
+	static const double deviations[] = {-1.4, -0.53, 0, 0.53, 1.4};
+	IndexOptInfo *index = path->indexinfo;
 	Node *value = (Node *) linitial_node(TargetEntry, index->indextlist)->expr;
+	Relation rel = index_open(index->indexoid, NoLock);
+	int degree = vamana_options_of(rel).degree;
 	double each = distance_us(root, index->rel, value);
-	double rank = rows_to_fetch(root, index);
+	double looked_up = FETCH_US + each * screened_share(root, path, rel);
+	double total = 0;
 
-	return search_us(index, rank, share, value_bytes(value)) +
-		   rank * share * RERANKED_PER_ROW * (FETCH_US + each) - index->rel->rows * each;
+	index_close(rel, NoLock);
+	for (size_t i = 0; i < lengthof(deviations); i++)
+	{
+		double rank = last_rank(root, index, deviations[i]);
+
+		total += search_us(index, degree, rank, share, value_bytes(value)) +
+				 rank * share * RERANKED_PER_ROW * looked_up;
+	}
+	return total / lengthof(deviations) - index->rel->rows * each;
 }
 
 /*
  * A join may filter too, by a share that is not yet known.  So there the cost must also grow with
- * the rows fetched.  The search for each is priced as the rows that could be read in that time, at
- * a page each.  The cap leaves the index to a join that drops nothing.
+ * the rows fetched.  Each costs a random page, and its search is priced as the rows that could be
+ * read in that time, at a page each.  The cap leaves the index to a join that drops nothing.
  */
 static Cost
-cost_in_join(PlannerInfo *root, IndexOptInfo *index, Cost page_cost)
+cost_in_join(PlannerInfo *root, IndexOptInfo *index, Cost random_page, Cost sequential_page)
 {
 	Node *value = (Node *) linitial_node(TargetEntry, index->indextlist)->expr;
 	RelOptInfo *table = index->rel;
@@ -184,9 +232,9 @@ cost_in_join(PlannerInfo *root, IndexOptInfo *index, Cost page_cost)
 	double places = vamana_list_for_rank(first, VAMANA_FIRST_ROWS + 1) - first;
 	double search = places * USUAL_DEGREE * EDGE_US(value_bytes(value));
 	double pages = search / (FETCH_US + distance_us(root, table, value));
-	Cost most = sort_cost(root, table->rows, table->reltarget->width) / 2 / root->limit_tuples;
+	Cost most = sort_cost(root, table->rows, 0) / 2 / root->limit_tuples;
 
-	return index->tuples * Min(pages * page_cost, most);
+	return index->tuples * Min(random_page + pages * sequential_page, most);
 }
 
 void
@@ -223,12 +271,12 @@ vamana_cost_estimate(PlannerInfo *root, IndexPath *path, double loops, Cost *sta
 	vamana_add_limits(root, path);
 
 	get_tablespace_page_costs(index->reltablespace, &random_page, &sequential_page);
-	*startup = Max(extra_us(root, index, share), 0) * COST_OF_US(sequential_page);
+	*startup = Max(extra_us(root, path, share), 0) * COST_OF_US(sequential_page);
 
 	/* Only a sort is sure to return every row, so a scan to the end must cost more than one. */
 	*total = *startup +
 			 charged * (table->pages * sequential_page + table->tuples * cpu_tuple_cost) +
 			 2 * sort_cost(root, table->rows, table->reltarget->width);
 	if (root->limit_tuples > 0 && bms_membership(root->all_baserels) == BMS_MULTIPLE)
-		*total += charged * cost_in_join(root, index, sequential_page);
+		*total += charged * cost_in_join(root, index, random_page, sequential_page);
 }

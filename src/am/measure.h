@@ -31,8 +31,8 @@ typedef struct VamanaMeasure
 	const VamanaIndex *index;
 	VamanaRows *rows;
 	FmgrInfo *function;
-	Datum query;		 /* detoasted */
-	const float *floats; /* the query's, for the rerank service */
+	Datum query;		  /* detoasted */
+	const float *floats;  /* the query's, for the rerank service */
 	VamanaScreen *screen; /* or NULL */
 	bool recheck;		  /* the index's conditions may let rows through that fail them */
 } VamanaMeasure;

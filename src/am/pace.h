@@ -29,16 +29,6 @@ vamana_list_for_rank(double first_list, double rank)
 	return rank + Max(first_list - VAMANA_FIRST_ROWS, 0) * sqrt(rank / VAMANA_FIRST_ROWS);
 }
 
-/* The last rank that a list serves. */
-static inline double
-vamana_rank_for_list(double first_list, double list)
-{
-	double half = Max(first_list - VAMANA_FIRST_ROWS, 0) / sqrt(VAMANA_FIRST_ROWS) / 2;
-	double root = sqrt(half * half + list) - half;
-
-	return rint(root * root);
-}
-
 /* From this length on, reading every node page is cheaper. */
 static inline double
 vamana_longest_list(double slots, double degree)

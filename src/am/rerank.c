@@ -23,7 +23,8 @@
 
 #define LEAST_LOOK_AHEAD 64
 
-/* Where a screen keeps less than this share, naming rows to the service costs more than it saves. */
+/* Where a screen keeps less than this share, naming rows to the service costs more than it saves.
+ */
 #define LEAST_KEPT_SHARE 16
 
 /* Having read this share of the rows one by one, reading all the rest in order costs no more. */
@@ -328,8 +329,7 @@ exhaust(VamanaReranker *reranker)
 						  (VamanaSorted){.key = candidate->low, .row = candidate->row});
 	}
 	vamana_exhaust(&reranker->rest, source, &reranker->measure,
-				   reranker->ask_from != PG_UINT64_MAX &&
-					   wants_service(reranker, source->slots) &&
+				   reranker->ask_from != PG_UINT64_MAX && wants_service(reranker, source->slots) &&
 					   vamana_service_is_exact(index));
 	reranker->reranked += reranker->rest.taken;
 	reranker->gpu_rows += reranker->rest.bounded;
@@ -368,8 +368,7 @@ find_nearest(VamanaReranker *reranker, VamanaCandidate *nearest)
 		CHECK_FOR_INTERRUPTS();
 		if (!vamana_sorter_get(reranker->rest.measured, &item))
 			return false;
-	} while (item.row != VAMANA_ZERO_ROWS &&
-			 !vamana_measure_wants(&reranker->measure, item.row));
+	} while (item.row != VAMANA_ZERO_ROWS && !vamana_measure_wants(&reranker->measure, item.row));
 	*nearest = (VamanaCandidate){.row = item.row, .low = item.key, .high = item.key};
 	return true;
 }

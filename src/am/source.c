@@ -16,6 +16,9 @@
 
 #define LEAST_GROWTH 1.25
 
+/* Votes stretch a list.  Without them, it is this much longer than its rows at any effort. */
+#define LEAST_WITHOUT_VOTES 1.25
+
 /* Where more than this share of the slots match, a sweep scores them sooner than the trees do. */
 #define MOST_BY_TREES 0.5
 
@@ -246,10 +249,9 @@ widen(VamanaSource *source, double wanted)
 {
 	double list_size = Max(wanted, ceil(source->list_size * LEAST_GROWTH));
 	uint32 most = Min(source->slots / 2, search_memory() / VAMANA_BYTES_PER_ESTIMATE);
-	double rows = vamana_rank_for_list(source->first_list_size, list_size);
 
 	if (is_worth_searching(source, list_size) &&
-		vamana_search_rows(source->search, (uint32) rows, (uint32) list_size, most))
+		vamana_search_rows(source->search, (uint32) list_size, most))
 	{
 		source->list_size = (uint32) list_size;
 		admit_heads(source, vamana_search_near_limit(source->search));
@@ -297,8 +299,9 @@ vamana_source_keep_ahead(VamanaSource *source, uint64 passed)
 
 	while (!source->swept)
 	{
-		double wanted =
-			vamana_list_for_rank(source->first_list_size, vamana_tally_rank(&source->tally, rank));
+		double place = vamana_tally_rank(&source->tally, rank);
+		double wanted = Max(vamana_list_for_rank(source->first_list_size, place),
+							source->search->votes ? 0 : place * LEAST_WITHOUT_VOTES);
 
 		if (wanted <= source->list_size)
 			return;

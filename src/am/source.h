@@ -17,10 +17,10 @@
 
 typedef struct VamanaCandidate
 {
-	uint64 row;	  /* VAMANA_NO_ROW for the rest of a chain */
-	bool counts;  /* it stands for a place in the graph, where a chain's other rows do not */
-	bool asked;	  /* it was sent to the rerank service */
-	bool bounded; /* its distance is certain to lie in [low, high] */
+	uint64 row;		/* VAMANA_NO_ROW for the rest of a chain */
+	bool counts;	/* it stands for a place in the graph, where a chain's other rows do not */
+	bool asked;		/* it was sent to the rerank service */
+	bool bounded;	/* its distance is certain to lie in [low, high] */
 	uint32 dropped; /* the places whose rows were found unwanted before this one was taken */
 	union
 	{

@@ -21,7 +21,8 @@
 
 /* In a search with votes, the list is this many times as long, and its core this share of that. */
 #define VOTING_STRETCH 2
-#define CORE_SHARE 10
+#define CORE_SHARE 10.0
+#define LEAST_CORE 10
 
 VamanaSearch *
 vamana_search_create(VamanaStore *store, double sigmas)
@@ -257,12 +258,12 @@ vamana_search_run(VamanaSearch *search, uint32_t level, uint32_t list_size, uint
 }
 
 bool
-vamana_search_rows(VamanaSearch *search, uint32_t rows, uint32_t list_size, uint32_t max_estimates)
+vamana_search_rows(VamanaSearch *search, uint32_t list_size, uint32_t max_estimates)
 {
 	uint32_t longer = search->votes ? VOTING_STRETCH * list_size : list_size;
 	uint64_t edges = (uint64_t) (search->votes ? list_size : 2 * list_size) *
 					 vamana_store_layout(search->store)->degree;
-	uint32_t core = rows > longer / CORE_SHARE ? rows : longer / CORE_SHARE;
+	uint32_t core = (uint32_t) fmax(longer / CORE_SHARE, fmin(list_size, LEAST_CORE));
 
 	if (search->hops == 0)
 		vamana_idset_expect(search->store, &search->seen,

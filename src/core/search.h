@@ -116,14 +116,13 @@ extern bool vamana_search_run(VamanaSearch *search, uint32_t level, uint32_t lis
 							  uint32_t max_estimates);
 
 /*
- * The same for a search by operator that wants so many rows, with about the recall of that list.
+ * The same for a search by operator, with about the recall of that list.
  *
  * A near node has several near neighbours, where a far one seldom has two.  So the list is made
  * longer, and only its *core* is expanded in full.  Each of the others has a vote, and it takes two
  * votes to get a node estimated.  That reads a third fewer records.
  */
-extern bool vamana_search_rows(VamanaSearch *search, uint32_t rows, uint32_t list_size,
-							   uint32_t max_estimates);
+extern bool vamana_search_rows(VamanaSearch *search, uint32_t list_size, uint32_t max_estimates);
 
 /* The distance of the last node in a window that is not empty. */
 static inline double

@@ -134,6 +134,7 @@ def test_planner_takes_the_index_for_any_filter_with_a_limit(engine_db):
 def test_each_rescan_takes_its_own_values(engine_db):
     db, data = engine_db, embed(ROWS // 2, 16, queries=1)
     make_table(db, data)
+    db.set("enable_seqscan", "off")
     lateral = """
         SELECT q.id, array(
             SELECT id FROM items

@@ -116,11 +116,11 @@ search_through_rubbish(VamanaLayout layout)
 	{
 		double limit;
 
-		CHECK(vamana_search_rows(search, list / 4, list, UINT32_MAX));
+		CHECK(vamana_search_rows(search, list, UINT32_MAX));
 		limit = vamana_search_near_limit(search);
 		CHECK(isfinite(limit) && vamana_search_harvest(search, limit, check_head) > limit);
 	}
-	CHECK(!vamana_search_rows(search, NODES, NODES + 1, UINT32_MAX));
+	CHECK(!vamana_search_rows(search, NODES + 1, UINT32_MAX));
 	(void) vamana_search_harvest(search, INFINITY, check_head);
 	for (uint32_t node = 0; node < NODES; node++)
 		CHECK(harvest.taken[node] == 1);

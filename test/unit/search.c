@@ -163,12 +163,12 @@ search_for_rows_outlasts_its_votes_and_gives_each_head_once(void)
 	vamana_probe_set_point(search->probe, (float[]){100.2F, 0}, 1);
 	vamana_search_start(search, 99, 0);
 
-	CHECK(vamana_search_rows(search, 2, 10, UINT32_MAX));
+	CHECK(vamana_search_rows(search, 10, UINT32_MAX));
 	CHECK(fabs(vamana_search_harvest(search, 2, note_head) - 2.2) < 1e-3);
 	for (uint32_t node = 0; node < LINE; node++)
 		CHECK(taken[node] == (node >= 99 && node <= 102));
 
-	CHECK(!vamana_search_rows(search, 50, 100, UINT32_MAX));
+	CHECK(!vamana_search_rows(search, 100, UINT32_MAX));
 	(void) vamana_search_harvest(search, INFINITY, note_head);
 	for (uint32_t node = 0; node < LINE; node++)
 		CHECK(taken[node] == (node < 130));
