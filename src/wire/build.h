@@ -11,7 +11,7 @@
 #include "wire/message.h"
 #include "wire/plan.h"
 
-/* What a build's engine is started with, after the socket to its parent. */
+/* What a build's engine is started with, after its parent's socket.  More files may follow. */
 #define VAMANA_BUILD_SCRATCH (VAMANA_PARENT_SOCKET + 1)
 #define VAMANA_BUILD_LISTENER (VAMANA_PARENT_SOCKET + 2)
 

@@ -11,7 +11,8 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from itertools import cycle
+from functools import partial
+from itertools import cycle, product
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,7 @@ LIMITS = (100, 1000)
 TURN_SECONDS = 0.25
 WARM_UP_TURNS, TIMED_TURNS = 6, 12
 BATCH_QUERIES, CHECKED_QUERIES, BATCH_REPEATS = 10_000, 4, 5
+NO_ROW = {"screened": "id < 0", "unscreened": "id < -random()"}
 
 ROWS = {
     "prewarm_s": Row("vamana_gpu_prewarm, s"),
@@ -44,8 +46,11 @@ ROWS = {
     },
     "sort_s": Row("Sequential scan and sort, s"),
     "parallel_sort_s": Row("  with two workers"),
-    "nothing_gpu_s": Row("A filter that keeps no row, s"),
-    "nothing_cpu_s": Row("  with no GPU"),
+    **{
+        f"{kind}_{device}_s": Row(f"A filter that keeps no row, {kind}, {device} rerank, s")
+        for kind in NO_ROW
+        for device in ("gpu", "cpu")
+    },
     "batch_qps": Row("vamana_gpu_search, exact, queries a second"),
 }
 
@@ -125,7 +130,6 @@ def nothing_kept(table: Table) -> Figures:
     """The sort comes first, and so pays for mapping the table's pages into the session."""
     query = literal(table.queries[0])
     sort = f"SELECT count(*) FROM ({table.nearest(query)}) AS sorted"
-    scan = table.nearest(query, "LIMIT 10", "id < 0")
     figures: Figures = {}
     with table.cluster.connect() as db:
         db.sql("SET enable_indexscan = off; SET max_parallel_workers_per_gather = 2")
@@ -133,13 +137,14 @@ def nothing_kept(table: Table) -> Figures:
         db.set("max_parallel_workers_per_gather", 0)
         figures["sort_s"] = timed(lambda: db.sql(sort))
         db.sql("SET enable_indexscan = on; SET enable_seqscan = off")
-        if not uses_index(db, scan):
-            raise SystemExit(
-                "The planner did not choose the index, so there is nothing to measure."
-            )
-        for device in ("gpu", "cpu"):
+        for kind, device in product(NO_ROW, ("gpu", "cpu")):
+            scan = table.nearest(query, "LIMIT 10", NO_ROW[kind])
+            if not uses_index(db, scan):
+                raise SystemExit(
+                    "The planner did not choose the index, so there is nothing to measure."
+                )
             db.set("vamana_gpu.rerank_device", device)
-            figures[f"nothing_{device}_s"] = timed(lambda: db.sql(scan))
+            figures[f"{kind}_{device}_s"] = timed(partial(db.sql, scan))
     return figures
 
 

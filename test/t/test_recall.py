@@ -55,6 +55,17 @@ def test_real_vectors_have_their_recall_at_the_defaults(db):
 
 
 @pytest.mark.usefixtures("layouts")
+@pytest.mark.settings({"vamana_gpu.search_list_size": None})
+def test_long_search_keeps_its_recall_at_the_default_effort(engine_db):
+    db, data = engine_db, embed(50000, 32, queries=20)
+    create_table(db, data.base)
+    create_index(db, degree=16)
+    for k, where in ((500, "true"), (10, "id % 30 = 0")):
+        assert recall(db, data.queries, k=k, where=where) >= 0.95
+        assert not db.one("SELECT swept FROM vamana_gpu_last_scan()")
+
+
+@pytest.mark.usefixtures("layouts")
 @pytest.mark.parametrize(
     ("dims", "metric"), [(1, L2), (3, COSINE), (127, INNER_PRODUCT), (1025, L2)], ids=str
 )

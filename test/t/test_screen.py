@@ -142,7 +142,8 @@ def test_max_scan_rows_still_counts_the_rows_that_fail(table):
 def test_no_clause_sees_a_row_that_a_policy_hides(table, policy):
     table.sql(
         "CREATE ROLE reader; GRANT SELECT ON items TO reader;"
-        f" ALTER TABLE items ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON items USING ({policy});"
+        " ALTER TABLE items ENABLE ROW LEVEL SECURITY;"
+        f" CREATE POLICY own ON items USING ({policy});"
         " CREATE FUNCTION tell(int) RETURNS bool STABLE COST 0.001 LANGUAGE plpgsql"
         " AS $$BEGIN RAISE NOTICE '%', $1; RETURN true; END$$; SET ROLE reader"
     )

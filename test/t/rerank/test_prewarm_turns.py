@@ -1,4 +1,4 @@
-"""Loading an index ahead of a batch, from several sessions at once."""
+"""Prewarming one index from several sessions at once."""
 
 from service import normal, status
 
