@@ -218,23 +218,35 @@ extra_us(PlannerInfo *root, const IndexPath *path, double share)
 	return total / lengthof(deviations) - index->rel->rows * each;
 }
 
+static Cost
+table_scan_cost(const RelOptInfo *table, Cost sequential_page)
+{
+	return table->pages * sequential_page + table->tuples * cpu_tuple_cost;
+}
+
 /*
  * A join may filter too, by a share that is not yet known.  So there the cost must also grow with
- * the rows fetched.  Each costs a random page, and its search is priced as the rows that could be
- * read in that time, at a page each.  The cap leaves the index to a join that drops nothing.
+ * the rows fetched.  A row's cost is set to make the scan lose at the share where it takes as long
+ * as the distances of the join's rows, whether the other plan looks these up or scans for them.
  */
 static Cost
 cost_in_join(PlannerInfo *root, IndexOptInfo *index, Cost random_page, Cost sequential_page)
 {
 	Node *value = (Node *) linitial_node(TargetEntry, index->indextlist)->expr;
 	RelOptInfo *table = index->rel;
+	double limit = root->limit_tuples;
 	double first = vamana_search_list_size();
 	double places = vamana_list_for_rank(first, VAMANA_FIRST_ROWS + 1) - first;
 	double search = places * USUAL_DEGREE * EDGE_US(value_bytes(value));
-	double pages = search / (FETCH_US + distance_us(root, table, value));
-	Cost most = sort_cost(root, table->rows, 0) / 2 / root->limit_tuples;
+	double search_in_rows = search / (FETCH_US + distance_us(root, table, value));
+	double even_share = sqrt(limit * (1 + search_in_rows) / Max(index->tuples, 1));
+	Cost against_lookups = random_page + search_in_rows * sequential_page;
+	Cost against_scan = table_scan_cost(table, sequential_page) * even_share / limit;
 
-	return index->tuples * Min(random_page + pages * sequential_page, most);
+	/* A join that drops nothing must keep the index. */
+	Cost most = sort_cost(root, table->rows, 0) / 2 / limit;
+
+	return index->tuples * Min(Min(against_lookups, against_scan), most);
 }
 
 void
@@ -274,8 +286,7 @@ vamana_cost_estimate(PlannerInfo *root, IndexPath *path, double loops, Cost *sta
 	*startup = Max(extra_us(root, path, share), 0) * COST_OF_US(sequential_page);
 
 	/* Only a sort is sure to return every row, so a scan to the end must cost more than one. */
-	*total = *startup +
-			 charged * (table->pages * sequential_page + table->tuples * cpu_tuple_cost) +
+	*total = *startup + charged * table_scan_cost(table, sequential_page) +
 			 2 * sort_cost(root, table->rows, table->reltarget->width);
 	if (root->limit_tuples > 0 && bms_membership(root->all_baserels) == BMS_MULTIPLE)
 		*total += charged * cost_in_join(root, index, random_page, sequential_page);
