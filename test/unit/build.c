@@ -400,8 +400,9 @@ counting_release(VamanaBackEnd *self, void *memory)
 	free(memory);
 }
 
+/* A small GPU has room for shards of 2,048 rows beside the bytes that it keeps for itself. */
 static void
-shards_take_no_memory_beyond_their_block(void)
+check_shards_keep_to_their_block(uint64_t kept)
 {
 	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, 300);
 	Rows rows = plain_rows(4500, 300, 1);
@@ -413,11 +414,13 @@ shards_take_no_memory_beyond_their_block(void)
 	VamanaOperations operations;
 	VamanaBuilder *builder;
 
+	releases = 0;
 	plan.layout.degree = plan.list_size = 8;
 	plan.working_type = VAMANA_WORKING_BYTE;
-	plan.gpu_memory_limit = vamana_graph_memory(&plan, 2048, VAMANA_WORKING_BYTE);
+	plan.gpu_memory_limit = kept + vamana_graph_memory(&plan, 2048, VAMANA_WORKING_BYTE);
 	builder = vamana_builder_open(&plan, fileno(scratch), &fault);
 	emulate_small_gpu(builder);
+	CHECK(vamana_charge(builder->shard_device, kept));
 	operations = *builder->shard_device->operations;
 	operations.release = counting_release;
 	builder->shard_device->operations = &operations;
@@ -427,6 +430,18 @@ shards_take_no_memory_beyond_their_block(void)
 	vamana_builder_close(builder);
 	(void) fclose(scratch);
 	free_rows(&rows);
+}
+
+static void
+shards_take_no_memory_beyond_their_block(void)
+{
+	check_shards_keep_to_their_block(0);
+}
+
+static void
+shards_leave_room_for_scratch_that_is_still_held(void)
+{
+	check_shards_keep_to_their_block(UINT64_C(1) << 30);
 }
 
 static void
@@ -458,6 +473,7 @@ main(void)
 	RUN(loans_that_fit_a_block_are_cut_from_it);
 	RUN(copies_larger_than_the_staging_arrive_whole);
 	RUN(shards_take_no_memory_beyond_their_block);
+	RUN(shards_leave_room_for_scratch_that_is_still_held);
 	RUN(bad_plans_are_refused);
 	run_build_suite(VAMANA_DEVICE_CPU);
 	return check_exit_status();

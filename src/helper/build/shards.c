@@ -42,18 +42,22 @@ typedef struct Sharding
 	Shard next;
 } Sharding;
 
-/* The most heads that a shard can have; fails if that is too few, or the routers would not fit. */
+/*
+ * The most heads that a shard can have; fails if that is too few, or the routers would not fit.
+ * The device may still hold scratch from the larger shards of a narrower working type.
+ */
 static uint32_t
 shard_room(VamanaBuilder *builder, uint32_t heads, VamanaWorkingType type)
 {
 	VamanaBackEnd *device = builder->shard_device;
+	const VamanaBuildPlan *plan = &builder->plan;
 	uint32_t room = VAMANA_MAX(LEAST_SHARD, builder->levels[1].graph.count);
 
-	vamana_require(device, vamana_graph_memory(&builder->plan, room, type));
+	vamana_require(device, device->used + vamana_graph_memory(plan, room, type));
 	(void) vamana_both_are_sound(builder);
 	for (uint32_t step = 1U << 30; step > 0; step /= 2)
 		if (room + step <= heads &&
-			vamana_graph_memory(&builder->plan, room + step, type) <= device->capacity)
+			device->used + vamana_graph_memory(plan, room + step, type) <= device->capacity)
 			room += step;
 	return room;
 }
