@@ -150,21 +150,55 @@ matching_share(PlannerInfo *root, const IndexPath *path)
 								  (int) path->indexinfo->rel->relid, JOIN_INNER, NULL);
 }
 
+/*
+ * A plan tests its clauses by row security's levels, within a level the cheapest first, and else in
+ * the query's order.  A cheap clause that cannot leak is of the first level.
+ */
+static bool
+is_tested_before(PlannerInfo *root, RestrictInfo *one, RestrictInfo *other)
+{
+	RestrictInfo *both[] = {one, other};
+	QualCost costs[2];
+	Index levels[2];
+
+	for (int i = 0; i < 2; i++)
+	{
+		cost_qual_eval_node(&costs[i], (Node *) both[i], root);
+		levels[i] = both[i]->leakproof && costs[i].per_tuple < 10 * cpu_operator_cost
+						? 0
+						: both[i]->security_level;
+	}
+	return levels[0] != levels[1] ? levels[0] < levels[1] : costs[0].per_tuple < costs[1].per_tuple;
+}
+
 /* The share of the rows that it looks up whose vectors it reads.  See screen.h. */
 static double
 screened_share(PlannerInfo *root, const IndexPath *path, Relation rel)
 {
 	Index table = path->indexinfo->rel->relid;
+	RestrictInfo *unsuitable = NULL;
 	List *screen = NIL;
 	ListCell *cell;
 
+	if (vamana_max_scan_rows > 0)
+		return 1;
 	foreach (cell, path->indexinfo->indrestrictinfo)
 	{
-		RestrictInfo *restriction = lfirst(cell);
+		RestrictInfo *clause = lfirst(cell);
+		ListCell *earlier;
 
-		if (!is_redundant_with_indexclauses(restriction, path->indexclauses) &&
-			vamana_screen_suits(rel, (Node *) restriction->clause, table))
-			screen = lappend(screen, restriction);
+		if (is_redundant_with_indexclauses(clause, path->indexclauses) ||
+			(unsuitable && !is_tested_before(root, clause, unsuitable)))
+			continue;
+		if (vamana_screen_suits(rel, (Node *) clause->clause, table))
+		{
+			screen = lappend(screen, clause);
+			continue;
+		}
+		unsuitable = clause;
+		foreach (earlier, screen)
+			if (is_tested_before(root, unsuitable, lfirst(earlier)))
+				screen = foreach_delete_current(screen, earlier);
 	}
 	return clauselist_selectivity(root, screen, (int) table, JOIN_INNER, NULL);
 }

@@ -135,22 +135,58 @@ def test_max_scan_rows_still_counts_the_rows_that_fail(table):
     assert table.column(search("id % 20 = 0")) == [r for r in BY_DISTANCE[:100] if r % 20 == 0]
 
 
-@pytest.mark.parametrize(
-    "policy",
-    ["id % 20 = 0", "id % 20 = floor(random())", "id IN (SELECT generate_series(0, 600, 20))"],
-)
-def test_no_clause_sees_a_row_that_a_policy_hides(table, policy):
-    table.sql(
+def read_under_policy(db, policy):
+    """Become a role that the policy binds. tell() gives away each row that it sees."""
+    db.sql(
         "CREATE ROLE reader; GRANT SELECT ON items TO reader;"
         " ALTER TABLE items ENABLE ROW LEVEL SECURITY;"
         f" CREATE POLICY own ON items USING ({policy});"
         " CREATE FUNCTION tell(int) RETURNS bool STABLE COST 0.001 LANGUAGE plpgsql"
         " AS $$BEGIN RAISE NOTICE '%', $1; RETURN true; END$$; SET ROLE reader"
     )
-    table.notices.clear()
+    db.notices.clear()
+
+
+@pytest.mark.parametrize(
+    "policy",
+    ["id % 20 = 0", "id % 20 = floor(random())", "id IN (SELECT generate_series(0, 600, 20))"],
+)
+def test_no_clause_sees_a_row_that_a_policy_hides(table, policy):
+    read_under_policy(table, policy)
     assert uses_index(table, search("tell(id)"))
     assert table.column(search("tell(id)")) == TWENTIETHS[:10]
     assert set(TWENTIETHS[:10]) <= {int(each.message) for each in table.notices} <= set(TWENTIETHS)
+
+
+def test_no_clause_sees_a_row_that_fails_the_recheck(db):
+    """A function that changes after the build stands in for texts of the same hash."""
+    create_table(db, normal(ROWS, 4))
+    owner = "CREATE OR REPLACE FUNCTION owner(int) RETURNS text IMMUTABLE LANGUAGE plpgsql AS"
+    db.sql(f"{owner} $$BEGIN RETURN '0'; END$$")
+    create_index(db, columns=["(owner(id))"])
+    db.sql(f"{owner} $$BEGIN RETURN $1 % 4; END$$; SET enable_seqscan = off")
+    read_under_policy(db, "owner(id) = '0'")
+    statement = search("tell(id)", order="v <-> '[0,0,0,0]'")
+    assert index_conditions(db, statement) == (True, True)
+    assert len(db.column(statement)) == 10
+    assert {int(each.message) % 4 for each in db.notices} == {0}
+
+
+def test_planner_counts_on_a_screen_only_where_the_scan_has_one(table):
+    def startup_cost(where):
+        scan = table.column(f"EXPLAIN {search(where)}")[1]
+        return float(re.search(r"Index Scan .*cost=(\d+\.\d+)", scan)[1])
+
+    table.sql("SET enable_sort = off; SET vamana_gpu.search_list_size = 200")
+    suitable, of_the_vector = "abs(id) IS NULL", "vector_dims(v) IS NOT NULL"
+    screened = startup_cost(f"{suitable} AND {of_the_vector}")
+    unscreened = startup_cost(f"{of_the_vector} AND {suitable}")
+    assert screened < unscreened
+    cheaper = "id IS NULL"
+    last = startup_cost(f"{of_the_vector} AND {cheaper}")
+    assert 0 < last == startup_cost(f"{cheaper} AND {of_the_vector}")
+    table.set("vamana_gpu.max_scan_rows", 10**6)
+    assert startup_cost(f"{suitable} AND {of_the_vector}") == unscreened
 
 
 def test_error_in_a_filter_ends_only_the_statement(table):
