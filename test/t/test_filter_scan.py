@@ -25,7 +25,9 @@ ROWS = 20000
 
 
 def last_scan(db):
-    return json.loads(db.one("SELECT to_json(vamana_gpu_last_scan())"))
+    work = json.loads(db.one("SELECT to_json(vamana_gpu_last_scan())"))
+    assert work["pages"] > 0, "no query has used the index"
+    return work
 
 
 def make_table(db, data, metric=L2, **options):
@@ -197,6 +199,7 @@ def test_limit_holds_where_the_query_is_given_twice(engine_db, other):
     db, data = engine_db, embed(6000, 16, queries=2)
     create_table(db, data.base)
     create_index(db)
+    db.set("enable_seqscan", "off")
     db.set("plan_cache_mode", "force_generic_plan")
     db.set("vamana_gpu.search_list_size", 48)
     db.sql(
