@@ -92,6 +92,30 @@ struct MergePass
 };
 
 /*
+ * How many of the first `rank` items of two merged runs come from the left one.  cub::MergePath()
+ * does this, but no one call of it compiles with both CUDA 12.0 and 13.
+ */
+template <typename Item, typename Order>
+__device__ uint32_t
+taken_from_left(const Item *left, uint32_t left_count, const Item *right, uint32_t right_count,
+				uint32_t rank, Order order)
+{
+	uint32_t least = rank - min(rank, right_count);
+	uint32_t most = min(rank, left_count);
+
+	while (least < most)
+	{
+		uint32_t trial = most - (most - least) / 2;
+
+		if (order(left[trial - 1], right[rank - trial]))
+			least = trial;
+		else
+			most = trial - 1;
+	}
+	return least;
+}
+
+/*
  * Out:     the first k of each pair of runs, in pass.out or as winners
  * Launch:  any number of blocks of a Top; each takes a tile at a time
  */
@@ -117,8 +141,7 @@ __launch_bounds__(Top::Group::THREADS)
 
 		const auto *left = pass.in + tile.span.begin + start;
 		const auto *right = left + pass.width;
-		uint32_t l = cub::MergePath(left, right, int64_t(left_count), int64_t(right_count),
-									int64_t(rank), order);
+		uint32_t l = taken_from_left(left, left_count, right, right_count, rank, order);
 
 		for (uint32_t r = rank - l; rank < end; rank++)
 		{
