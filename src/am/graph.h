@@ -11,8 +11,8 @@ typedef struct VamanaGraph
 {
 	VamanaStore store; /* first, so that the callbacks can find the rest */
 	VamanaIndex index;
-	MemoryContext memory;
-	uint32 centre; /* the one in centre_point */
+	MemoryContext memory; /* what the store allocates from; may be replaced before it does */
+	uint32 centre;		  /* the one in centre_point */
 	float *centre_point;
 } VamanaGraph;
 

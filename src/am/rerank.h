@@ -20,7 +20,7 @@ typedef struct VamanaReranker VamanaReranker;
 /* The work of the ordered scan that this session last fetched from. */
 extern VamanaScanWork vamana_last_scan;
 
-/* Lives in the current memory context, which is the graph's. */
+/* Lives in the current memory context and the graph's. */
 extern VamanaReranker *vamana_reranker_create(VamanaGraph *graph, VamanaRows *rows);
 
 /* Before a start: leave out the rows that fail the filter or any screen.  The caller keeps both. */

@@ -11,6 +11,7 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "am/arena.h"
 #include "am/aside.h"
 #include "am/options.h"
 #include "am/rerank.h"
@@ -102,6 +103,7 @@ open_index(IndexScanDesc scan, Scan *state)
 							   RelationGetRelationName(scan->indexRelation))));
 
 	state->graph = vamana_graph_open(scan->indexRelation);
+	state->graph->memory = vamana_arena_take();
 	vamana_index_set_heap(&state->graph->index, scan->heapRelation);
 	state->rows = vamana_rows_open(scan->indexRelation, scan->heapRelation, scan->xs_snapshot);
 	state->reranker = vamana_reranker_create(state->graph, state->rows);
@@ -286,6 +288,7 @@ vamana_end_scan(IndexScanDesc scan)
 	{
 		vamana_reranker_stop(state->reranker);
 		vamana_rows_close(state->rows);
+		vamana_arena_return(state->graph->memory);
 	}
 	MemoryContextDelete(state->memory);
 	pfree(state);

@@ -170,10 +170,38 @@ def test_top_ten_takes_no_more_memory_in_a_larger_table(db):
         create_index(db, table=table, degree=16, passes=0)
         query = f"SELECT id FROM {table} ORDER BY v <-> {literal(data.queries[0])}"
         db.sql(f"BEGIN; DECLARE rows CURSOR FOR {query}; FETCH 10 rows")
-        scan = "FROM pg_backend_memory_contexts WHERE name = 'vamana_gpu scan'"
-        used.append(db.one(f"SELECT used_bytes {scan}"))
+        scan = "FROM pg_backend_memory_contexts WHERE name ~ '^vamana_gpu (scan|search)$'"
+        used.append(db.one(f"SELECT sum(used_bytes)::int {scan}"))
         db.sql("COMMIT")
     assert used[1] < min(1.5 * used[0], 512 * 1024)
+
+
+def test_a_session_keeps_one_deep_scans_memory_however_its_scans_end(db):
+    data = embed(24000, 16, queries=2)
+    create_table(db, data.base)
+    create_index(db, degree=16, passes=0)
+    db.sql("SET vamana_gpu.search_list_size = 12; SET enable_seqscan = off")
+    kept = "SELECT count(*) FROM pg_backend_memory_contexts WHERE name = 'vamana_gpu search'"
+    nearest(db, data.queries[0])
+    assert db.one(kept) == 0
+    expected = [nearest(db, query, k=4000) for query in data.queries]
+    assert db.one(kept) == 1
+
+    scans = [f"FROM items ORDER BY v <-> {literal(query)} LIMIT 4000" for query in data.queries]
+    db.sql("BEGIN; SET LOCAL enable_sort = off")
+    found = [[], []]
+    for at, scan in enumerate(scans):
+        db.sql(f"DECLARE c{at} CURSOR FOR SELECT id {scan}")
+    for at in [0, 1] * 4:
+        found[at] += db.column(f"FETCH 1000 c{at}")
+    db.sql("COMMIT")
+    assert found == expected
+    assert db.one(kept) == 1
+
+    failing = f"SELECT 1 / (id - {expected[0][-1]}) {scans[0]}"
+    assert "division by zero" in str(db.error(failing))
+    assert db.one(kept) == 0
+    assert [nearest(db, query, k=4000) for query in data.queries] == expected
 
 
 def test_data_with_no_structure_loses_no_recall_to_votes(db):
