@@ -22,7 +22,7 @@ typedef struct Guess
 	uint32 checked : 1;
 } Guess;
 
-/* Shared by all indexes, so each guess is compared with its buffer's tag. */
+/* Shared by all relations, so each guess is compared with its buffer's tag. */
 static Guess remembered[REMEMBERED_BUFFERS];
 
 static inline Guess *
@@ -50,10 +50,16 @@ is_much_used(Buffer buffer)
 	return (state & BM_VALID) && BUF_STATE_GET_USAGECOUNT(state) >= LEAST_USAGE;
 }
 
+static inline Page
+page_in(Buffer buffer)
+{
+	return BufferBlocks + (Size) (buffer - 1) * BLCKSZ;
+}
+
 static inline const VamanaNode *
 record_in(const VamanaIndex *index, Buffer buffer, uint32 node)
 {
-	return vamana_page_node(index, BufferBlocks + (Size) (buffer - 1) * BLCKSZ, node);
+	return vamana_page_node(index, page_in(buffer), node);
 }
 
 void
@@ -112,19 +118,46 @@ vamana_locate_node(VamanaIndex *index, uint32 node)
 	return guess->buffer != InvalidBuffer ? record_in(index, guess->buffer, node) : NULL;
 }
 
+const char *
+vamana_guess_page(Relation rel, BlockNumber block)
+{
+	Buffer buffer = remembered_guess(rel, block)->buffer;
+
+	if (RelationUsesLocalBuffers(rel) || buffer == InvalidBuffer)
+		return NULL;
+	__builtin_prefetch(GetBufferDescriptor(buffer - 1));
+	return page_in(buffer);
+}
+
+Buffer
+vamana_pin_remembered(Relation rel, BlockNumber block)
+{
+	Buffer buffer = remembered_guess(rel, block)->buffer;
+
+	if (RelationUsesLocalBuffers(rel) || buffer == InvalidBuffer || !is_much_used(buffer) ||
+		!ReadRecentBuffer(vamana_locator(rel), MAIN_FORKNUM, block, buffer))
+		return InvalidBuffer;
+	pgstat_count_buffer_read(rel);
+	pgstat_count_buffer_hit(rel);
+	return buffer;
+}
+
+void
+vamana_remember_buffer(Relation rel, BlockNumber block, Buffer buffer)
+{
+	if (!BufferIsLocal(buffer))
+		*remembered_guess(rel, block) = (Guess){.buffer = buffer};
+}
+
 Buffer
 vamana_lock_node_page(VamanaIndex *index, BlockNumber block)
 {
-	Relation rel = index->rel;
-	Guess *guess = remembered_guess(rel, block);
-	Buffer buffer = guess->buffer;
+	Guess *guess = remembered_guess(index->rel, block);
+	Buffer buffer = vamana_pin_remembered(index->rel, block);
 
-	if (!RelationUsesLocalBuffers(rel) && buffer != InvalidBuffer && is_much_used(buffer) &&
-		ReadRecentBuffer(vamana_locator(rel), MAIN_FORKNUM, block, buffer))
+	if (buffer != InvalidBuffer)
 	{
 		index->pages_read++;
-		pgstat_count_buffer_read(rel);
-		pgstat_count_buffer_hit(rel);
 		LockBuffer(buffer, BUFFER_LOCK_SHARE);
 		if (guess->checked)
 			return buffer;

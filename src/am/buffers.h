@@ -1,5 +1,5 @@
 /*
- * Reaching node pages quickly.
+ * Reaching node pages, and the table's, quickly.
  *
  * A search reads a thousand scattered records, so its time goes in waiting for memory.  Each
  * block's last buffer is remembered: that saves the buffer table's lookup, and tells where in
@@ -30,5 +30,13 @@ extern const VamanaNode *vamana_locate_node(VamanaIndex *index, uint32 node);
 
 /* Return a node page pinned, and locked in shared mode. */
 extern Buffer vamana_lock_node_page(VamanaIndex *index, BlockNumber block);
+
+/* The page that a block was last seen in, or NULL.  It is as unsure as a node's guess. */
+extern const char *vamana_guess_page(Relation rel, BlockNumber block);
+
+/* Pin the buffer that a block was last seen in.  InvalidBuffer means to read it the usual way. */
+extern Buffer vamana_pin_remembered(Relation rel, BlockNumber block);
+
+extern void vamana_remember_buffer(Relation rel, BlockNumber block, Buffer buffer);
 
 #endif

@@ -250,8 +250,12 @@ static bool
 rerank_batch(VamanaReranker *reranker)
 {
 	VamanaKeyed batch[MAX_BATCH];
+	uint64 rows[MAX_BATCH];
 	uint32 count = take_batch(reranker, batch);
 
+	for (uint32 i = 0; i < count; i++)
+		rows[i] = reranker->source->candidates[batch[i].id].row;
+	vamana_rows_foresee(reranker->measure.rows, rows, count);
 	for (uint32 i = 0; i < count; i++)
 	{
 		VamanaCandidate *candidate = &reranker->source->candidates[batch[i].id];

@@ -1,10 +1,12 @@
 #include "postgres.h"
 
+#include "access/heapam.h"
 #include "access/tableam.h"
 #include "catalog/index.h"
 #include "executor/executor.h"
 #include "utils/memutils.h"
 
+#include "am/buffers.h"
 #include "am/collect_toast.h"
 #include "am/rows.h"
 #include "am/value.h"
@@ -13,6 +15,7 @@ struct VamanaRows
 {
 	Snapshot snapshot;
 	IndexFetchTableData *fetch;
+	Buffer *pinned; /* where the heap's fetch keeps its page; NULL for another kind of table */
 	TupleTableSlot *slot;
 	VamanaToastReader *toast;
 	MemoryContext row_memory;
@@ -30,6 +33,8 @@ vamana_rows_open(Relation rel, Relation heap, Snapshot snapshot)
 
 	rows->snapshot = snapshot;
 	rows->fetch = table_index_fetch_begin(heap);
+	if (heap->rd_tableam == GetHeapamTableAmRoutine())
+		rows->pinned = &((IndexFetchHeapData *) rows->fetch)->xs_cbuf;
 	rows->slot = table_slot_create(heap, NULL);
 	rows->toast = vamana_toast_open(heap, false);
 	rows->row_memory =
@@ -44,15 +49,67 @@ vamana_rows_open(Relation rel, Relation heap, Snapshot snapshot)
 	return rows;
 }
 
+static const ItemIdData *
+guess_item(const VamanaRows *rows, uint64 row, const char **page)
+{
+	*page = vamana_guess_page(rows->fetch->rel, (BlockNumber) (row >> 16));
+	return *page && OffsetNumberIsValid((OffsetNumber) row) &&
+				   (OffsetNumber) row <= MaxHeapTuplesPerPage
+			   ? PageGetItemId((Page) *page, (OffsetNumber) row)
+			   : NULL;
+}
+
+/* A line pointer is read unlocked here, but only gives an address to prefetch. */
+void
+vamana_rows_foresee(const VamanaRows *rows, const uint64 *list, uint32 count)
+{
+	const ItemIdData *item;
+	const char *page;
+
+	for (uint32 i = 0; i < count; i++)
+		if ((item = guess_item(rows, list[i], &page)) != NULL)
+		{
+			__builtin_prefetch(page);
+			__builtin_prefetch(item);
+		}
+	for (uint32 i = 0; i < count; i++)
+		if ((item = guess_item(rows, list[i], &page)) != NULL)
+			__builtin_prefetch(page + ItemIdGetOffset(item) % BLCKSZ);
+}
+
+/*
+ * The heap's fetch looks up no buffer if it has the row's page pinned from the fetch before, so it
+ * is handed the remembered one.  It then prunes nothing; the executor's fetch of a row still does.
+ */
+static bool
+pin_ahead(VamanaRows *rows, BlockNumber block)
+{
+	Buffer buffer;
+
+	if (*rows->pinned != InvalidBuffer && BufferGetBlockNumber(*rows->pinned) == block)
+		return true;
+	buffer = vamana_pin_remembered(rows->fetch->rel, block);
+	if (buffer == InvalidBuffer)
+		return false;
+	table_index_fetch_reset(rows->fetch);
+	*rows->pinned = buffer;
+	return true;
+}
+
 bool
 vamana_rows_visible(VamanaRows *rows, uint64 row)
 {
 	/* The fetch overwrites this with the TID of the version that it finds. */
 	ItemPointerData tid = vamana_row_to_tid(row);
+	BlockNumber block = ItemPointerGetBlockNumber(&tid);
+	bool is_looked_up = rows->pinned && !pin_ahead(rows, block);
 	bool call_again = false;
+	bool is_visible =
+		table_index_fetch_tuple(rows->fetch, &tid, rows->snapshot, rows->slot, &call_again, NULL);
 
-	return table_index_fetch_tuple(rows->fetch, &tid, rows->snapshot, rows->slot, &call_again,
-								   NULL);
+	if (is_looked_up)
+		vamana_remember_buffer(rows->fetch->rel, block, *rows->pinned);
+	return is_visible;
 }
 
 TupleTableSlot *

@@ -14,6 +14,9 @@ typedef struct VamanaRows VamanaRows;
 /* Lives in the current memory context. */
 extern VamanaRows *vamana_rows_open(Relation rel, Relation heap, Snapshot snapshot);
 
+/* A hint that these rows are next, so that their cache misses overlap. */
+extern void vamana_rows_foresee(const VamanaRows *rows, const uint64 *list, uint32 count);
+
 /* Whether the snapshot sees a version of the row.  The caller holds no buffer lock. */
 extern bool vamana_rows_visible(VamanaRows *rows, uint64 row);
 
