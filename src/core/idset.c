@@ -4,13 +4,18 @@
 
 #define FIRST_BITS 10
 
+/* Below this size a table grows fourfold, since moving its ids costs more than its memory. */
+#define THRIFTY_BITS 16
+
 void
 vamana_idset_grow(VamanaStore *store, VamanaIdSet *set, uint32_t more)
 {
-	uint32_t bits = set->bits < FIRST_BITS ? FIRST_BITS : set->bits + 1;
+	uint32_t bits =
+		set->bits < FIRST_BITS ? FIRST_BITS : set->bits + 1 + (set->bits < THRIFTY_BITS);
 	size_t old_size = set->count ? (size_t) 1 << set->bits : 0;
 	size_t size;
 	uint32_t *old;
+	size_t moved = 0;
 
 	while (((size_t) 1 << bits) / 2 <= (size_t) set->count + more)
 		bits++;
@@ -20,16 +25,23 @@ vamana_idset_grow(VamanaStore *store, VamanaIdSet *set, uint32_t more)
 	set->slots =
 		vamana_reserve(store, set->slots, &set->capacity, size + old_size, 2 * sizeof(uint32_t));
 	set->bits = bits;
-	old = memcpy(set->slots + 2 * size, set->slots, 2 * old_size * sizeof(uint32_t));
-	memset(set->slots, 0xFF, size * sizeof(uint32_t));
-	for (size_t i = 0; i < old_size; i++)
-		if (old[i] != VAMANA_NONE)
-		{
-			uint32_t *slot = vamana_idset_slot(set, old[i]);
+	old = set->slots + 2 * size;
 
-			*slot = old[i];
-			*vamana_idset_value(set, slot) = old[old_size + i];
-		}
+	/* Which slots are used cannot be predicted, so they are gathered without a branch. */
+	for (size_t i = 0; i < old_size; i++)
+	{
+		old[2 * moved] = set->slots[i];
+		old[2 * moved + 1] = set->slots[old_size + i];
+		moved += set->slots[i] != VAMANA_NONE;
+	}
+	memset(set->slots, 0xFF, size * sizeof(uint32_t));
+	for (size_t i = 0; i < moved; i++)
+	{
+		uint32_t *slot = vamana_idset_slot(set, old[2 * i]);
+
+		*slot = old[2 * i];
+		*vamana_idset_value(set, slot) = old[2 * i + 1];
+	}
 }
 
 void

@@ -283,14 +283,12 @@ vamana_search_harvest(VamanaSearch *search, double limit,
 	/* An edge's code gives no floor. */
 	for (uint32_t id = 0; id < search->estimates && !search->edge_probe; id++)
 	{
-		const VamanaLead *lead = &search->leads[id];
+		double floor = search->leads[id].floor;
 
-		if (lead->level != 0 || lead->state != VAMANA_LEAD_UNREAD)
-			continue;
-		if (lead->floor <= limit)
+		if (floor <= limit)
 			(void) vamana_step_read(search, id);
-		else if (lead->floor < beyond)
-			beyond = lead->floor;
+		else if (__builtin_expect(floor < beyond, false))
+			beyond = floor;
 	}
 
 	for (uint32_t i = 0; i < search->sighting_count; i++)

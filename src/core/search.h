@@ -26,7 +26,7 @@ typedef struct VamanaLead
 	double distance;
 	union
 	{
-		double floor;	/* from the node's own code, in a search by operator */
+		double floor;	/* from its own code; NaN for a router, and once the node is read */
 		double squared; /* the mean of what edges' codes say */
 	};
 	uint32_t node;

@@ -28,7 +28,7 @@ static inline void
 add_estimated(VamanaSearch *search, uint32_t node, uint32_t level, VamanaEstimate estimate)
 {
 	search->leads[search->estimates] = (VamanaLead){.distance = estimate.distance,
-													.floor = estimate.floor,
+													.floor = level == 0 ? estimate.floor : NAN,
 													.node = node,
 													.level = (uint8_t) level};
 	push_lead(search, search->estimates++);
@@ -70,6 +70,7 @@ vamana_step_read(VamanaSearch *search, uint32_t id)
 	VamanaEstimate estimate;
 
 	search->store->read(search->store, &lead->node, 1, vamana_step_bytes(search), search->expanded);
+	lead->floor = NAN;
 	if (is_first)
 		lead->state = VAMANA_LEAD_READ;
 	if (!vamana_node_routes(record, lead->level) || lead->node == search->hidden)
