@@ -51,7 +51,7 @@ def main() -> None:
                 figures = resident.measure(resident.Table(cluster, db, base, spare, metric))
             report(resident.ROWS, {OURS: figures}, None)
         if "filters" in parts:
-            filtered.measure_plain(["gpu", "cpu"] if "resident" in parts else ["cpu"])
+            filtered.measure_plain(["auto", "cpu"] if "resident" in parts else ["cpu"])
             filtered.measure_ours()
             filters.print_tables(filtered.figures)
             if options.charts:

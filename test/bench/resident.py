@@ -28,7 +28,7 @@ from harness.host import CORES
 DEVICES = ("cpu", "gpu", "auto")
 LIMITS = (100, 1000)
 TURN_SECONDS = 0.25
-WARM_UP_TURNS, TIMED_TURNS = 6, 12
+WARM_UP_TURNS, TIMED_TURNS = 6, 24
 BATCH_QUERIES, CHECKED_QUERIES, BATCH_REPEATS = 10_000, 4, 5
 NO_ROW = {"screened": "id < 0", "unscreened": "id < -random()"}
 
