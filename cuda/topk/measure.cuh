@@ -31,21 +31,49 @@ lane_from(VamanaLane own, uint32_t lane)
 			__shfl_sync(FULL_WARP, own.row, lane)};
 }
 
-/* The recipe fixes the order of every addition, so only its lanes' threads have work. */
+/*
+ * Deal the first `count` terms out to a recipe's lanes.  The order of every addition is fixed, so
+ * only so many threads have sums that matter.  But all of them load, and far ahead: a lane that
+ * loaded its own terms would wait for memory at each.
+ */
+template <uint32_t METRIC>
+static __device__ VamanaLane
+warp_deal(VamanaRecipe recipe, const float *query, const float *row, uint32_t count)
+{
+	constexpr int LOADS = 8;
+	VamanaLane own = {};
+
+	for (uint32_t first = 0; first < count;)
+	{
+		float query_values[LOADS];
+		float row_values[LOADS];
+
+#pragma unroll
+		for (int i = 0; i < LOADS; i++)
+		{
+			uint32_t at = min(first + i * WARP_SIZE + warp_lane(), count - 1);
+
+			query_values[i] = query[at];
+			row_values[i] = row[at];
+		}
+#pragma unroll
+		for (int i = 0; i < LOADS; i++, first += WARP_SIZE)
+			for (uint32_t at = 0; at < WARP_SIZE && first + at < count; at += recipe.lanes)
+				vamana_lane_add(&own, METRIC, recipe,
+								__shfl_sync(FULL_WARP, query_values[i], at + warp_lane()),
+								__shfl_sync(FULL_WARP, row_values[i], at + warp_lane()));
+	}
+	return own;
+}
+
 template <uint32_t METRIC>
 static __device__ VamanaBounds
 warp_follow(VamanaRecipe recipe, const float *query, const float *row, uint32_t dims)
 {
 	uint32_t lane = warp_lane();
 	uint32_t next = dims - dims % recipe.lanes;
-	VamanaLane own = {};
+	VamanaLane own = warp_deal<METRIC>(recipe, query, row, next);
 
-	if (lane < recipe.lanes)
-	{
-#pragma unroll 16
-		for (uint32_t i = lane; i < next; i += recipe.lanes)
-			vamana_lane_add(&own, METRIC, recipe, query[i], row[i]);
-	}
 	for (uint32_t half = recipe.lanes / 2; half > 0; half /= 2)
 	{
 		own = vamana_lanes_join(lane_from(own, recipe.neighbours ? 2 * lane : lane),
