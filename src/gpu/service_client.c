@@ -6,6 +6,7 @@
  */
 #include "postgres.h"
 
+#include <sched.h>
 #include <unistd.h>
 
 #include "portability/instr_time.h"
@@ -118,6 +119,9 @@ poll_for_reply(VamanaConnection *connection, VamanaMessage *message, VamanaFault
 
 		if (transfer != VAMANA_TRANSFER_AGAIN)
 			return transfer;
+
+		/* The engine may be waiting for this very core. */
+		sched_yield();
 		INSTR_TIME_SET_CURRENT(waited);
 		INSTR_TIME_SUBTRACT(waited, start);
 	} while (INSTR_TIME_GET_MICROSEC(waited) < POLL_MICROSECONDS);

@@ -23,6 +23,13 @@
  */
 #define POLL_SECONDS 3e-3
 
+/*
+ * A poll that took this long lost its core to another process.  Where cores are so scarce, a
+ * process that sleeps gets one back sooner than one that spins, so polling stops for a while.
+ */
+#define PREEMPTED_SECONDS 5e-4
+#define CROWDED_SECONDS 0.1
+
 /* Something that is waited on: the parent, the listener, or a backend. */
 typedef struct Peer
 {
@@ -39,6 +46,7 @@ typedef struct Service
 	Peer listener;
 	VamanaBatch batch;
 	Peer *askers[VAMANA_LAUNCH_JOBS]; /* by ticket */
+	double crowded_until;
 } Service;
 
 static bool
@@ -261,15 +269,22 @@ seconds_now(void)
 }
 
 static int
-await_events(const Service *service, struct epoll_event *events)
+await_events(Service *service, struct epoll_event *events)
 {
-	double sleep_at = seconds_now() + POLL_SECONDS;
+	double now = seconds_now();
+	double sleep_at = now < service->crowded_until ? now : now + POLL_SECONDS;
 	int count;
 
 	do
-		count = epoll_wait(service->events, events, VAMANA_LAUNCH_JOBS,
-						   seconds_now() < sleep_at ? 0 : -1);
-	while (count == 0 || (count < 0 && errno == EINTR));
+	{
+		double before = now;
+		bool polls = now < sleep_at;
+
+		count = epoll_wait(service->events, events, VAMANA_LAUNCH_JOBS, polls ? 0 : -1);
+		now = seconds_now();
+		if (polls && now - before > PREEMPTED_SECONDS)
+			service->crowded_until = now + CROWDED_SECONDS;
+	} while (count == 0 || (count < 0 && errno == EINTR));
 	return count;
 }
 
