@@ -233,10 +233,10 @@ sum_products(const VamanaWorking &working, uint32_t row_node, uint32_t column_no
 #pragma unroll
 			for (int i = 0; i < QUAD_ROWS; i += 2)
 			{
-				multiply(&sums[i][2 * j], &sums[i + 1][2 * j], {a[i].x, a[i].y},
-						 {a[i + 1].x, a[i + 1].y}, {b[j].x, b[j].y});
-				multiply(&sums[i][2 * j], &sums[i + 1][2 * j], {a[i].z, a[i].w},
-						 {a[i + 1].z, a[i + 1].w}, {b[j].z, b[j].w});
+				multiply(&sums[i][2 * j], &sums[i + 1][2 * j], make_uint2(a[i].x, a[i].y),
+						 make_uint2(a[i + 1].x, a[i + 1].y), make_uint2(b[j].x, b[j].y));
+				multiply(&sums[i][2 * j], &sums[i + 1][2 * j], make_uint2(a[i].z, a[i].w),
+						 make_uint2(a[i + 1].z, a[i + 1].w), make_uint2(b[j].z, b[j].w));
 			}
 	}
 }
