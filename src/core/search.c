@@ -57,7 +57,7 @@ vamana_search_start(VamanaSearch *search, uint32_t node, uint32_t level)
 	search->top_level = level;
 	for (uint32_t i = 0; i <= VAMANA_MAX_LEVEL; i++)
 	{
-		search->levels[i].frontier.count = 0;
+		vamana_frontier_clear(&search->levels[i].frontier);
 		empty_window(&search->levels[i].list);
 	}
 	empty_window(&search->core);
@@ -127,7 +127,7 @@ hop(VamanaSearch *search, uint32_t level, uint32_t list_size)
 {
 	VamanaStore *store = search->store;
 	VamanaSearchLevel *state = &search->levels[level];
-	VamanaKeyed next = vamana_heap_pop(&state->frontier);
+	VamanaQueued next = vamana_frontier_take(store, &state->frontier);
 	const VamanaLead *lead = &search->leads[next.id];
 	bool in_full = true;
 
@@ -153,8 +153,9 @@ hop(VamanaSearch *search, uint32_t level, uint32_t list_size)
 static bool
 wants_hop(const VamanaSearchLevel *state, uint32_t list_size)
 {
-	return state->frontier.count > 0 &&
-		   lies_inside(&state->list, list_size, state->frontier.items[0].key);
+	const VamanaQueued *first = vamana_frontier_first(&state->frontier);
+
+	return first && lies_inside(&state->list, list_size, first->key);
 }
 
 static bool

@@ -14,7 +14,7 @@
 #define VAMANA_CORE_SEARCH_H
 
 #include "core/edge_probe.h"
-#include "core/heap.h"
+#include "core/frontier.h"
 #include "core/idset.h"
 
 /* About how much memory a search takes for each of its estimates. */
@@ -55,7 +55,7 @@ typedef struct VamanaWindow
 
 typedef struct VamanaSearchLevel
 {
-	VamanaHeap frontier;
+	VamanaFrontier frontier;
 	VamanaWindow list;
 } VamanaSearchLevel;
 

@@ -16,12 +16,17 @@ expect_leads(VamanaSearch *search, uint32_t more)
 								   (size_t) search->estimates + more, sizeof(VamanaLead));
 }
 
+/* Put the leads from this one on, which are of one level, on its frontier. */
 static inline void
-push_lead(VamanaSearch *search, uint32_t id)
+queue_new_leads(VamanaSearch *search, uint32_t level, uint32_t first)
 {
-	const VamanaLead *lead = &search->leads[id];
+	VamanaFrontier *frontier = &search->levels[level].frontier;
+	uint32_t count = search->estimates - first;
+	VamanaQueued *group = vamana_frontier_room(search->store, frontier, count);
 
-	vamana_heap_push(search->store, &search->levels[lead->level].frontier, lead->distance, id);
+	for (uint32_t i = 0; i < count; i++)
+		group[i] = (VamanaQueued){.key = search->leads[first + i].distance, .id = first + i};
+	vamana_frontier_add(search->store, frontier, count);
 }
 
 static inline void
@@ -31,7 +36,7 @@ add_estimated(VamanaSearch *search, uint32_t node, uint32_t level, VamanaEstimat
 													.floor = level == 0 ? estimate.floor : NAN,
 													.node = node,
 													.level = (uint8_t) level};
-	push_lead(search, search->estimates++);
+	search->estimates++;
 }
 
 void
@@ -43,6 +48,7 @@ vamana_step_enter(VamanaSearch *search, uint32_t node, uint32_t level, double di
 	expect_leads(search, 1);
 	add_estimated(search, node, level, (VamanaEstimate){distance, -INFINITY});
 	search->leads[search->estimates - 1].edges = UINT16_MAX;
+	queue_new_leads(search, level, search->estimates - 1);
 }
 
 static void
@@ -92,17 +98,17 @@ vamana_step_read(VamanaSearch *search, uint32_t id)
 static void
 foresee_next(VamanaSearch *search, uint32_t level)
 {
-	const VamanaHeap *frontier = &search->levels[level].frontier;
+	const VamanaQueued *first = vamana_frontier_first(&search->levels[level].frontier);
 
-	if (frontier->count > 0)
-		search->store->foresee(search->store, search->leads[frontier->items[0].id].node,
+	if (first)
+		search->store->foresee(search->store, search->leads[first->id].node,
 							   vamana_step_bytes(search));
 }
 
 /*
- * Find or add the lead of each edge, and list those that are unread.  Whether a node is new cannot
- * be predicted, so there is no branch on it.  The first loop stores nothing that it loads, so that
- * its cache misses overlap.
+ * Find or add the lead of each edge, and list those of this level that are unread.  Whether a node
+ * is new cannot be predicted, so there is no branch on it.  The first loop stores nothing that it
+ * loads, so that its cache misses overlap.
  */
 static uint32_t
 find_leads(VamanaSearch *search, const uint32_t *edges, uint32_t count, uint32_t level,
@@ -134,7 +140,8 @@ find_leads(VamanaSearch *search, const uint32_t *edges, uint32_t count, uint32_t
 		const VamanaLead *lead = &leads[ids[found] = ids[i]];
 
 		places[found] = (uint8_t) i;
-		found += (lead->state == VAMANA_LEAD_UNREAD) & (lead->edges < UINT16_MAX);
+		found += (lead->state == VAMANA_LEAD_UNREAD) & (lead->edges < UINT16_MAX) &
+				 (lead->level == level);
 	}
 	search->seen = seen;
 	search->estimates = next;
@@ -151,6 +158,9 @@ follow_coded_edges(VamanaSearch *search, const VamanaNode *record, uint32_t leve
 	double squares[VAMANA_MAX_DEGREE];
 	uint32_t ids[VAMANA_MAX_DEGREE];
 	uint8_t places[VAMANA_MAX_DEGREE];
+	VamanaFrontier *frontier = &search->levels[level].frontier;
+	VamanaQueued *group = vamana_frontier_room(search->store, frontier, count);
+	uint32_t queued = 0;
 
 	expect_leads(search, count);
 	vamana_idset_expect(search->store, &search->seen, count);
@@ -170,12 +180,12 @@ follow_coded_edges(VamanaSearch *search, const VamanaNode *record, uint32_t leve
 		lead->squared += (squares[i] - lead->squared) * weight;
 		lead->distance = vamana_probe_operator_value(
 			search->probe, lead->squared * (1 + EDGE_DOUBT * weight), code->length);
-	}
 
-	/* Only damage makes a distance NaN. */
-	for (uint32_t i = 0; i < count; i++)
-		if (!isnan(search->leads[ids[i]].distance))
-			push_lead(search, ids[i]);
+		/* Only damage makes a distance NaN. */
+		group[queued] = (VamanaQueued){.key = lead->distance, .id = ids[i]};
+		queued += !isnan(lead->distance);
+	}
+	vamana_frontier_add(search->store, frontier, queued);
 }
 
 /* Keep those of the nodes that had a vote before, and give the others one. */
@@ -246,6 +256,7 @@ estimate_nodes(VamanaSearch *search, uint32_t level, const uint32_t *nodes, uint
 	VamanaEstimate estimates[VAMANA_MAX_DEGREE];
 	uint32_t missed[VAMANA_MAX_DEGREE];
 	uint32_t missed_count = 0;
+	uint32_t first = search->estimates;
 
 	expect_leads(search, count);
 	store->peek(store, nodes, count, places);
@@ -272,6 +283,7 @@ estimate_nodes(VamanaSearch *search, uint32_t level, const uint32_t *nodes, uint
 		}
 		add_estimated(search, nodes[i], level, estimates[i]);
 	}
+	queue_new_leads(search, level, first);
 }
 
 void

@@ -323,6 +323,47 @@ heap_gives_keys_in_order_and_ties_by_id(void)
 	memory_close(&memory);
 }
 
+/* A heap of the same items says which key is due.  Keys have both signs, and many are equal. */
+static void
+frontier_gives_each_item_once_in_the_order_of_a_heap(void)
+{
+	enum
+	{
+		GROUPS = 200
+	};
+	static double keys[GROUPS * VAMANA_FRONTIER_GROUP];
+	Random random = {3, 0};
+	MemoryStore memory;
+	VamanaFrontier frontier = {0};
+	VamanaHeap heap = {0};
+	uint32_t id = 0;
+
+	open_plane(&memory, fan, 1);
+	for (uint32_t round = 0; round < GROUPS; round++)
+	{
+		uint32_t count = round == 1 ? VAMANA_FRONTIER_GROUP : random_bits(&random) % 40;
+		VamanaQueued *group = vamana_frontier_room(&memory.store, &frontier, count);
+		uint32_t takes = round == GROUPS - 1 ? UINT32_MAX : random_bits(&random) % 30;
+
+		for (uint32_t i = 0; i < count; i++, id++)
+		{
+			keys[id] = id % 97 ? ((double) (random_bits(&random) % 200) - 100) / 3 : INFINITY;
+			group[i] = (VamanaQueued){.key = keys[id], .id = id};
+			vamana_heap_push(&memory.store, &heap, keys[id], id);
+		}
+		vamana_frontier_add(&memory.store, &frontier, count);
+		for (; takes > 0 && heap.count > 0; takes--)
+		{
+			VamanaQueued next = vamana_frontier_take(&memory.store, &frontier);
+
+			CHECK(next.key == vamana_heap_pop(&heap).key && next.key == keys[next.id]);
+			keys[next.id] = NAN;
+		}
+	}
+	CHECK(vamana_frontier_first(&frontier) == NULL);
+	memory_close(&memory);
+}
+
 static void
 idset_remembers_through_growth_and_forgets_when_cleared(void)
 {
@@ -356,6 +397,7 @@ main(void)
 	RUN(a_full_node_takes_only_an_edge_that_survives);
 	RUN(an_edit_respects_changes_made_meanwhile);
 	RUN(heap_gives_keys_in_order_and_ties_by_id);
+	RUN(frontier_gives_each_item_once_in_the_order_of_a_heap);
 	RUN(idset_remembers_through_growth_and_forgets_when_cleared);
 	return check_exit_status();
 }
