@@ -42,6 +42,7 @@ typedef struct Scan
 	bool ordered;
 	double distance;
 	uint64 returned;
+	bool in_batch;
 	uint32 hidden;
 	VamanaSweep *sweep;
 	VamanaAsideCursor *aside;
@@ -242,7 +243,8 @@ vamana_get_tuple(IndexScanDesc scan, ScanDirection direction)
 
 	if (state->stage == STAGE_START)
 		start(scan, state);
-	if (vamana_max_scan_rows > 0 && state->returned >= (uint64) vamana_max_scan_rows)
+	if (vamana_max_scan_rows > 0 && !state->in_batch &&
+		state->returned >= (uint64) vamana_max_scan_rows)
 		state->stage = STAGE_END;
 	while (!found && state->stage != STAGE_END)
 		found = step(state, &scan->xs_heaptid);
@@ -266,9 +268,12 @@ vamana_scan_floor(IndexScanDesc scan)
 }
 
 void
-vamana_scan_hide(IndexScanDesc scan, uint32 node)
+vamana_scan_for_batch(IndexScanDesc scan, uint32 hidden)
 {
-	((Scan *) scan->opaque)->hidden = node;
+	Scan *state = scan->opaque;
+
+	state->in_batch = true;
+	state->hidden = hidden;
 }
 
 VamanaScanWork

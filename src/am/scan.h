@@ -17,8 +17,11 @@ extern void vamana_end_scan(IndexScanDesc scan);
 /* No row that the scan has yet to return is thought to be nearer than this key (see measure.h). */
 extern double vamana_scan_floor(IndexScanDesc scan);
 
-/* Before the first fetch: search as if a node, or VAMANA_NONE, were not in the graph. */
-extern void vamana_scan_hide(IndexScanDesc scan, uint32 node);
+/*
+ * Before the first fetch of a batch's query: ignore max_scan_rows, as the batch's other ways do,
+ * and search as if a node, or VAMANA_NONE, were not in the graph.
+ */
+extern void vamana_scan_for_batch(IndexScanDesc scan, uint32 hidden);
 
 /* Summed over its rescans. */
 extern VamanaScanWork vamana_scan_work(IndexScanDesc scan);

@@ -47,8 +47,8 @@ vamana_define_device_settings(void)
 		"With auto, a scan uses the GPU where that is faster.", &vamana_rerank_device,
 		VAMANA_CHOICE_AUTO, device_choices, PGC_USERSET, 0, NULL, NULL, NULL);
 	DefineCustomIntVariable("vamana_gpu.gpu_memory_limit",
-							"Sets the most GPU memory that a build, or the rerank service, takes.",
-							"Zero allows a build whatever is free, and the service half of that.",
+							"Sets the most GPU memory for a build, or for resident vectors.",
+							"Zero allows a build whatever is free, and the vectors half of that.",
 							&vamana_gpu_memory_limit, 0, 0, INT_MAX, PGC_SUSET, GUC_UNIT_KB, NULL,
 							NULL, NULL);
 	DefineCustomIntVariable("vamana_gpu.service_timeout",

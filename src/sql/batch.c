@@ -147,7 +147,7 @@ vamana_batch_by_scans(VamanaBatchSearch *batch)
 			continue;
 		key.sk_argument = query->value;
 		index_rescan(scan, NULL, 0, &key, 1);
-		vamana_scan_hide(scan, query->own_node);
+		vamana_scan_for_batch(scan, query->own_node);
 		vamana_hits_clear(query->hits, batch->k);
 		scan_for(batch, scan, query);
 		query->is_done = true;

@@ -298,6 +298,19 @@ def test_an_inexact_batch_takes_the_cheapest_way(large):
         assert (rows, ways) == (by_sorting(db, array(data.base[5:6]), 10, ties=ties), {"graph": 1})
 
 
+def test_max_scan_rows_cuts_neither_a_batch_nor_its_recall(large):
+    _, db, data = large
+
+    def answers():
+        found = batch(db, "cpu", array(data.queries[:3]), 10, exact=False)
+        return *found, db.sql("SELECT * FROM vamana_gpu_recall('items_v', sample => 20)")
+
+    rows, ways, recall = answers()
+    assert (len(rows), ways) == (30, {"graph": 3})
+    db.set("vamana_gpu.max_scan_rows", 5)
+    assert answers() == (rows, ways, recall)
+
+
 def test_recall_is_that_of_new_queries_and_names_the_list_that_is_needed(large):
     _, db, data = large
     truth, ids = Truth(data.base, data.queries), dict(db.sql("SELECT ctid, id FROM items"))
