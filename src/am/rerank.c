@@ -23,6 +23,9 @@
 
 #define LEAST_LOOK_AHEAD 64
 
+/* The top four levels of the pool's heap stand for the rows that are read next. */
+#define NEXT_ROWS 15
+
 /* Where a screen keeps less than this share, naming rows to the service costs more than it saves.
  */
 #define LEAST_KEPT_SHARE 16
@@ -211,6 +214,21 @@ wants_service(const VamanaReranker *reranker, uint64 expected)
 	return vamana_offload_wanted(&reranker->graph->index, keeps_few ? 0 : expected);
 }
 
+/*
+ * A search that resumes finds a few rows that go before those that the service has measured.
+ * Reading them costs less than a round trip, above all where the engine must wait for a core.
+ */
+static bool
+most_next_are_unasked(const VamanaSource *source)
+{
+	uint32 next = Min(source->pool.count, NEXT_ROWS);
+	uint32 unasked = 0;
+
+	for (uint32 i = 0; i < next; i++)
+		unasked += !source->candidates[source->pool.items[i].id].asked;
+	return 2 * unasked > next;
+}
+
 /* A scan is expected to go as far again as it has come, or as far as the last one. */
 static void
 consider_service(VamanaReranker *reranker)
@@ -235,7 +253,8 @@ take_batch(VamanaReranker *reranker, VamanaKeyed *batch)
 	{
 		uint32 id = source->pool.items[0].id;
 
-		if (!source->candidates[id].asked && reranker->reranked >= reranker->ask_from)
+		if (!source->candidates[id].asked && reranker->reranked >= reranker->ask_from &&
+			most_next_are_unasked(source))
 			consider_service(reranker);
 		(void) vamana_heap_pop(&source->pool);
 		batch[count++] = (VamanaKeyed){(double) source->candidates[id].row, id};
@@ -280,27 +299,41 @@ rerank_batch(VamanaReranker *reranker)
 	return count > 0;
 }
 
+/*
+ * The nearest waiting row, or NULL.  The operator is called until no doubt is left which row that
+ * is, or on which side of the floor it lies.
+ */
+static const VamanaCandidate *
+first_waiting(VamanaReranker *reranker, double floor)
+{
+	VamanaHeap *waiting = &reranker->waiting;
+
+	while (waiting->count > 0)
+	{
+		uint32 id = waiting->items[0].id;
+		VamanaCandidate *first = &reranker->source->candidates[id];
+
+		if (is_exact(first) || (first->high < vamana_heap_second(waiting) &&
+								(first->high < floor || first->low > floor)))
+			return first;
+		(void) vamana_heap_pop(waiting);
+		make_exact(reranker, first);
+		wait_in_order(reranker, id);
+	}
+	return NULL;
+}
+
 /* Take the first waiting row, unless an unread one may be nearer. */
 static bool
 take_nearest(VamanaReranker *reranker, double floor, VamanaCandidate *nearest)
 {
-	VamanaHeap *waiting = &reranker->waiting;
+	const VamanaCandidate *first = first_waiting(reranker, floor);
 
-	while (waiting->count > 0 && vamana_heap_least(waiting) <= floor)
-	{
-		uint32 id = vamana_heap_pop(waiting).id;
-		VamanaCandidate *candidate = &reranker->source->candidates[id];
-
-		if (is_exact(candidate) || candidate->high < Min(floor, vamana_heap_least(waiting)))
-		{
-			*nearest = *candidate;
-			vamana_source_forget(reranker->source, id);
-			return true;
-		}
-		make_exact(reranker, candidate);
-		wait_in_order(reranker, id);
-	}
-	return false;
+	if (first == NULL || first->low > floor)
+		return false;
+	*nearest = *first;
+	vamana_source_forget(reranker->source, vamana_heap_pop(&reranker->waiting).id);
+	return true;
 }
 
 /* Whether the floors are of so little use, or the scan so long, that it should measure the rest. */
@@ -342,13 +375,11 @@ exhaust(VamanaReranker *reranker)
 
 /* The places before the next row.  Those dropped since it was taken probably lie beyond it. */
 static uint64
-places_before(const VamanaReranker *reranker)
+places_before(VamanaReranker *reranker)
 {
-	const VamanaHeap *waiting = &reranker->waiting;
+	const VamanaCandidate *first = first_waiting(reranker, INFINITY);
 
-	return reranker->passed + (waiting->count > 0
-								   ? reranker->source->candidates[waiting->items[0].id].dropped
-								   : reranker->dropped);
+	return reranker->passed + (first ? first->dropped : reranker->dropped);
 }
 
 static bool
