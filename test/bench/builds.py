@@ -5,6 +5,7 @@ shapes   the graph alone at six shapes, on the GPU
 phases   its phases, in each working type
 quality  the distances that a search needs, beside those in a sequential Vamana graph
 passes   the same against the build's time; writes a chart
+shards   the same with GPU memory for all of the data, and for a quarter
 
 make bench-builds ARGS="whole embed:1000000x768"
 """
@@ -178,6 +179,15 @@ def passes(options: argparse.Namespace) -> Table:
     options.chart.write_text(line_chart(title, *axes, lines))
 
 
+def shards(options: argparse.Namespace) -> Table:
+    rows = held_out(options)
+    quarter = max(rows.nbytes // 4 >> 20, 1)
+    yield "GPU memory for", "Shards", "Distances for 0.95 / 0.99"
+    graphs = build_graphs(rows, ["limit=0", f"limit={quarter}"])
+    for name, graph in zip(("All of the data", "A quarter"), graphs, strict=True):
+        yield name, graph.figure(r"(\d+) shards"), graph.costs
+
+
 def print_table(rows: Table) -> None:
     lines = []
     for row in rows:
@@ -190,7 +200,7 @@ def print_table(rows: Table) -> None:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (whole, shapes, phases, quality, passes)}
+    tables = {table.__name__: table for table in (whole, shapes, phases, quality, passes, shards)}
     parser = command.new_parser(__doc__)
     parser.add_argument("table", choices=tables)
     command.add_data_options(parser, "embed")
