@@ -182,10 +182,10 @@ def passes(options: argparse.Namespace) -> Table:
 def shards(options: argparse.Namespace) -> Table:
     rows = held_out(options)
     quarter = max(rows.nbytes // 4 >> 20, 1)
-    yield "GPU memory for", "Shards", "Distances for 0.95 / 0.99"
+    yield "GPU memory for", "Shards", "Recall at a list of 100", "Distances for 0.95 / 0.99"
     graphs = build_graphs(rows, ["limit=0", f"limit={quarter}"])
     for name, graph in zip(("All of the data", "A quarter"), graphs, strict=True):
-        yield name, graph.figure(r"(\d+) shards"), graph.costs
+        yield name, graph.figure(r"(\d+) shards"), graph.figure(r"recall ([\d.]+) at"), graph.costs
 
 
 def print_table(rows: Table) -> None:
