@@ -12,6 +12,9 @@
 /* ReadRecentBuffer() raises no usage count, so a page with less than this goes the long way. */
 #define LEAST_USAGE 3
 
+/* How far on either side of a buffer that was looked up the same file's next blocks are sought. */
+#define RUN_BLOCKS 32
+
 /*
  * A page's frame is checked once for each guess, since it lies in two more cache lines and a node
  * page never becomes anything else.  A record is safe to read whatever the frame says.
@@ -39,7 +42,7 @@ seems_to_hold(Buffer buffer, Relation rel, BlockNumber block)
 
 	vamana_buffer_tag(&tag, rel, block);
 	return buffer != InvalidBuffer &&
-		   memcmp(&GetBufferDescriptor(buffer - 1)->tag, &tag, sizeof(tag)) == 0;
+		   vamana_tags_equal(&GetBufferDescriptor(buffer - 1)->tag, &tag);
 }
 
 static inline bool
@@ -48,6 +51,27 @@ is_much_used(Buffer buffer)
 	uint32 state = pg_atomic_read_u32(&GetBufferDescriptor(buffer - 1)->state);
 
 	return (state & BM_VALID) && BUF_STATE_GET_USAGECOUNT(state) >= LEAST_USAGE;
+}
+
+/*
+ * A build, a load or a prewarm leaves runs of blocks in neighbouring buffers.  Reading a run's
+ * headers takes about as long as one lookup does, and spares a new backend most of its others.
+ */
+static void
+remember_run(Relation rel, BlockNumber block, Buffer buffer)
+{
+	for (int step = -1; step <= 1; step += 2)
+		for (Buffer next = buffer + step;
+			 next >= 1 && next <= NBuffers && abs(next - buffer) <= RUN_BLOCKS; next += step)
+		{
+			BlockNumber held = GetBufferDescriptor(next - 1)->tag.blockNum;
+			Guess *guess = remembered_guess(rel, held);
+
+			if (held - block + RUN_BLOCKS > 2 * RUN_BLOCKS || !seems_to_hold(next, rel, held) ||
+				guess->buffer == next)
+				break;
+			*guess = (Guess){.buffer = next};
+		}
 }
 
 static inline Page
@@ -114,7 +138,7 @@ vamana_locate_node(VamanaIndex *index, uint32 node)
 	if (RelationUsesLocalBuffers(rel) || !vamana_block_exists(index, block))
 		return NULL;
 	if (!seems_to_hold(guess->buffer, rel, block))
-		*guess = (Guess){.buffer = PrefetchBuffer(rel, MAIN_FORKNUM, block).recent_buffer};
+		vamana_remember_buffer(rel, block, PrefetchBuffer(rel, MAIN_FORKNUM, block).recent_buffer);
 	return guess->buffer != InvalidBuffer ? record_in(index, guess->buffer, node) : NULL;
 }
 
@@ -145,8 +169,13 @@ vamana_pin_remembered(Relation rel, BlockNumber block)
 void
 vamana_remember_buffer(Relation rel, BlockNumber block, Buffer buffer)
 {
-	if (!BufferIsLocal(buffer))
-		*remembered_guess(rel, block) = (Guess){.buffer = buffer};
+	Guess *guess = remembered_guess(rel, block);
+
+	if (BufferIsLocal(buffer) || guess->buffer == buffer)
+		return;
+	*guess = (Guess){.buffer = buffer};
+	if (buffer != InvalidBuffer)
+		remember_run(rel, block, buffer);
 }
 
 Buffer
@@ -165,7 +194,8 @@ vamana_lock_node_page(VamanaIndex *index, BlockNumber block)
 	}
 	else
 		buffer = vamana_page_read(index, block, VAMANA_NODE_PAGE, BUFFER_LOCK_SHARE);
+	vamana_remember_buffer(index->rel, block, buffer);
 	if (!BufferIsLocal(buffer))
-		*guess = (Guess){.buffer = buffer, .checked = true};
+		guess->checked = true;
 	return buffer;
 }

@@ -10,12 +10,14 @@
 #define vamana_file_number(rel) ((rel)->rd_locator.relNumber)
 #define vamana_buffer_tag(tag, rel, block) \
 	InitBufferTag(tag, &(rel)->rd_locator, MAIN_FORKNUM, block)
+#define vamana_tags_equal(a, b) BufferTagsEqual(a, b)
 #define vamana_guc_malloc(size) guc_malloc(LOG, size)
 #else
 #define vamana_locator(rel) ((rel)->rd_node)
 #define vamana_file_number(rel) ((rel)->rd_node.relNode)
 #define vamana_buffer_tag(tag, rel, block) \
 	INIT_BUFFERTAG(*(tag), (rel)->rd_node, MAIN_FORKNUM, block)
+#define vamana_tags_equal(a, b) BUFFERTAGS_EQUAL(*(a), *(b))
 #define vamana_guc_malloc(size) malloc(size)
 #endif
 
