@@ -25,6 +25,25 @@
 /* How many cache lines of later records are on their way while one is estimated. */
 #define LINES_AHEAD 56
 
+/* What a rotated code's estimate and floor are made of. */
+typedef struct Terms
+{
+	double squared; /* the estimated distance */
+	double rest;	/* that, less the errors that do not grow with it */
+	double slope;	/* half of the others, for each unit of distance up to the reach */
+	double reach;
+	double length;
+} Terms;
+
+typedef struct TermColumns
+{
+	double squared[VAMANA_MAX_DEGREE];
+	double rest[VAMANA_MAX_DEGREE];
+	double slope[VAMANA_MAX_DEGREE];
+	double reach[VAMANA_MAX_DEGREE];
+	double length[VAMANA_MAX_DEGREE];
+} TermColumns;
+
 /* Also turns NaN, which only a damaged page can cause, into 0. */
 static inline double
 at_least_zero(double value)
@@ -89,28 +108,40 @@ vamana_probe_graph_distance(VamanaProbe *probe, const VamanaCode *code)
 }
 
 /*
- * A floor under the squared distance d^2.
- *
  * The code's error is at right angles to r, so it meets only the part of s that is too, and that
- * part is no longer than d or than |s|.  The error of the quantised probe meets all of r.
+ * part is no longer than the distance or than |s|.  The error of the quantised probe meets all of
+ * r.
  */
-static inline double
-squared_floor(const VamanaProbe *probe, const Table *table, const VamanaCode *code, double squared,
-			  double sigmas)
+static inline Terms
+quantised_terms(const VamanaProbe *probe, const Table *table, const VamanaCode *code, double sigmas)
 {
-	double slope = sigmas * probe->code_error * code->scale;
+	double squared = point_distance(probe, table, code);
 	double fixed =
 		code->radius * (sigmas * ROUNDING_ERROR * table->step + FLOAT_ERROR * table->reach);
-	double rest = at_least_zero(squared - 2 * fixed);
-	double least = sqrt(slope * slope + rest) - slope;
 
-	return least < table->reach ? least * least : rest - 2 * slope * table->reach;
+	/* A radius that was capped says nothing. */
+	return (Terms){.squared = squared,
+				   .rest = code->radius < FLT_MAX ? squared - 2 * fixed : 0,
+				   .slope = sigmas * probe->code_error * code->scale,
+				   .reach = table->reach,
+				   .length = code->length};
+}
+
+/* A floor under the squared distance. */
+static inline double
+squared_floor(Terms terms)
+{
+	double rest = at_least_zero(terms.rest);
+	double least = sqrt(terms.slope * terms.slope + rest) - terms.slope;
+
+	return at_least_zero(least < terms.reach ? least * least
+											 : rest - 2 * terms.slope * terms.reach);
 }
 
 static inline bool
 is_squarable(double length)
 {
-	return length > SHORTEST_SQUARABLE && length < LONGEST_SQUARABLE;
+	return (length > SHORTEST_SQUARABLE) & (length < LONGEST_SQUARABLE);
 }
 
 static VamanaEstimate
@@ -128,70 +159,119 @@ estimate_l1(const VamanaProbe *probe, const Table *table, const VamanaCode *code
 							estimate.floor > SHORTEST_SUMMABLE ? estimate.floor : 0};
 }
 
-double
-vamana_probe_operator_value(const VamanaProbe *probe, double squared, float length)
+static inline double
+operator_value(uint32_t metric, double own_length, double squared, double length)
 {
-	if (probe->layout->metric == VAMANA_L2)
+	if (metric == VAMANA_L2)
 		return sqrt(at_least_zero(squared));
 
 	/* Between directions, half the squared distance is 1 - cosine. */
-	if (probe->layout->metric == VAMANA_COSINE)
+	if (metric == VAMANA_COSINE)
 		return squared / 2;
-	return (double) probe->length * length * (squared / 2 - 1);
+	return own_length * length * (squared / 2 - 1);
+}
+
+VAMANA_VECTORISED void
+vamana_probe_operator_values(const VamanaProbe *probe, const double *restrict squares,
+							 const float *restrict lengths, uint32_t count, double *restrict values)
+{
+	uint32_t metric = probe->layout->metric;
+	double own_length = probe->length;
+
+	for (size_t i = 0; i < count; i++)
+		values[i] = operator_value(metric, own_length, squares[i], lengths[i]);
 }
 
 /* A floor under the operator's result, from one under the squared distance between the points. */
 static inline double
-operator_floor(const VamanaProbe *probe, double least, float length)
+operator_floor(uint32_t metric, double own_length, double rounding, double least, double length)
 {
-	double lengths = (double) probe->length * length;
+	double lengths = own_length * length;
 
-	if (probe->layout->metric == VAMANA_L2)
+	if (metric == VAMANA_L2)
 	{
-		least = sqrt(least) * (1 - probe->rounding);
+		least = sqrt(least) * (1 - rounding);
 		return least > SHORTEST_SQUARABLE ? least : 0;
 	}
-	least = least / 2 - probe->rounding;
-	if (probe->layout->metric == VAMANA_COSINE)
-		return is_squarable(probe->length) && is_squarable(length) ? at_least_zero(least) : 0;
-	if (lengths > FLT_MAX / 2 || probe->length == FLT_MAX || length == FLT_MAX)
-		return -INFINITY;
-	return lengths * (least - 1) - FLT_MIN;
+	least = least / 2 - rounding;
+	if (metric == VAMANA_COSINE)
+		return is_squarable(own_length) & is_squarable(length) ? at_least_zero(least) : 0;
+	return (lengths > FLT_MAX / 2) | (own_length == FLT_MAX) | (length == FLT_MAX)
+			   ? -INFINITY
+			   : lengths * (least - 1) - FLT_MIN;
+}
+
+static inline VamanaEstimate
+by_operator(const VamanaProbe *probe, uint32_t metric, double squared, double least, double length)
+{
+	return (VamanaEstimate){operator_value(metric, probe->length, squared, length),
+							operator_floor(metric, probe->length, probe->rounding, least, length)};
+}
+
+static inline bool
+has_terms(const VamanaProbe *probe, double sigmas)
+{
+	return sigmas > 0 && vamana_layout_rotates(probe->layout);
 }
 
 static inline VamanaEstimate
 rank(const VamanaProbe *probe, const Table *table, const VamanaCode *code, double sigmas)
 {
 	uint32_t metric = probe->layout->metric;
-	double squared;
-	double least;
+	double exact;
 
+	if (has_terms(probe, sigmas))
+	{
+		Terms terms = quantised_terms(probe, table, code, sigmas);
+
+		return by_operator(probe, metric, terms.squared, squared_floor(terms), terms.length);
+	}
 	if (sigmas == 0)
 		return (VamanaEstimate){.distance = graph_distance(probe, table, code)};
 	if (metric == VAMANA_L1)
 		return estimate_l1(probe, table, code);
 	if (vamana_metric_is_of_bits(metric))
 	{
-		least = vamana_string_distance(metric, probe->point, (const float *) (code + 1),
+		exact = vamana_string_distance(metric, probe->point, (const float *) (code + 1),
 									   vamana_point_floats(probe->layout));
-		return (VamanaEstimate){least, least};
+		return (VamanaEstimate){exact, exact};
 	}
-
-	least = squared = point_distance(probe, table, code);
-
-	/* A radius that was capped says nothing. */
-	if (table)
-		least = code->radius < FLT_MAX
-					? at_least_zero(squared_floor(probe, table, code, squared, sigmas))
-					: 0;
-	return (VamanaEstimate){vamana_probe_operator_value(probe, squared, code->length),
-							operator_floor(probe, least, code->length)};
+	exact = point_distance(probe, NULL, code);
+	return by_operator(probe, metric, exact, exact, code->length);
 }
 
 VamanaEstimate
 vamana_probe_estimate(VamanaProbe *probe, const VamanaCode *code, double sigmas)
 {
 	return rank(probe, table_of(probe, code), code, sigmas);
+}
+
+static inline void
+finish_under(uint32_t metric, const VamanaProbe *restrict probe, const TermColumns *restrict all,
+			 size_t count, VamanaEstimate *restrict estimates)
+{
+	for (size_t i = 0; i < count; i++)
+	{
+		Terms terms = {all->squared[i], all->rest[i], all->slope[i], all->reach[i], all->length[i]};
+		VamanaEstimate estimate =
+			by_operator(probe, metric, terms.squared, squared_floor(terms), terms.length);
+
+		estimates[i].distance = isnan(terms.squared) ? NAN : estimate.distance;
+		estimates[i].floor = estimate.floor;
+	}
+}
+
+/* An estimate has up to three square roots in a row, so they are taken a register at a time. */
+VAMANA_WIDELY_VECTORISED static void
+finish_all(const VamanaProbe *probe, const TermColumns *all, size_t count,
+		   VamanaEstimate *estimates)
+{
+	if (probe->layout->metric == VAMANA_L2)
+		finish_under(VAMANA_L2, probe, all, count, estimates);
+	else if (probe->layout->metric == VAMANA_COSINE)
+		finish_under(VAMANA_COSINE, probe, all, count, estimates);
+	else
+		finish_under(VAMANA_INNER_PRODUCT, probe, all, count, estimates);
 }
 
 void
@@ -201,6 +281,8 @@ vamana_probe_glance(VamanaProbe *probe, const VamanaNode *const *records, uint32
 	size_t bytes = sizeof(VamanaNode) + probe->code_bytes;
 	size_t ahead = 1 + (size_t) LINES_AHEAD * VAMANA_CACHE_LINE / bytes;
 	bool exact = vamana_layout_is_exact(probe->layout);
+	bool by_terms = has_terms(probe, sigmas);
+	TermColumns all;
 
 	for (size_t i = 0, fetched = 0; i < count; i++)
 	{
@@ -211,9 +293,22 @@ vamana_probe_glance(VamanaProbe *probe, const VamanaNode *const *records, uint32
 				vamana_prefetch(records[fetched], bytes);
 
 		table = records[i] && !exact ? known_table(probe, records[i]->code.centre) : NULL;
-		if (records[i] && (exact || table))
+		if (by_terms)
+		{
+			Terms terms = table ? quantised_terms(probe, table, &records[i]->code, sigmas)
+								: (Terms){.squared = NAN};
+
+			all.squared[i] = terms.squared;
+			all.rest[i] = terms.rest;
+			all.slope[i] = terms.slope;
+			all.reach[i] = terms.reach;
+			all.length[i] = terms.length;
+		}
+		else if (records[i] && (exact || table))
 			estimates[i] = rank(probe, table, &records[i]->code, sigmas);
 		else
 			estimates[i].distance = NAN;
 	}
+	if (by_terms)
+		finish_all(probe, &all, count, estimates);
 }

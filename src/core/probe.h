@@ -44,8 +44,11 @@ extern VamanaEstimate vamana_probe_estimate(VamanaProbe *probe, const VamanaCode
 extern void vamana_probe_glance(VamanaProbe *probe, const VamanaNode *const *records,
 								uint32_t count, double sigmas, VamanaEstimate *estimates);
 
-/* The operator's result for a point at this squared distance, under L2, cosine or inner product. */
-extern double vamana_probe_operator_value(const VamanaProbe *probe, double squared, float length);
+/* The operator's results for points at these squared distances, under L2, cosine or inner product.
+ */
+extern void vamana_probe_operator_values(const VamanaProbe *probe, const double *restrict squares,
+										 const float *restrict lengths, uint32_t count,
+										 double *restrict values);
 
 /*
  * For a probe set to a point, under L1 or where edges have codes: vamana_rotated_difference() of

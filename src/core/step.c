@@ -156,13 +156,17 @@ follow_coded_edges(VamanaSearch *search, const VamanaNode *record, uint32_t leve
 	size_t size = vamana_edge_code_size(layout);
 	uint32_t count = record->edge_count;
 	double squares[VAMANA_MAX_DEGREE];
+	double distances[VAMANA_MAX_DEGREE];
+	float lengths[VAMANA_MAX_DEGREE];
 	uint32_t ids[VAMANA_MAX_DEGREE];
 	uint8_t places[VAMANA_MAX_DEGREE];
+	VamanaLead *leads;
 	VamanaFrontier *frontier = &search->levels[level].frontier;
 	VamanaQueued *group = vamana_frontier_room(search->store, frontier, count);
 	uint32_t queued = 0;
 
 	expect_leads(search, count);
+	leads = search->leads;
 	vamana_idset_expect(search->store, &search->seen, count);
 	count = find_leads(search, vamana_node_edges(layout, record), count, level, ids, places);
 
@@ -173,17 +177,21 @@ follow_coded_edges(VamanaSearch *search, const VamanaNode *record, uint32_t leve
 	for (uint32_t i = 0; i < count; i++)
 	{
 		/* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.*): an edge adds at most one */
-		VamanaLead *lead = &search->leads[ids[i]];
-		const VamanaEdgeCode *code = (const VamanaEdgeCode *) (codes + places[i] * size);
+		VamanaLead *lead = &leads[ids[i]];
 		double weight = 1.0F / (float) ++lead->edges;
 
 		lead->squared += (squares[i] - lead->squared) * weight;
-		lead->distance = vamana_probe_operator_value(
-			search->probe, lead->squared * (1 + EDGE_DOUBT * weight), code->length);
+		squares[i] = lead->squared * (1 + EDGE_DOUBT * weight);
+		lengths[i] = ((const VamanaEdgeCode *) (codes + places[i] * size))->length;
+	}
+	vamana_probe_operator_values(search->probe, squares, lengths, count, distances);
 
-		/* Only damage makes a distance NaN. */
-		group[queued] = (VamanaQueued){.key = lead->distance, .id = ids[i]};
-		queued += !isnan(lead->distance);
+	/* Only damage makes a distance NaN. */
+	for (uint32_t i = 0; i < count; i++)
+	{
+		leads[ids[i]].distance = distances[i];
+		group[queued] = (VamanaQueued){.key = distances[i], .id = ids[i]};
+		queued += !isnan(distances[i]);
 	}
 	vamana_frontier_add(search->store, frontier, queued);
 }

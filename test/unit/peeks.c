@@ -1,5 +1,5 @@
 /*
- * What a search makes of a store whose peeks are wrong, and are vouched for all the same.
+ * What a search makes of peeks: right ones, and wrong ones that are vouched for all the same.
  */
 #include "core/search.h"
 #include "core/space.h"
@@ -127,23 +127,72 @@ search_through_rubbish(VamanaLayout layout)
 	memory_close(&harvest.memory);
 }
 
+/* Record 0 is missing, and record 1 names a centre that the probe has not met. */
 static void
-every_head_comes_once_with_its_own_row_and_floor(void)
+glance_and_read(VamanaLayout layout)
+{
+	const VamanaNode *records[VAMANA_MAX_DEGREE] = {NULL};
+	VamanaEstimate glanced[VAMANA_MAX_DEGREE];
+	MemoryStore memory;
+	VamanaProbe *probe;
+	float point[DIMS];
+	float length;
+
+	memory_open(&memory, layout, NODES);
+	fill_store(&memory);
+	probe = vamana_probe_create(&memory.store);
+	draw_point(&layout, point, &length);
+	vamana_probe_set_point(probe, point, length);
+	(void) vamana_probe_estimate(probe, &memory_node(&memory, 0)->code, SIGMAS);
+	memory_node(&memory, 1)->code.centre = 1;
+
+	for (uint32_t count = 2; count <= VAMANA_MAX_DEGREE; count += 11)
+	{
+		for (uint32_t i = 1; i < count; i++)
+			records[i] = memory_node(&memory, i);
+		vamana_probe_glance(probe, records, count, SIGMAS, glanced);
+		CHECK(isnan(glanced[0].distance));
+		CHECK(!isnan(glanced[1].distance) == vamana_layout_is_exact(&layout));
+		for (uint32_t i = 2; i < count; i++)
+		{
+			VamanaEstimate read = vamana_probe_estimate(probe, &records[i]->code, SIGMAS);
+
+			CHECK(glanced[i].distance == read.distance && glanced[i].floor == read.floor);
+		}
+	}
+	memory_close(&memory);
+}
+
+static void
+in_every_layout(void (*test)(VamanaLayout))
 {
 	static const uint32_t widths[] = {2, 4, 8, VAMANA_EXACT_BITS};
 
 	for (uint32_t metric = VAMANA_L2; metric <= VAMANA_JACCARD; metric++)
 		for (int i = 0; i < 4; i++)
-			search_through_rubbish((VamanaLayout){
-				.metric = metric,
-				.dims = DIMS,
-				.code_bits = vamana_metric_is_of_bits(metric) ? VAMANA_STRING_BITS : widths[i],
-				.degree = DEGREE});
+			test((VamanaLayout){.metric = metric,
+								.dims = DIMS,
+								.code_bits = vamana_metric_is_of_bits(metric) ? VAMANA_STRING_BITS
+																			  : widths[i],
+								.degree = DEGREE});
+}
+
+static void
+every_head_comes_once_with_its_own_row_and_floor(void)
+{
+	in_every_layout(search_through_rubbish);
+}
+
+static void
+a_glance_gives_the_very_estimates_of_a_read(void)
+{
+	in_every_layout(glance_and_read);
 }
 
 int
 main(void)
 {
 	RUN(every_head_comes_once_with_its_own_row_and_floor);
+	RUN(a_glance_gives_the_very_estimates_of_a_read);
 	return check_exit_status();
 }
