@@ -1,5 +1,5 @@
 /*
- * The integer product of a code's levels with a quantised query: the inner loop of every search.
+ * The inner loops of a search: integer products of codes with a quantised query.
  */
 #ifndef VAMANA_CORE_DOT_H
 #define VAMANA_CORE_DOT_H
@@ -12,11 +12,33 @@
  */
 typedef int32_t (*VamanaDot)(const uint8_t *code, const void *query, uint32_t bytes);
 
+#define VAMANA_SIGN_GROUP 4
+
 /*
- * The sum of the values whose signs are set.  count is a multiple of VAMANA_EDGE_UNIT, up to
- * VAMANA_MAX_EDGE_BITS, and no value is -128.
+ * For each string of signs, the sum of the values whose signs are set.  The strings are a multiple
+ * of VAMANA_SIGN_GROUP.  count is a multiple of VAMANA_EDGE_UNIT, up to VAMANA_MAX_EDGE_BITS, and
+ * no value is -128.
  */
-typedef int32_t (*VamanaSignedSum)(const uint8_t *signs, const int8_t *values, uint32_t count);
+typedef void (*VamanaSignedSums)(const uint8_t *const *signs, uint32_t strings,
+								 const int8_t *values, uint32_t count, int32_t *sums);
+
+/* Its value j is floats[j] * unit - (packed[j] >> shift & mask) * level_unit + bias. */
+typedef struct VamanaOffset
+{
+	const float *floats;
+	const uint8_t *packed;
+	float unit;
+	float level_unit;
+	float bias;
+	int shift;
+	int mask;
+} VamanaOffset;
+
+/*
+ * Write an offset's values, rounded and clipped to INT8_MAX in magnitude, and return their sum.
+ * NaN counts as the least.  count is a multiple of VAMANA_EDGE_UNIT.
+ */
+typedef int32_t (*VamanaQuantise)(const VamanaOffset *offset, uint32_t count, int8_t *values);
 
 typedef struct VamanaDotKernels
 {
@@ -25,12 +47,12 @@ typedef struct VamanaDotKernels
 	VamanaDot bits2;
 	VamanaDot bits4;
 	VamanaDot bits8;
-	VamanaSignedSum signs;
+	VamanaSignedSums signs;
+	VamanaQuantise quantise;
 } VamanaDotKernels;
 
-/* Fastest first.  The last is plain C, and runs anywhere. */
-extern const VamanaDotKernels vamana_dot_kernels[];
-extern const uint32_t vamana_dot_kernel_count;
+/* Fastest first, up to a NULL.  The last is plain C, and runs anywhere. */
+extern const VamanaDotKernels *const vamana_dot_kernels[];
 
 /* The fastest that run here. */
 extern const VamanaDotKernels *vamana_dot_fastest(void);

@@ -1,7 +1,6 @@
 #include "core/edge_probe.h"
 
 #include "core/dot.h"
-#include "core/simd.h"
 
 /* The mean size of a normal value, in standard deviations. */
 #define MEAN_SIZE 0.79788
@@ -12,10 +11,12 @@
 /* A code's own error makes t at least this many of its levels in each dimension. */
 #define LEAST_LEVELS 0.3
 
+_Static_assert(VAMANA_MAX_DEGREE % VAMANA_SIGN_GROUP == 0, "a node's edges fill whole groups");
+
 struct VamanaEdgeProbe
 {
 	const VamanaLayout *layout;
-	VamanaSignedSum signed_sum;
+	const VamanaDotKernels *kernels;
 	int8_t values[]; /* t, quantised */
 };
 
@@ -27,43 +28,32 @@ vamana_edge_probe_create(VamanaStore *store)
 		vamana_allocate(store, sizeof(VamanaEdgeProbe) + layout->edge_bits);
 
 	edge_probe->layout = layout;
-	edge_probe->signed_sum = vamana_dot_fastest()->signs;
+	edge_probe->kernels = vamana_dot_fastest();
 	return edge_probe;
 }
 
-/*
- * Write query_unit * query - code_unit * y, rounded and clipped to the limit, and return its sum.
- * With a constant limit, GCC would clip by comparing and blending, which is slower.
- */
-VAMANA_WIDELY_VECTORISED static int32_t
-quantise_offset(const VamanaLayout *layout, const float *restrict query, float query_unit,
-				const uint8_t *restrict packed, float code_unit, float limit,
-				int8_t *restrict values)
+/* Quantise query_unit * query - code_unit * y, a plane of the code at a time.  Returns the sum. */
+static int32_t
+quantise_offset(VamanaEdgeProbe *edge_probe, const float *query, float query_unit,
+				const VamanaCode *code, float code_unit)
 {
-	uint32_t bits = layout->code_bits;
-	size_t bytes = vamana_code_bytes(layout);
-	size_t left = layout->edge_bits;
-	int mask = vamana_level_mask(layout);
-	float bias = 0.5F * (float) mask * code_unit;
+	const VamanaLayout *layout = edge_probe->layout;
+	uint32_t bytes = vamana_code_bytes(layout);
+	VamanaOffset offset = {.packed = (const uint8_t *) (code + 1),
+						   .unit = query_unit,
+						   .level_unit = code_unit,
+						   .bias = 0.5F * (float) vamana_level_mask(layout) * code_unit,
+						   .mask = vamana_level_mask(layout)};
 	int32_t total = 0;
 
-	for (int shift = 0; left > 0; shift += (int) bits, query += bytes, values += bytes)
+	for (uint32_t done = 0; done < layout->edge_bits; done += bytes)
 	{
-		size_t count = left < bytes ? left : bytes;
+		uint32_t left = layout->edge_bits - done;
 
-		for (size_t j = 0; j < count; j++)
-		{
-			float value =
-				query[j] * query_unit - (float) (packed[j] >> shift & mask) * code_unit + bias;
-			int32_t level;
-
-			value = value > -limit ? value : -limit;
-			value = value < limit ? value : limit;
-			level = (int32_t) nearbyintf(value);
-			values[j] = (int8_t) level;
-			total += level;
-		}
-		left -= count;
+		offset.floats = query + done;
+		total += edge_probe->kernels->quantise(&offset, left < bytes ? left : bytes,
+											   edge_probe->values + done);
+		offset.shift += (int) layout->code_bits;
 	}
 	return total;
 }
@@ -82,19 +72,26 @@ vamana_edge_probe_distances(VamanaEdgeProbe *edge_probe, VamanaProbe *probe,
 	double step = fmax(fmax(sqrt(squared) / root, LEAST_LEVELS * code->scale), DBL_MIN) / STEPS;
 	double unit;
 	const float *query = vamana_probe_difference(probe, code->centre, &unit);
-	int32_t total = quantise_offset(layout, query, (float) fmin(unit / step, FLT_MAX),
-									(const uint8_t *) (code + 1), (float) (code->scale / step),
-									INT8_MAX, edge_probe->values);
+	int32_t total = quantise_offset(edge_probe, query, (float) fmin(unit / step, FLT_MAX), code,
+									(float) (code->scale / step));
 
 	/* This turns a sum of signed values into 2 <t, e> / |e|. */
 	double factor = 2 * step * root / (MEAN_SIZE * layout->edge_bits);
+	const uint8_t *signs[VAMANA_MAX_DEGREE];
+	int32_t sums[VAMANA_MAX_DEGREE];
+	uint32_t strings = 0;
+
+	for (; strings < count; strings++)
+		signs[strings] =
+			(const uint8_t *) (codes + places[strings] * size + sizeof(VamanaEdgeCode));
+	for (; strings % VAMANA_SIGN_GROUP != 0; strings++)
+		signs[strings] = signs[0];
+	edge_probe->kernels->signs(signs, strings, edge_probe->values, layout->edge_bits, sums);
 
 	for (uint32_t i = 0; i < count; i++)
 	{
-		const VamanaEdgeCode *edge = (const VamanaEdgeCode *) (codes + places[i] * size);
-		int32_t set = edge_probe->signed_sum((const uint8_t *) (edge + 1), edge_probe->values,
-											 layout->edge_bits);
+		double apart = ((const VamanaEdgeCode *) signs[i] - 1)->apart;
 
-		squares[i] = squared + edge->apart * (edge->apart - factor * (2 * set - total));
+		squares[i] = squared + apart * (apart - factor * (2 * sums[i] - total));
 	}
 }
