@@ -191,6 +191,7 @@ CREATE FUNCTION vamana_gpu_info(
 	OUT centres bigint,
 	OUT degree bigint,
 	OUT code_bits bigint,
+	OUT edge_bits bigint,
 	OUT bytes bigint,
 	OUT built_by text,
 	OUT reindex_reason text

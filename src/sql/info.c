@@ -32,6 +32,7 @@ enum
 	CENTRES,
 	DEGREE,
 	CODE_BITS,
+	EDGE_BITS,
 	BYTES,
 	BUILT_BY,
 	REINDEX_REASON,
@@ -100,7 +101,8 @@ vamana_gpu_info(PG_FUNCTION_ARGS)
 	BufferAccessStrategy strategy = GetAccessStrategy(BAS_BULKREAD);
 	int64 counts[BUILT_BY] = {[CENTRES] = meta->centre_count,
 							  [DEGREE] = meta->layout.degree,
-							  [CODE_BITS] = meta->layout.code_bits};
+							  [CODE_BITS] = meta->layout.code_bits,
+							  [EDGE_BITS] = meta->layout.edge_bits};
 	Datum values[COLUMNS];
 	bool nulls[COLUMNS] = {0};
 	const char *reason;

@@ -3,7 +3,18 @@
 import numpy as np
 import pytest
 
-from harness import COSINE, INNER_PRODUCT, L2, create_index, create_table, literal, nearest, recall
+from harness import (
+    COSINE,
+    INNER_PRODUCT,
+    L2,
+    create_index,
+    create_table,
+    index_info,
+    literal,
+    nearest,
+    recall,
+    uses_index,
+)
 from harness.datasets import embed
 
 pytestmark = pytest.mark.settings({"vamana_gpu.build_device": "cpu", "log_temp_files": 0})
@@ -150,6 +161,7 @@ def test_edge_codes_read_a_fraction_of_the_pages_and_live_through_changes(db):
         create_index(db, edge_codes=edge_codes)
         assert recall(db, data.queries) >= 0.95
         assert not last_scan(db, "swept")
+        assert index_info(db, "edge_bits") == {"off": 0, "on": 256}[edge_codes]
         pages[edge_codes] = last_scan(db, "pages")
     assert pages["on"] < pages["off"] / 4
 
@@ -174,6 +186,25 @@ def test_top_ten_takes_no_more_memory_in_a_larger_table(db):
         used.append(db.one(f"SELECT sum(used_bytes)::int {scan}"))
         db.sql("COMMIT")
     assert used[1] < min(1.5 * used[0], 512 * 1024)
+
+
+@pytest.mark.usefixtures("layouts")
+def test_a_rescan_reuses_the_memory_of_the_scan_before(db):
+    data = embed(3000, 48, queries=5)
+    create_table(db, data.base)
+    create_table(db, data.queries[[*range(5)] * 100], "queries")
+    create_index(db, degree=16, passes=0)
+    db.set("vamana_gpu.search_list_size", 24)
+    join = "SELECT n.id FROM queries q, LATERAL"
+    join += " (SELECT id FROM items ORDER BY v <-> q.v LIMIT 10) n"
+    assert uses_index(db, join)
+    memory = (
+        "SELECT sum(used_bytes)::int FROM pg_backend_memory_contexts WHERE name ~ '^vamana_gpu'"
+    )
+    db.sql(f"BEGIN; DECLARE rows CURSOR FOR {join}; FETCH 100 rows")
+    used = db.one(memory)
+    assert len(db.sql("FETCH 4900 rows")) == 4900
+    assert db.one(memory) == used
 
 
 def test_a_session_keeps_one_deep_scans_memory_however_its_scans_end(db):
