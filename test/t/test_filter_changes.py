@@ -33,6 +33,7 @@ def assert_same_rows(db, where):
 
 
 @pytest.mark.settings({"wal_consistency_checking": "generic", "maintenance_work_mem": "1MB"})
+@pytest.mark.usefixtures("layouts")
 def test_every_level_splits_under_writers_and_readers(cluster, new_cluster, engine_db):
     db, rows = engine_db, LEAF_ENTRIES * CHILDREN
     create_table(db, np.ones((rows, 2), np.float32))

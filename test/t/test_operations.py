@@ -55,6 +55,7 @@ def dump_and_restore(cluster):
     return cluster.connect(database="restored")
 
 
+@pytest.mark.usefixtures("layouts")
 def test_partitions_are_searched_together_as_they_change(db, data):
     create_partitions(db, data.base)
     check_partitions(db, data.queries)
@@ -140,6 +141,7 @@ def test_upgrade_keeps_the_index_as_it_is(new_cluster, data):
 
 
 @pytest.mark.parametrize("identity", ["DEFAULT", "FULL"])
+@pytest.mark.usefixtures("layouts")
 def test_subscriber_keeps_an_index_of_its_own(new_cluster, db, data, identity):
     publisher = new_cluster({"wal_level": "logical"}, extension=False)
     source = publisher.connect()

@@ -85,6 +85,7 @@ def test_a_filter_that_keeps_no_row_reads_no_resident_vector(server, metric):
 
 
 @pytest.mark.parametrize("metric", [INNER_PRODUCT, ODD], ids=str)
+@pytest.mark.usefixtures("layouts")
 def test_devices_agree_once_a_scan_measures_all_the_rest(server, metric):
     db, vectors = server.connect(), np.trunc(2 * normal(20000, 3))
     db.sql(ODD_CLASS)
@@ -107,6 +108,7 @@ def test_rows_come_in_the_order_of_the_operator(server):
     assert found == sorted(found)
 
 
+@pytest.mark.usefixtures("layouts")
 def test_resident_rows_that_the_snapshot_cannot_see_stay_hidden(server):
     db, query = indexed(server.connect(), normal(ROWS, 20)), normal(1, 20, 1)[0]
     db.sql("INSERT INTO items VALUES (-1, NULL)")
