@@ -8,8 +8,10 @@
 #endif
 
 #include "gpu/service_state.h"
+#include "wire/message.h"
 
-#define STATE_NAME "vamana_gpu service"
+/* The state outlasts an update of the library, so a new layout or protocol needs a new name. */
+#define STATE_NAME "vamana_gpu service " CppAsString2(VAMANA_WIRE_VERSION)
 
 /* An index may have any of this many places among the residences. */
 #define RESIDENCE_WAYS 8
