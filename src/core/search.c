@@ -258,6 +258,18 @@ vamana_search_run(VamanaSearch *search, uint32_t level, uint32_t list_size, uint
 	return run(search, level, list_size, list_size, max_estimates);
 }
 
+/* For so many estimates, so that no array is copied as it grows. */
+static void
+make_room(VamanaSearch *search, uint32_t estimates)
+{
+	VamanaStore *store = search->store;
+
+	vamana_idset_expect(store, &search->seen, estimates);
+	search->leads =
+		vamana_reserve(store, search->leads, &search->lead_capacity, estimates, sizeof(VamanaLead));
+	(void) vamana_frontier_room(store, &search->levels[0].frontier, estimates);
+}
+
 bool
 vamana_search_rows(VamanaSearch *search, uint32_t list_size, uint32_t max_estimates)
 {
@@ -267,8 +279,7 @@ vamana_search_rows(VamanaSearch *search, uint32_t list_size, uint32_t max_estima
 	uint32_t core = (uint32_t) fmax(longer / CORE_SHARE, fmin(list_size, LEAST_CORE));
 
 	if (search->hops == 0)
-		vamana_idset_expect(search->store, &search->seen,
-							(uint32_t) fmin((double) edges, max_estimates));
+		make_room(search, (uint32_t) fmin((double) edges, max_estimates));
 	fit_core(search, core > search->core_size ? core : search->core_size);
 	return run(search, 0, list_size, longer, max_estimates);
 }

@@ -60,7 +60,7 @@ vamana_reserve(VamanaStore *store, void *array, uint32_t *capacity, size_t wante
 {
 	if (wanted > *capacity)
 	{
-		size_t grown = wanted + wanted / 2 + 16;
+		size_t grown = wanted + wanted / 2 + 64;
 
 		array = store->resize(store, array, grown * item_size);
 		*capacity = (uint32_t) grown;
