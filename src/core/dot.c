@@ -56,7 +56,7 @@ vamana_dot_fastest(void)
 {
 	const VamanaDotKernels *const *kernels = vamana_dot_kernels;
 
-	while (!(*kernels)->runs_here())
+	while (kernels[1] != NULL && !(*kernels)->runs_here())
 		kernels++;
 	return *kernels;
 }

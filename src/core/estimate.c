@@ -195,8 +195,8 @@ operator_floor(uint32_t metric, double own_length, double rounding, double least
 	}
 	least = least / 2 - rounding;
 	if (metric == VAMANA_COSINE)
-		return is_squarable(own_length) & is_squarable(length) ? at_least_zero(least) : 0;
-	return (lengths > FLT_MAX / 2) | (own_length == FLT_MAX) | (length == FLT_MAX)
+		return (is_squarable(own_length) & is_squarable(length)) ? at_least_zero(least) : 0;
+	return ((lengths > FLT_MAX / 2) | (own_length == FLT_MAX) | (length == FLT_MAX))
 			   ? -INFINITY
 			   : lengths * (least - 1) - FLT_MIN;
 }
