@@ -25,7 +25,8 @@
 
 /*
  * A poll that took this long lost its core to another process.  Where cores are so scarce, a
- * process that sleeps gets one back sooner than one that spins, so polling stops for a while.
+ * process that sleeps gets one back sooner than one that spins, so polling stops for a while.  To
+ * poll on would pay only with about as many backends as cores, and many of both.
  */
 #define PREEMPTED_SECONDS 5e-4
 #define CROWDED_SECONDS 0.1
