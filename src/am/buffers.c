@@ -54,8 +54,8 @@ is_much_used(Buffer buffer)
 }
 
 /*
- * A build, a load or a prewarm leaves runs of blocks in neighbouring buffers.  Reading a run's
- * headers takes about as long as one lookup does, and spares a new backend most of its others.
+ * A build, a load or a prewarm leaves runs of blocks in neighbouring buffers.  Their headers lie
+ * side by side, and reading them spares a new backend a lookup for each.
  */
 static void
 remember_run(Relation rel, BlockNumber block, Buffer buffer)

@@ -44,8 +44,7 @@ extern VamanaEstimate vamana_probe_estimate(VamanaProbe *probe, const VamanaCode
 extern void vamana_probe_glance(VamanaProbe *probe, const VamanaNode *const *records,
 								uint32_t count, double sigmas, VamanaEstimate *estimates);
 
-/* The operator's results for points at these squared distances, under L2, cosine or inner product.
- */
+/* The operator's results at these squared distances, under L2, cosine or inner product. */
 extern void vamana_probe_operator_values(const VamanaProbe *probe, const double *restrict squares,
 										 const float *restrict lengths, uint32_t count,
 										 double *restrict values);

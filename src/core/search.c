@@ -258,15 +258,14 @@ vamana_search_run(VamanaSearch *search, uint32_t level, uint32_t list_size, uint
 	return run(search, level, list_size, list_size, max_estimates);
 }
 
-/* For so many estimates, so that no array is copied as it grows. */
+/* For so many estimates, so that the largest arrays seldom have to be copied. */
 static void
 make_room(VamanaSearch *search, uint32_t estimates)
 {
 	VamanaStore *store = search->store;
 
 	vamana_idset_expect(store, &search->seen, estimates);
-	search->leads =
-		vamana_reserve(store, search->leads, &search->lead_capacity, estimates, sizeof(VamanaLead));
+	vamana_step_expect_leads(search, estimates);
 	(void) vamana_frontier_room(store, &search->levels[0].frontier, estimates);
 }
 

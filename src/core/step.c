@@ -9,13 +9,6 @@
  */
 #define EDGE_DOUBT 0.07
 
-static inline void
-expect_leads(VamanaSearch *search, uint32_t more)
-{
-	search->leads = vamana_reserve(search->store, search->leads, &search->lead_capacity,
-								   (size_t) search->estimates + more, sizeof(VamanaLead));
-}
-
 /* Put the leads from this one on, which are of one level, on its frontier. */
 static inline void
 queue_new_leads(VamanaSearch *search, uint32_t level, uint32_t first)
@@ -45,7 +38,7 @@ vamana_step_enter(VamanaSearch *search, uint32_t node, uint32_t level, double di
 	if (!vamana_idset_add(search->store, &search->seen, node))
 		return;
 	*vamana_idset_value(&search->seen, vamana_idset_slot(&search->seen, node)) = search->estimates;
-	expect_leads(search, 1);
+	vamana_step_expect_leads(search, 1);
 	add_estimated(search, node, level, (VamanaEstimate){distance, -INFINITY});
 	search->leads[search->estimates - 1].edges = UINT16_MAX;
 	queue_new_leads(search, level, search->estimates - 1);
@@ -165,7 +158,7 @@ follow_coded_edges(VamanaSearch *search, const VamanaNode *record, uint32_t leve
 	VamanaQueued *group = vamana_frontier_room(search->store, frontier, count);
 	uint32_t queued = 0;
 
-	expect_leads(search, count);
+	vamana_step_expect_leads(search, count);
 	leads = search->leads;
 	vamana_idset_expect(search->store, &search->seen, count);
 	count = find_leads(search, vamana_node_edges(layout, record), count, level, ids, places);
@@ -266,7 +259,7 @@ estimate_nodes(VamanaSearch *search, uint32_t level, const uint32_t *nodes, uint
 	uint32_t missed_count = 0;
 	uint32_t first = search->estimates;
 
-	expect_leads(search, count);
+	vamana_step_expect_leads(search, count);
 	store->peek(store, nodes, count, places);
 	vamana_probe_glance(search->probe, places, count, search->sigmas, estimates);
 	store->vouch(store, nodes, count, places);

@@ -30,6 +30,14 @@ extern void vamana_step_expand(VamanaSearch *search, uint32_t lead, bool in_full
 /* Put on the frontier the nodes that wait for an estimate. */
 extern void vamana_step_finish(VamanaSearch *search, uint32_t level);
 
+/* Make room for so many more leads. */
+static inline void
+vamana_step_expect_leads(VamanaSearch *search, uint32_t more)
+{
+	search->leads = vamana_reserve(search->store, search->leads, &search->lead_capacity,
+								   (size_t) search->estimates + more, sizeof(VamanaLead));
+}
+
 /* The bytes of a record that vamana_step_read() takes. */
 static inline size_t
 vamana_step_bytes(const VamanaSearch *search)
