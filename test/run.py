@@ -77,14 +77,16 @@ def run_suite(driver: str, inputs: str, files: str, device: str | None) -> Tally
     if not names:
         return Counter()
     program = host.pg_config("pgxs").parents[1] / "test" / driver
-    output = Path("build", program.parent.name)
+    output = Path("build", program.parent.name).resolve()
     settings = TEST_SETTINGS | ({"vamana_gpu.build_device": device} if device else {})
     with Cluster(settings) as cluster:
-        options = {"bindir": host.pg_config("bindir"), "inputdir": inputs, "outputdir": output}
+        options: dict[str, object] = {"bindir": host.pg_config("bindir"), "outputdir": output}
         options |= {"host": cluster.directory, "user": "postgres"}
         command = [str(program), *(f"--{name}={value}" for name, value in options.items())]
         command += ["--load-extension=vector", "--load-extension=vamana_gpu", *names]
-        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        done = subprocess.run(
+            command, cwd=inputs, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        )
         crashes = cluster.crashes()
     print(done.stdout, *crashes, sep="\n", end="")
     if (differences := output / "regression.diffs").exists():
@@ -93,16 +95,20 @@ def run_suite(driver: str, inputs: str, files: str, device: str | None) -> Tally
     return Counter(passed=passed, failed=max(len(names) - passed, bool(done.returncode or crashes)))
 
 
-def run_isolation(device: str | None) -> Tally:
-    """Run the specs as they are, and then with edge codes."""
-    driver = "isolation/pg_isolation_regress"
-    tally = run_suite(driver, "test", "specs/*.spec", device)
+def run_in_both_layouts(
+    driver: str, inputs: str, files: str, device: str | None, again: str = "*"
+) -> Tally:
+    """Run a suite as it is, and then with edge codes the tests that match `again`'s patterns."""
+    tally = run_suite(driver, inputs, files, device)
     with tempfile.TemporaryDirectory() as folder:
-        for path in [*Path("test/specs").iterdir(), *Path("test/expected").iterdir()]:
-            copy = Path(folder, path.relative_to("test"))
+        for path in [*Path(inputs).glob(files), *Path(inputs).glob("expected/*")]:
+            if not any(map(path.match, again.split())):
+                continue
+            copy = Path(folder, path.relative_to(inputs))
             copy.parent.mkdir(exist_ok=True)
-            copy.write_text(path.read_text().replace("edge_codes = off", "edge_codes = on"))
-        return tally + run_suite(driver, folder, "specs/*.spec", device)
+            text = path.read_text().replace("edge_codes = off", "edge_codes = on")
+            copy.write_text(text.replace("code_bits = 32", "code_bits = 4"))  # 32 allows none
+        return tally + run_suite(driver, folder, files, device)
 
 
 def run_pytest(device: str | None) -> Tally:
@@ -139,8 +145,12 @@ def main() -> None:
         "unit": lambda: run_programs("test/unit"),
         "asan": lambda: run_programs("test/unit", "build/asan"),
         "kernels": lambda: run_programs("test/gpu"),
-        "regress": lambda: run_suite("regress/pg_regress", ".", "sql/*.sql", options.device),
-        "isolation": lambda: run_isolation(options.device),
+        "regress": lambda: run_in_both_layouts(
+            "regress/pg_regress", ".", "sql/*.sql", options.device, "0_helpers.* tables.*"
+        ),
+        "isolation": lambda: run_in_both_layouts(
+            "isolation/pg_isolation_regress", "test", "specs/*.spec", options.device
+        ),
         "server": lambda: run_pytest(options.device),
         "sanitizer": lambda: run_sanitizer(options.tools.split(",")),
     }

@@ -69,6 +69,7 @@ def test_partitions_are_searched_together_as_they_change(db, data):
     check_partitions(db, data.queries)
 
 
+@pytest.mark.usefixtures("layouts")
 def test_parallel_restore_builds_every_index_again(cluster, db, data):
     create_partitions(db, data.base)
     restored = dump_and_restore(cluster)
@@ -119,6 +120,7 @@ def test_dropping_the_extension_leaves_nothing_of_it(new_cluster):
     assert db.sql(counts) == before
 
 
+@pytest.mark.usefixtures("layouts")
 def test_upgrade_keeps_the_index_as_it_is(new_cluster, data):
     """From the installation that PG_OLD_PREFIX names, or else within one version."""
     old = new_cluster(prefix=os.environ.get("PG_OLD_PREFIX"))

@@ -83,6 +83,7 @@ def test_an_update_is_sent_again_only_if_the_index_changed(warm):
     ],
     ids=["truncate", "reindex", "concurrently", "vacuum full", "drop"],
 )
+@pytest.mark.usefixtures("layouts")
 def test_a_new_build_is_not_served_the_vectors_of_the_last(warm, statements):
     for statement in statements:
         warm.sql(statement)
@@ -90,6 +91,7 @@ def test_a_new_build_is_not_served_the_vectors_of_the_last(warm, statements):
     assert vectors_sent(warm) == ROWS
 
 
+@pytest.mark.usefixtures("layouts")
 def test_a_file_that_is_truncated_in_place_is_a_new_build(server):
     db = server.connect()
     db.sql("BEGIN")
