@@ -85,6 +85,7 @@ class Table:
         statement = search_statement(self.metric, 10)
         self.searcher = Client(self.cluster.parameters(), statement, {"enable_seqscan": "off"})
         self.truth = Truth(self.base, self.queries, 10, self.metric)
+        self.create(0, indexed=False)
 
     def copy(self, first: int, end: int, streams: int) -> None:
         def load(at: int) -> None:
@@ -104,8 +105,8 @@ class Table:
         self.db.sql("CHECKPOINT")
 
     def load(self, start: int, streams: int, indexed: bool) -> tuple[float, float]:
-        """The seconds and the bytes of WAL that the rows after `start` take."""
-        self.create(start, indexed)
+        """The seconds and the bytes of WAL that the rows from `start` on take."""
+        self.create(start if indexed else 0, indexed)
         before = self.db.one("SELECT pg_current_wal_insert_lsn()")
         seconds = timed(lambda: self.copy(start, len(self.base), streams))
         if indexed:
@@ -113,17 +114,21 @@ class Table:
             print(f"  the flush took {flushing:.1f} s of {seconds:.1f}")
         return seconds, self.db.one(f"SELECT pg_current_wal_insert_lsn() - '{before}'")
 
+    def rebuild(self) -> float:
+        self.db.sql("DROP INDEX IF EXISTS items_v")
+        return build_index(self.cluster, OURS, self.metric).seconds
+
     def search(self) -> tuple[float, float]:
         """Recall, and queries a second. The first round brings the table into shared buffers."""
         return max(recall_and_rate(self.searcher, self.truth) for _ in range(3))
 
     def loads(self, start: int, streams: int) -> Figures:
         bare, bare_wal = self.load(start, streams, indexed=False)
-        build = build_index(self.cluster, OURS, self.metric).seconds
-        built_recall, built_rate = self.search()
         seconds, wal = self.load(start, streams, indexed=True)
         print(f"  {index_info(self.db, 'segments')} segments")
         recall, rate = self.search()
+        build = self.rebuild()
+        built_recall, built_rate = self.search()
         return {
             "bare_s": bare,
             "load_s": seconds,
@@ -174,8 +179,9 @@ class Table:
 
     def vacuum(self) -> Figures:
         """Each fifth row gets a blend of its vector and that of the fifth row before."""
-        self.create(len(self.base), indexed=False)
-        build = build_index(self.cluster, OURS, self.metric).seconds
+        if self.db.one("SELECT count(DISTINCT id) FROM items") != len(self.base):
+            self.create(len(self.base), indexed=False)
+        build = self.rebuild()
         moved = self.base.copy()
         moved[::5] = (moved[::5] + np.roll(moved[::5], 1, axis=0)) / np.float32(np.sqrt(2))
         self.db.sql("CREATE TEMPORARY TABLE moved (LIKE items)")
