@@ -13,7 +13,7 @@ SELECT i AS id, 0 AS tag, seeded(i, 40)::vector(40) v FROM generate_series(1, 20
 CREATE TABLE items (LIKE pool) WITH (fillfactor = 20);
 INSERT INTO items TABLE pool;
 UPDATE items SET tag = 1 WHERE id % 2 = 0;
-CREATE INDEX items_v ON items USING vamana_gpu (v vector_l2_ops) WITH (edge_codes = off);
+CREATE INDEX items_v ON items USING vamana_gpu (v vector_l2_ops);
 BEGIN;
 UPDATE items SET tag = 2 WHERE id % 3 = 0;
 SELECT pg_stat_get_xact_tuples_hot_updated('items'::regclass) >= 66 AS hot;
@@ -80,21 +80,21 @@ DROP TABLE items;
 
 -- A partial index, and rows that move in and out of it.
 CREATE TABLE items AS TABLE pool;
-CREATE INDEX items_v ON items USING vamana_gpu (v vector_l2_ops) WITH (edge_codes = off) WHERE id > 100;
+CREATE INDEX items_v ON items USING vamana_gpu (v vector_l2_ops) WHERE id > 100;
 UPDATE items SET id = 201 - id WHERE id % 4 = 0 OR id < 10;
 SELECT * FROM check_items('items WHERE id > 100');
 DROP TABLE items;
 
 -- An expression index.
 CREATE TABLE arrays AS SELECT id, v::real[] AS a FROM pool WHERE id <= 100;
-CREATE INDEX items_v ON arrays USING vamana_gpu ((a::vector(40)) vector_l2_ops) WITH (edge_codes = off);
+CREATE INDEX items_v ON arrays USING vamana_gpu ((a::vector(40)) vector_l2_ops);
 INSERT INTO arrays SELECT id, v::real[] FROM pool WHERE id > 100 UNION ALL SELECT 0, NULL;
 SELECT * FROM check_items('(SELECT a::vector(40) AS v FROM arrays) items');
 DROP TABLE arrays;
 
 -- A temporary table, which is indexed anew at each commit.
 CREATE TEMPORARY TABLE items (LIKE pool) ON COMMIT DELETE ROWS;
-CREATE INDEX items_v ON items USING vamana_gpu (v vector_l2_ops) WITH (edge_codes = off);
+CREATE INDEX items_v ON items USING vamana_gpu (v vector_l2_ops);
 BEGIN;
 INSERT INTO items TABLE pool;
 SELECT * FROM check_items();
@@ -109,7 +109,7 @@ DROP TABLE items;
 -- Partitions, one of them empty, are merged in order.
 CREATE TABLE items (LIKE pool) PARTITION BY RANGE (id);
 CREATE TABLE items_low PARTITION OF items FOR VALUES FROM (0) TO (120);
-CREATE INDEX ON items USING vamana_gpu (v vector_l2_ops) WITH (edge_codes = off);
+CREATE INDEX ON items USING vamana_gpu (v vector_l2_ops);
 CREATE TABLE items_high PARTITION OF items FOR VALUES FROM (120) TO (1000);
 CREATE TABLE items_rest PARTITION OF items DEFAULT;
 INSERT INTO items TABLE pool;
@@ -118,7 +118,7 @@ DROP TABLE items;
 
 -- Dead rows whose TOAST is gone must not be read, by a scan, an insert or a build.
 CREATE TABLE items AS SELECT i AS id, seeded(i, 600)::vector(600) v FROM generate_series(1, 100) i;
-CREATE INDEX items_v ON items USING vamana_gpu (v vector_l2_ops) WITH (edge_codes = off);
+CREATE INDEX items_v ON items USING vamana_gpu (v vector_l2_ops);
 DELETE FROM items WHERE id > 20;
 SELECT reltoastrelid::regclass AS toast FROM pg_class WHERE oid = 'items'::regclass \gset
 VACUUM :toast;

@@ -4,7 +4,7 @@ unit       the programs of test/unit
 asan       the same under AddressSanitizer and UndefinedBehaviorSanitizer
 kernels    the programs of test/gpu
 regress    the pg_regress suites of sql/
-isolation  the specs of test/specs, in both layouts
+isolation  the specs of test/specs
 server     the pytest files of test/server; PYTEST_ADDOPTS passes options
 sanitizer  the programs of test/gpu under compute-sanitizer; run only when named
 """
@@ -95,22 +95,6 @@ def run_suite(driver: str, inputs: str, files: str, device: str | None) -> Tally
     return Counter(passed=passed, failed=max(len(names) - passed, bool(done.returncode or crashes)))
 
 
-def run_in_both_layouts(
-    driver: str, inputs: str, files: str, device: str | None, again: str = "*"
-) -> Tally:
-    """Run a suite as it is, and then with edge codes the tests that match `again`'s patterns."""
-    tally = run_suite(driver, inputs, files, device)
-    with tempfile.TemporaryDirectory() as folder:
-        for path in [*Path(inputs).glob(files), *Path(inputs).glob("expected/*")]:
-            if not any(map(path.match, again.split())):
-                continue
-            copy = Path(folder, path.relative_to(inputs))
-            copy.parent.mkdir(exist_ok=True)
-            text = path.read_text().replace("edge_codes = off", "edge_codes = on")
-            copy.write_text(text.replace("code_bits = 32", "code_bits = 4"))  # 32 allows none
-        return tally + run_suite(driver, folder, files, device)
-
-
 def run_pytest(device: str | None) -> Tally:
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.xml")
@@ -145,10 +129,10 @@ def main() -> None:
         "unit": lambda: run_programs("test/unit"),
         "asan": lambda: run_programs("test/unit", "build/asan"),
         "kernels": lambda: run_programs("test/gpu"),
-        "regress": lambda: run_in_both_layouts(
-            "regress/pg_regress", ".", "sql/*.sql", options.device, "0_helpers.* tables.*"
+        "regress": lambda: run_suite(
+            "regress/pg_regress", ".", "sql/*.sql", options.device
         ),
-        "isolation": lambda: run_in_both_layouts(
+        "isolation": lambda: run_suite(
             "isolation/pg_isolation_regress", "test", "specs/*.spec", options.device
         ),
         "server": lambda: run_pytest(options.device),

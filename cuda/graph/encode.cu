@@ -4,9 +4,9 @@
  * and the bytes are those that the CPU makes.
  *
  * In, out: see VamanaEncode
- * Launch:  a block of ENCODE_WARPS for each record, and for each of its edges if those have codes
+ * Launch:  a block of ENCODE_WARPS for each record
  * Scratch: shared memory for the padded residual, and for cub::BlockReduce
- * Twin:    vamana_encode(), and vamana_encode_edge()
+ * Twin:    vamana_encode()
  */
 #include <cub/block/block_reduce.cuh>
 
@@ -169,48 +169,18 @@ encode_point(const VamanaEncode &job, const float *point, float *residual, Vaman
 	}
 }
 
-static __device__ void
-encode_edge(const VamanaEncode &job, const float *point, uint32_t target, float *difference,
-			VamanaEdgeCode *code)
-{
-	double unit = rotated_difference(job, vamana_point(&job.points, target), point, difference);
-	double squares = 0;
-
-	static_assert(VAMANA_EDGE_UNIT == WARP_SIZE, "a warp votes on a word of signs");
-	for (uint32_t i = threadIdx.x; i < vamana_padded_dims(&job.layout); i += THREADS)
-		squares += (double) difference[i] * difference[i];
-	for (uint32_t i = threadIdx.x; i < job.layout.edge_bits; i += THREADS)
-	{
-		uint32_t signs = __ballot_sync(FULL_WARP, difference[i] > 0);
-
-		if (warp_lane() == 0)
-			reinterpret_cast<uint32_t *>(code + 1)[i / WARP_SIZE] = signs;
-	}
-	squares = reduce(squares, Plus());
-	if (threadIdx.x == 0)
-		*code = {(float) fmin(sqrt(squares) * unit, (double) FLT_MAX),
-				 job.points.tags[target].length};
-}
-
 static __global__ void
 encode_kernel(const __grid_constant__ VamanaEncode job)
 {
 	extern __shared__ float encode_memory[];
-	uint32_t item = blockIdx.x / vamana_codes_in_record(&job.layout);
-	uint32_t part = blockIdx.x % vamana_codes_in_record(&job.layout);
-	VamanaNode *node = vamana_record(&job, item);
-	const uint32_t *slots = vamana_record_slots(&job, item);
-	const float *point = vamana_point(&job.points, slots[0]);
+	VamanaNode *node = vamana_record(&job, blockIdx.x);
+	uint32_t slot = job.slots[blockIdx.x];
 
 	if (vamana_layout_is_exact(&job.layout))
 		for (uint32_t i = threadIdx.x; i < job.points.dims; i += THREADS)
-			reinterpret_cast<uint32_t *>(node + 1)[i] =
-				vamana_point_words(&job.points, slots[0])[i];
-	else if (part == 0)
-		encode_point(job, point, encode_memory, &node->code);
-	else if (part <= node->edge_count)
-		encode_edge(job, point, slots[part], encode_memory,
-					vamana_node_edge_code(&job.layout, node, part - 1));
+			reinterpret_cast<uint32_t *>(node + 1)[i] = vamana_point_words(&job.points, slot)[i];
+	else
+		encode_point(job, vamana_point(&job.points, slot), encode_memory, &node->code);
 }
 
 cudaError_t
@@ -218,6 +188,5 @@ vamana_launch_encode(const VamanaEncode &job)
 {
 	size_t floats = vamana_layout_is_exact(&job.layout) ? 0 : vamana_padded_dims(&job.layout);
 
-	return launch(encode_kernel, (size_t) job.count * vamana_codes_in_record(&job.layout),
-				  ENCODE_WARPS, floats * sizeof(float), job);
+	return launch(encode_kernel, job.count, ENCODE_WARPS, floats * sizeof(float), job);
 }

@@ -1,13 +1,11 @@
 /*
- * Encoding points and edges.  code.h specifies a point's code, and node.h an edge's.
+ * Encoding and decoding points.  code.h specifies a code.
  */
 #include "core/code.h"
 
-#include <endian.h>
 #include <float.h>
 #include <string.h>
 
-#include "core/node.h"
 #include "core/simd.h"
 
 VAMANA_VECTORISED double
@@ -102,30 +100,6 @@ vamana_encode(const VamanaRotation *rotation, const float *point, const float *c
 	for (uint32_t shift = 0; shift < 8; shift += bits, scratch += bytes)
 		for (size_t j = 0; j < bytes; j++)
 			packed[j] |= (uint8_t) ((int) scratch[j] << shift);
-}
-
-VAMANA_VECTORISED void
-vamana_encode_edge(const VamanaLayout *layout, const float *difference, double unit, float length,
-				   VamanaEdgeCode *code)
-{
-	uint32_t padded = vamana_padded_dims(layout);
-	uint32_t *signs = (uint32_t *) (code + 1);
-	double squares = 0;
-
-#pragma omp simd reduction(+ : squares)
-	for (uint32_t i = 0; i < padded; i++)
-		squares += (double) difference[i] * difference[i];
-	*code = (VamanaEdgeCode){(float) fmin(sqrt(squares) * unit, FLT_MAX), length};
-
-	for (size_t word = 0; word < layout->edge_bits / 32; word++)
-	{
-		uint32_t bits = 0;
-
-#pragma omp simd reduction(| : bits)
-		for (uint32_t i = 0; i < 32; i++)
-			bits |= (uint32_t) (difference[word * 32 + i] > 0) << i;
-		signs[word] = htole32(bits);
-	}
 }
 
 VAMANA_VECTORISED void

@@ -111,11 +111,6 @@ extern void vamana_encode(const VamanaRotation *rotation, const float *point, co
 extern void vamana_decode(const VamanaRotation *rotation, const VamanaCode *code,
 						  const float *centre, float *scratch, float *point);
 
-/* Code an edge from unit * difference, which is rotated and has vamana_padded_dims() floats. */
-struct VamanaEdgeCode;
-extern void vamana_encode_edge(const VamanaLayout *layout, const float *difference, double unit,
-							   float length, struct VamanaEdgeCode *code);
-
 /* Write y, the levels about their middle, as vamana_padded_dims() floats. */
 extern void vamana_unpack(const VamanaLayout *layout, const VamanaCode *code, float *levels);
 

@@ -13,7 +13,7 @@
 static size_t
 record_bytes(const VamanaSearch *search)
 {
-	return vamana_edge_codes_offset(vamana_store_layout(search->store));
+	return vamana_node_size(vamana_store_layout(search->store));
 }
 
 void

@@ -27,20 +27,7 @@ plain_bits8(const uint8_t *code, const void *query, uint32_t bytes)
 	return sum;
 }
 
-static inline int32_t
-plain_string(const uint8_t *signs, const int8_t *values, uint32_t count)
-{
-	int32_t sum = 0;
-
-	for (size_t i = 0; i < count; i++)
-		sum += (signs[i / 8] >> i % 8 & 1) * values[i];
-	return sum;
-}
-
-SIGNS_KERNEL(plain);
-
-static const VamanaDotKernels plain = {"plain",		always_runs, plain_bits2,	plain_bits4,
-									   plain_bits8, plain_signs, plain_quantise};
+static const VamanaDotKernels plain = {"plain", always_runs, plain_bits2, plain_bits4, plain_bits8};
 
 const VamanaDotKernels *const vamana_dot_kernels[] = {
 #ifdef __x86_64__
@@ -51,20 +38,12 @@ const VamanaDotKernels *const vamana_dot_kernels[] = {
 #endif
 	&plain, NULL};
 
-const VamanaDotKernels *
-vamana_dot_fastest(void)
-{
-	const VamanaDotKernels *const *kernels = vamana_dot_kernels;
-
-	while (kernels[1] != NULL && !(*kernels)->runs_here())
-		kernels++;
-	return *kernels;
-}
-
 VamanaDot
 vamana_dot_choose(uint32_t code_bits)
 {
-	const VamanaDotKernels *kernels = vamana_dot_fastest();
+	const VamanaDotKernels *kernels = vamana_dot_kernels[0];
 
+	for (size_t i = 1; !kernels->runs_here(); i++)
+		kernels = vamana_dot_kernels[i];
 	return code_bits == 2 ? kernels->bits2 : code_bits == 4 ? kernels->bits4 : kernels->bits8;
 }

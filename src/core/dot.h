@@ -13,37 +13,6 @@
  */
 typedef int32_t (*VamanaDot)(const uint8_t *code, const void *query, uint32_t bytes);
 
-#define VAMANA_SIGN_GROUP 4
-
-/*
- * For each string of signs, the sum of the values whose signs are set.  The strings are a multiple
- * of VAMANA_SIGN_GROUP.  count is a multiple of VAMANA_EDGE_UNIT, up to VAMANA_MAX_EDGE_BITS, and
- * no value is -128.
- */
-typedef void (*VamanaSignedSums)(const uint8_t *const *signs, uint32_t strings,
-								 const int8_t *values, uint32_t count, int32_t *sums);
-
-/*
- * A query's offset from a coded point.  Its value j is
- * floats[j] * unit - (packed[j] >> shift & mask) * level_unit + bias.
- */
-typedef struct VamanaOffset
-{
-	const float *floats;
-	const uint8_t *packed;
-	float unit;
-	float level_unit;
-	float bias;
-	int shift;
-	int mask;
-} VamanaOffset;
-
-/*
- * Write an offset's values, rounded and clipped to INT8_MAX in magnitude, and return their sum.
- * NaN counts as the least.  count is a multiple of VAMANA_EDGE_UNIT.
- */
-typedef int32_t (*VamanaQuantise)(const VamanaOffset *offset, uint32_t count, int8_t *values);
-
 typedef struct VamanaDotKernels
 {
 	const char *name;
@@ -51,16 +20,12 @@ typedef struct VamanaDotKernels
 	VamanaDot bits2;
 	VamanaDot bits4;
 	VamanaDot bits8;
-	VamanaSignedSums signs;
-	VamanaQuantise quantise;
 } VamanaDotKernels;
 
 /* Every set of kernels, fastest first, up to a NULL.  The last is plain C, and runs anywhere. */
 extern const VamanaDotKernels *const vamana_dot_kernels[];
 
-/* The fastest kernels that this processor can run. */
-extern const VamanaDotKernels *vamana_dot_fastest(void);
-
+/* The fastest kernel that this processor can run. */
 extern VamanaDot vamana_dot_choose(uint32_t code_bits);
 
 /* The largest query value with which no sum can overflow. */

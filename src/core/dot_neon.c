@@ -52,25 +52,6 @@ neon_bits8(const uint8_t *code, const void *query, uint32_t bytes)
 	return vaddvq_s32(vaddq_s32(low, high));
 }
 
-static inline int32_t
-neon_string(const uint8_t *signs, const int8_t *values, uint32_t count)
-{
-	const int8x16_t own_bit = vreinterpretq_s8_u64(vdupq_n_u64(0x8040201008040201));
-	int32x4_t sums = vdupq_n_s32(0);
-
-	for (size_t i = 0; i < count; i += sizeof(int8x16_t))
-	{
-		uint8x16_t bytes = vcombine_u8(vdup_n_u8(signs[i / 8]), vdup_n_u8(signs[i / 8 + 1]));
-		int8x16_t set = vreinterpretq_s8_u8(vtstq_s8(vreinterpretq_s8_u8(bytes), own_bit));
-
-		sums = vpadalq_s16(sums, vpaddlq_s8(vandq_s8(set, vld1q_s8(values + i))));
-	}
-	return vaddvq_s32(sums);
-}
-
-SIGNS_KERNEL(neon);
-
-const VamanaDotKernels vamana_dot_neon = {"NEON",	  always_runs, neon_bits2,	  neon_bits4,
-										  neon_bits8, neon_signs,  plain_quantise};
+const VamanaDotKernels vamana_dot_neon = {"NEON", always_runs, neon_bits2, neon_bits4, neon_bits8};
 
 #endif

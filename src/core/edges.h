@@ -49,10 +49,9 @@ extern void vamana_edit_begin(const VamanaLayout *layout, uint32_t node, const V
  * room.  So an edge added since the copy stays, one dropped since does not come back, and none is
  * repeated.  Edges that stay keep their places where they can, which keeps WAL small.
  *
- * Where edges have codes, `codes` has one for each place in edit->after that holds a new edge.
  * Returns whether the record changed.
  */
-extern bool vamana_edit_apply(const VamanaLayout *layout, const VamanaEdit *edit, const char *codes,
+extern bool vamana_edit_apply(const VamanaLayout *layout, const VamanaEdit *edit,
 							  VamanaNode *record);
 
 #endif

@@ -226,17 +226,6 @@ operator_value(uint32_t metric, double own_length, double squared, double length
 	return own_length * length * (squared / 2 - 1);
 }
 
-VAMANA_VECTORISED void
-vamana_probe_operator_values(const VamanaProbe *probe, const double *restrict squares,
-							 const float *restrict lengths, uint32_t count, double *restrict values)
-{
-	uint32_t metric = probe->layout->metric;
-	double own_length = probe->length;
-
-	for (size_t i = 0; i < count; i++)
-		values[i] = operator_value(metric, own_length, squares[i], lengths[i]);
-}
-
 /* Turn `least`, a lower bound under the squared distance, into one under the operator's result. */
 static inline double
 operator_lower_bound(uint32_t metric, double own_length, double rounding, double least,

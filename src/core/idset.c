@@ -23,25 +23,19 @@ vamana_idset_grow(VamanaStore *store, VamanaIdSet *set, uint32_t more)
 
 	/* One block serves for both tables, since a store can only resize. */
 	set->slots =
-		vamana_reserve(store, set->slots, &set->capacity, size + old_size, 2 * sizeof(uint32_t));
+		vamana_reserve(store, set->slots, &set->capacity, size + old_size, sizeof(uint32_t));
 	set->bits = bits;
-	old = set->slots + 2 * size;
+	old = set->slots + size;
 
 	/* Which slots are used cannot be predicted, so they are gathered without a branch. */
 	for (size_t i = 0; i < old_size; i++)
 	{
-		old[2 * moved] = set->slots[i];
-		old[2 * moved + 1] = set->slots[old_size + i];
+		old[moved] = set->slots[i];
 		moved += set->slots[i] != VAMANA_NONE;
 	}
 	memset(set->slots, 0xFF, size * sizeof(uint32_t));
 	for (size_t i = 0; i < moved; i++)
-	{
-		uint32_t *slot = vamana_idset_slot(set, old[2 * i]);
-
-		*slot = old[2 * i];
-		*vamana_idset_value(set, slot) = old[2 * i + 1];
-	}
+		*vamana_idset_slot(set, old[i]) = old[i];
 }
 
 void

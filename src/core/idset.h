@@ -9,7 +9,7 @@
 typedef struct VamanaIdSet
 {
 	uint32_t *slots; /* VAMANA_NONE where empty; never more than half are used */
-	uint32_t bits;	 /* there are 2^bits of them, followed by a value for each */
+	uint32_t bits;	 /* there are 2^bits of them */
 	uint32_t count;
 	uint32_t capacity;
 } VamanaIdSet;
@@ -31,29 +31,16 @@ vamana_idset_expect(VamanaStore *store, VamanaIdSet *set, uint32_t more)
 		vamana_idset_grow(store, set, more);
 }
 
-/* Probe linearly from `slot`, and return the slot that holds id, or else the first empty one. */
-static inline uint32_t *
-vamana_idset_probe(const VamanaIdSet *set, uint32_t *slot, uint32_t id)
-{
-	/*
-	 * Whether a match or an empty slot ends the loop cannot be predicted, so they share a branch.
-	 */
-	while ((uint64_t) (*slot ^ id) * ~*slot != 0)
-		slot = &set->slots[(slot - set->slots + 1) & ((1U << set->bits) - 1)];
-	return slot;
-}
-
+/* Probe linearly, and return the slot that holds id, or else the first empty one. */
 static inline uint32_t *
 vamana_idset_slot(const VamanaIdSet *set, uint32_t id)
 {
-	return vamana_idset_probe(set, &set->slots[vamana_id_hash(id, set->bits)], id);
-}
+	uint32_t at = vamana_id_hash(id, set->bits);
 
-/* A word that goes with a slot's id, for the caller to use. */
-static inline uint32_t *
-vamana_idset_value(const VamanaIdSet *set, uint32_t *slot)
-{
-	return slot + ((size_t) 1 << set->bits);
+	/* Which of the two ends the loop cannot be predicted, so they share a branch. */
+	while ((uint64_t) (set->slots[at] ^ id) * ~set->slots[at] != 0)
+		at = (at + 1) & ((1U << set->bits) - 1);
+	return &set->slots[at];
 }
 
 static inline bool

@@ -24,10 +24,6 @@
 /* A quantised code's size is a multiple of this many bytes, the width of one AVX2 load. */
 #define VAMANA_CODE_UNIT 32
 
-/* The unit and the maximum of a layout's edge_bits. */
-#define VAMANA_EDGE_UNIT 32
-#define VAMANA_MAX_EDGE_BITS 4096
-
 #define VAMANA_MAX_FILTER_BYTES 512
 
 /* Stored in the metapage: add values, never renumber. */
@@ -48,7 +44,7 @@ typedef struct VamanaLayout
 	uint32_t dims;		   /* or a string's bits */
 	uint32_t code_bits;	   /* 2, 4, 8, VAMANA_EXACT_BITS or VAMANA_STRING_BITS */
 	uint32_t degree;	   /* the most edges that a node can have */
-	uint32_t edge_bits;	   /* the signs in an edge's code; 0 if edges have none */
+	uint32_t edge_bits;	   /* 0 in a new index: see vamana_slot_size() */
 	uint32_t filter_bytes; /* what a record holds of the filter columns; a multiple of 4 */
 } VamanaLayout;
 
@@ -104,10 +100,8 @@ vamana_layout_is_valid(const VamanaLayout *layout)
 
 	return layout->metric >= VAMANA_L2 && layout->metric <= VAMANA_JACCARD && layout->dims >= 1 &&
 		   values_suit && layout->degree >= VAMANA_MIN_DEGREE &&
-		   layout->degree <= VAMANA_MAX_DEGREE && layout->edge_bits % VAMANA_EDGE_UNIT == 0 &&
-		   layout->edge_bits <= (vamana_layout_rotates(layout) ? vamana_padded_dims(layout) : 0) &&
-		   layout->edge_bits <= VAMANA_MAX_EDGE_BITS && layout->filter_bytes % 4 == 0 &&
-		   layout->filter_bytes <= VAMANA_MAX_FILTER_BYTES;
+		   layout->degree <= VAMANA_MAX_DEGREE && layout->edge_bits % 32 == 0 &&
+		   layout->filter_bytes % 4 == 0 && layout->filter_bytes <= VAMANA_MAX_FILTER_BYTES;
 }
 
 #endif

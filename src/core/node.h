@@ -1,6 +1,5 @@
 /*
- * The record of one node: a header, a code, the row's filter values, and room for `degree` edges
- * and then for their codes.
+ * The record of one node: a header, a code, the row's filter values, and room for `degree` edges.
  *
  * A record is one of three things.
  *
@@ -62,18 +61,6 @@ typedef struct VamanaDuplicate
 	uint32_t digest[2]; /* see vamana_point_digest(); the low word is first */
 } VamanaDuplicate;
 
-/*
- * An edge's code, by which a search estimates the target without reading its page (edge_code.h).
- * edge_bits signs follow: bit i % 8 of byte i / 8 is set if value i of the rotated difference,
- * target less node, is above zero.  Either the points or their codes may be subtracted; where the
- * codes cannot tell, the bit is clear.
- */
-typedef struct VamanaEdgeCode
-{
-	float apart;  /* the difference's length, capped at FLT_MAX */
-	float length; /* the target's; see space.h */
-} VamanaEdgeCode;
-
 /* The size of the header and the code. */
 VAMANA_INLINE size_t
 vamana_filters_offset(const VamanaLayout *layout)
@@ -88,23 +75,10 @@ vamana_edges_offset(const VamanaLayout *layout)
 	return vamana_filters_offset(layout) + layout->filter_bytes;
 }
 
-/* The size of all that comes before the edges' codes. */
-VAMANA_INLINE size_t
-vamana_edge_codes_offset(const VamanaLayout *layout)
-{
-	return vamana_edges_offset(layout) + layout->degree * sizeof(uint32_t);
-}
-
-VAMANA_INLINE size_t
-vamana_edge_code_size(const VamanaLayout *layout)
-{
-	return layout->edge_bits ? sizeof(VamanaEdgeCode) + layout->edge_bits / 8 : 0;
-}
-
 VAMANA_INLINE size_t
 vamana_node_size(const VamanaLayout *layout)
 {
-	return vamana_edge_codes_offset(layout) + layout->degree * vamana_edge_code_size(layout);
+	return vamana_edges_offset(layout) + layout->degree * sizeof(uint32_t);
 }
 
 /* The filter values of the record's own row.  They mean nothing in a node with no row. */
@@ -112,13 +86,6 @@ VAMANA_INLINE char *
 vamana_node_filters(const VamanaLayout *layout, const VamanaNode *node)
 {
 	return (char *) node + vamana_filters_offset(layout);
-}
-
-VAMANA_INLINE VamanaEdgeCode *
-vamana_node_edge_code(const VamanaLayout *layout, const VamanaNode *node, uint32_t edge)
-{
-	return (VamanaEdgeCode *) ((char *) node + vamana_edge_codes_offset(layout) +
-							   edge * vamana_edge_code_size(layout));
 }
 
 VAMANA_INLINE uint32_t *
@@ -250,13 +217,6 @@ vamana_node_is_sound(const VamanaLayout *layout, const VamanaNode *node)
 		   (!has_row || (state == VAMANA_LIVE && level == 0 && node->row_low != 0)) &&
 		   code->radius >= 0 && code->radius <= FLT_MAX && code->scale >= 0 &&
 		   code->scale <= FLT_MAX && code->length > 0 && code->length <= FLT_MAX;
-}
-
-VAMANA_INLINE bool
-vamana_edge_code_is_sound(const VamanaEdgeCode *code)
-{
-	return code->apart >= 0 && code->apart <= FLT_MAX && code->length > 0 &&
-		   code->length <= FLT_MAX;
 }
 
 /* The highest level on which a row's point appears. */

@@ -166,7 +166,7 @@ shift_own_code(VamanaProbe *probe, uint32_t centre, Table *table)
 static bool
 keeps_floats(const VamanaProbe *probe)
 {
-	return probe->layout->metric == VAMANA_L1 || probe->layout->edge_bits > 0;
+	return probe->layout->metric == VAMANA_L1;
 }
 
 static void
@@ -205,13 +205,4 @@ vamana_probe_make_table(VamanaProbe *probe, uint32_t centre)
 	}
 	fill_table(probe, centre, *place);
 	return *place;
-}
-
-const float *
-vamana_probe_difference(VamanaProbe *probe, uint32_t centre, double *unit)
-{
-	const Table *table = table_for(probe, centre);
-
-	*unit = table->unit;
-	return table_floats(probe, table);
 }

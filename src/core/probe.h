@@ -47,15 +47,4 @@ extern VamanaEstimate vamana_probe_estimate(VamanaProbe *probe, const VamanaCode
 extern void vamana_probe_estimate_many(VamanaProbe *probe, const VamanaNode *const *records,
 									   uint32_t count, double sigmas, VamanaEstimate *estimates);
 
-/* The operator's results at these squared distances, under L2, cosine or inner product. */
-extern void vamana_probe_operator_values(const VamanaProbe *probe, const double *restrict squares,
-										 const float *restrict lengths, uint32_t count,
-										 double *restrict values);
-
-/*
- * For a probe set to a point, under L1 or where edges have codes: vamana_rotated_difference() of
- * the point and a centre.  It is good until the probe's next use.
- */
-extern const float *vamana_probe_difference(VamanaProbe *probe, uint32_t centre, double *unit);
-
 #endif

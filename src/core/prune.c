@@ -33,7 +33,7 @@ vamana_pruner_create(VamanaStore *store, double alpha)
 
 	*pruner = (VamanaPruner){.store = store, .alpha = alpha};
 	pruner->probe = vamana_probe_create(store);
-	pruner->offered = vamana_allocate(store, vamana_edge_codes_offset(layout));
+	pruner->offered = vamana_allocate(store, vamana_node_size(layout));
 	return pruner;
 }
 
@@ -51,8 +51,8 @@ make_room(VamanaPruner *pruner, uint32_t count)
 
 	if (count < pruner->capacity)
 		return;
-	pruner->records = store->resize(
-		store, pruner->records, capacity * vamana_edge_codes_offset(vamana_store_layout(store)));
+	pruner->records = store->resize(store, pruner->records,
+									capacity * vamana_node_size(vamana_store_layout(store)));
 	pruner->order = store->resize(store, pruner->order, capacity * sizeof(VamanaKeyed));
 	pruner->occluded = store->resize(store, pruner->occluded, capacity * sizeof(double));
 	pruner->capacity = (uint32_t) capacity;
@@ -206,7 +206,7 @@ vamana_offer_edge(VamanaPruner *pruner, uint32_t from, VamanaProbe *from_probe, 
 
 	memcpy(candidates, edit->before.to, layout->degree * sizeof(uint32_t));
 	candidates[layout->degree] = from;
-	pruner->record_size = vamana_edge_codes_offset(layout);
+	pruner->record_size = vamana_node_size(layout);
 	live = rank_candidates(pruner, pruner->offered, candidates, layout->degree + 1);
 	while (rank < live && pruner->order[rank].id != layout->degree)
 		rank++;

@@ -15,9 +15,9 @@
  *    lower bounds are small enough.
  *
  * Most of the time goes in fetching neighbours' codes, so they are read optimistically and in
- * batches.  A scan fetches fewer by voting (see vamana_search_rows()), or none if the edges have
- * codes of their own (edge_code.h).  Such estimates only steer: a row and its lower bound always
- * come from read_candidate(), which takes a consistent copy of the record.
+ * batches.  A scan fetches fewer by voting (see vamana_search_rows()).  Such estimates only steer:
+ * a row and its lower bound always come from read_candidate(), which takes a consistent copy of the
+ * record.
  */
 #include "core/search.h"
 
@@ -46,12 +46,6 @@
 #define CORE_SHARE 10.0
 #define LEAST_CORE 10
 
-/*
- * Most edges lead away from the query, so an edge's code that says otherwise is more likely to be
- * wrong.  The mean of n edges' estimates for a node is therefore raised by EDGE_DOUBT / n.
- */
-#define EDGE_DOUBT 0.07
-
 /* Votes are bits in a hash table.  Two nodes that share a bit cost only a needless estimate. */
 #define VOTE_BITS 18
 #define VOTE_BYTES ((1 << VOTE_BITS) / 8)
@@ -63,15 +57,6 @@ expect_candidates(VamanaSearch *search, uint32_t more)
 	search->candidates =
 		vamana_reserve(search->store, search->candidates, &search->candidate_capacity,
 					   (size_t) search->estimates + more, sizeof(VamanaCandidateNode));
-}
-
-/* The bytes of a record that read_candidate() takes. */
-static inline size_t
-hop_bytes(const VamanaSearch *search)
-{
-	const VamanaLayout *layout = vamana_store_layout(search->store);
-
-	return search->edge_probe ? vamana_node_size(layout) : vamana_edge_codes_offset(layout);
 }
 
 /* Put the candidates from `first` on, which are all of this level, on its frontier. */
@@ -104,10 +89,8 @@ enter_node(VamanaSearch *search, uint32_t node, uint32_t level, double distance)
 {
 	if (!vamana_idset_add(search->store, &search->seen, node))
 		return;
-	*vamana_idset_value(&search->seen, vamana_idset_slot(&search->seen, node)) = search->estimates;
 	expect_candidates(search, 1);
 	add_estimated(search, node, level, (VamanaEstimate){distance, -INFINITY});
-	search->candidates[search->estimates - 1].edges = UINT16_MAX;
 	queue_new_candidates(search, level, search->estimates - 1);
 }
 
@@ -139,7 +122,8 @@ read_candidate(VamanaSearch *search, uint32_t id)
 	bool is_first = candidate->state == VAMANA_CANDIDATE_UNREAD;
 	VamanaEstimate estimate;
 
-	search->store->read(search->store, &candidate->node, 1, hop_bytes(search), search->expanded);
+	search->store->read(search->store, &candidate->node, 1,
+						vamana_node_size(vamana_store_layout(search->store)), search->expanded);
 	candidate->lower_bound = NAN;
 	if (is_first)
 		candidate->state = VAMANA_CANDIDATE_READ;
@@ -163,101 +147,7 @@ prefetch_next(VamanaSearch *search, uint32_t level)
 
 	if (first)
 		search->store->prefetch(search->store, search->candidates[first->id].node,
-								hop_bytes(search));
-}
-
-/*
- * Find or add the candidate for each edge's target.  List the unread ones of this level in `ids`,
- * with their edges' places in `places`, and return how many there are.
- *
- * Whether a node is new cannot be predicted, so there is no branch on it.  The first loop stores
- * nothing that it loads, so that its cache misses overlap.
- */
-static uint32_t
-find_candidates(VamanaSearch *search, const uint32_t *edges, uint32_t count, uint32_t level,
-				uint32_t *ids, uint8_t *places)
-{
-	VamanaIdSet seen = search->seen;
-	VamanaCandidateNode *candidates = search->candidates;
-	uint32_t next = search->estimates;
-	uint32_t *slots[VAMANA_MAX_DEGREE];
-	uint32_t found = 0;
-
-	for (uint32_t i = 0; i < count; i++)
-	{
-		slots[i] = vamana_idset_slot(&seen, edges[i]);
-		__builtin_prefetch(vamana_idset_value(&seen, slots[i]));
-	}
-	for (uint32_t i = 0; i < count; i++)
-	{
-		uint32_t *slot = vamana_idset_probe(&seen, slots[i], edges[i]);
-		uint32_t *value = vamana_idset_value(&seen, slot);
-		uint32_t is_new = vamana_idset_fill(&seen, slot, edges[i]);
-
-		candidates[next] = (VamanaCandidateNode){.node = edges[i], .level = (uint8_t) level};
-		*value = ids[i] = (next & -is_new) | (*value & (is_new - 1));
-		next += is_new;
-	}
-	for (uint32_t i = 0; i < count; i++)
-	{
-		const VamanaCandidateNode *candidate = &candidates[ids[found] = ids[i]];
-
-		places[found] = (uint8_t) i;
-		found += (candidate->state == VAMANA_CANDIDATE_UNREAD) & (candidate->edges < UINT16_MAX) &
-				 (candidate->level == level);
-	}
-	search->seen = seen;
-	search->estimates = next;
-	return found;
-}
-
-/* Estimate a node's neighbours from its edges' codes, and put them on the frontier. */
-static void
-follow_coded_edges(VamanaSearch *search, const VamanaNode *record, uint32_t level)
-{
-	const VamanaLayout *layout = vamana_store_layout(search->store);
-	const char *codes = (const char *) vamana_node_edge_code(layout, record, 0);
-	size_t size = vamana_edge_code_size(layout);
-	uint32_t count = record->edge_count;
-	double squares[VAMANA_MAX_DEGREE];
-	double distances[VAMANA_MAX_DEGREE];
-	float lengths[VAMANA_MAX_DEGREE];
-	uint32_t ids[VAMANA_MAX_DEGREE];
-	uint8_t places[VAMANA_MAX_DEGREE];
-	VamanaCandidateNode *candidates;
-	VamanaFrontier *frontier = &search->levels[level].frontier;
-	VamanaQueued *group = vamana_frontier_room(search->store, frontier, count);
-	uint32_t queued = 0;
-
-	expect_candidates(search, count);
-	candidates = search->candidates;
-	vamana_idset_expect(search->store, &search->seen, count);
-	count = find_candidates(search, vamana_node_edges(layout, record), count, level, ids, places);
-
-	/* An earlier prefetch would make find_candidates()'s loads queue behind a whole record. */
-	prefetch_next(search, level);
-	vamana_edge_probe_distances(search->edge_probe, search->probe, record, places, count, squares);
-
-	for (uint32_t i = 0; i < count; i++)
-	{
-		/* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.*): an edge adds at most one */
-		VamanaCandidateNode *candidate = &candidates[ids[i]];
-		double weight = 1.0F / (float) ++candidate->edges;
-
-		candidate->squared += (squares[i] - candidate->squared) * weight;
-		squares[i] = candidate->squared * (1 + EDGE_DOUBT * weight);
-		lengths[i] = ((const VamanaEdgeCode *) (codes + places[i] * size))->length;
-	}
-	vamana_probe_operator_values(search->probe, squares, lengths, count, distances);
-
-	/* Only damage makes a distance NaN. */
-	for (uint32_t i = 0; i < count; i++)
-	{
-		candidates[ids[i]].distance = distances[i];
-		group[queued] = (VamanaQueued){.key = distances[i], .id = ids[i]};
-		queued += !isnan(distances[i]);
-	}
-	vamana_frontier_add(search->store, frontier, queued);
+								vamana_node_size(vamana_store_layout(search->store)));
 }
 
 /* Vote for each node.  Keep in the array those that had a vote already, and return their count. */
@@ -280,7 +170,7 @@ vote(uint64_t *votes, uint32_t *nodes, uint32_t count)
 
 /* Add the edges' unseen targets to search->fresh, where they wait for estimate_fresh(). */
 static void
-follow_plain_edges(VamanaSearch *search, uint32_t *edges, uint32_t count)
+follow_edges(VamanaSearch *search, uint32_t *edges, uint32_t count)
 {
 	VamanaIdSet seen;
 	uint32_t fresh_count = search->fresh_count;
@@ -309,13 +199,8 @@ expand(VamanaSearch *search, uint32_t id, bool in_full)
 	VamanaCandidateNode candidate = search->candidates[id];
 
 	search->candidates[id].state = in_full ? VAMANA_CANDIDATE_EXPANDED : VAMANA_CANDIDATE_VOTED;
-	if (search->edge_probe)
-		follow_coded_edges(search, record, candidate.level);
-	else
-	{
-		prefetch_next(search, candidate.level);
-		follow_plain_edges(search, edges, in_full ? count : vote(search->votes, edges, count));
-	}
+	prefetch_next(search, candidate.level);
+	follow_edges(search, edges, in_full ? count : vote(search->votes, edges, count));
 	if (candidate.level > 0)
 		enter_node(search, record->next, candidate.level - 1U, candidate.distance);
 	else if (vamana_node_successor(record) != VAMANA_NONE)
@@ -388,11 +273,9 @@ vamana_search_create(VamanaStore *store, double sigmas)
 	*search = (VamanaSearch){.store = store, .sigmas = sigmas, .excluded = VAMANA_NONE};
 	search->probe = vamana_probe_create(store);
 	search->found = vamana_probe_create(store);
-	if (sigmas > 0 && layout->edge_bits > 0)
-		search->edge_probe = vamana_edge_probe_create(store);
-	else if (sigmas > 0)
+	if (sigmas > 0)
 		search->votes = vamana_allocate(store, VOTE_BYTES);
-	search->expanded = vamana_allocate(store, hop_bytes(search));
+	search->expanded = vamana_allocate(store, vamana_node_size(vamana_store_layout(search->store)));
 	search->records = vamana_allocate(store, layout->degree * vamana_filters_offset(layout));
 	return search;
 }
@@ -492,11 +375,6 @@ hop(VamanaSearch *search, uint32_t level, uint32_t list_size)
 	const VamanaCandidateNode *candidate = &search->candidates[next.id];
 	bool in_full = true;
 
-	/* With edge codes, each edge to a node queues it anew: skip the outdated entries. */
-	if (candidate->state > VAMANA_CANDIDATE_READ ||
-		(search->edge_probe && candidate->state == VAMANA_CANDIDATE_UNREAD &&
-		 candidate->distance != next.key))
-		return;
 	search->hops++;
 	if (!read_candidate(search, next.id))
 		return;
@@ -506,8 +384,7 @@ hop(VamanaSearch *search, uint32_t level, uint32_t list_size)
 		(void) add_to_window(store, &state->list, list_size, candidate->distance, next.id);
 		if (level == 0 && search->core_size > 0)
 			in_full = add_to_window(store, &search->core, search->core_size, candidate->distance,
-									next.id) ||
-					  !search->votes;
+									next.id);
 	}
 	expand(search, next.id, in_full);
 }
@@ -636,9 +513,8 @@ make_room(VamanaSearch *search, uint32_t estimates)
 bool
 vamana_search_rows(VamanaSearch *search, uint32_t list_size, uint32_t max_estimates)
 {
-	uint32_t longer = search->votes ? VOTING_STRETCH * list_size : list_size;
-	uint64_t edges = (uint64_t) (search->votes ? list_size : 2 * list_size) *
-					 vamana_store_layout(search->store)->degree;
+	uint32_t longer = VOTING_STRETCH * list_size;
+	uint64_t edges = (uint64_t) list_size * vamana_store_layout(search->store)->degree;
 	uint32_t core = (uint32_t) fmax(longer / CORE_SHARE, fmin(list_size, LEAST_CORE));
 
 	if (search->hops == 0)
@@ -655,8 +531,8 @@ vamana_search_emit(VamanaSearch *search, double limit,
 	double beyond = FLT_MAX;
 	uint32_t kept = 0;
 
-	/* Visit the unread candidates within the limit.  With edge codes, they have no lower bounds. */
-	for (uint32_t id = 0; id < search->estimates && !search->edge_probe; id++)
+	/* Visit the unread candidates within the limit. */
+	for (uint32_t id = 0; id < search->estimates; id++)
 	{
 		double lower_bound = search->candidates[id].lower_bound;
 

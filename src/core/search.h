@@ -8,9 +8,9 @@
 #ifndef VAMANA_CORE_SEARCH_H
 #define VAMANA_CORE_SEARCH_H
 
-#include "core/edge_code.h"
 #include "core/frontier.h"
 #include "core/idset.h"
+#include "core/probe.h"
 
 /* About how much memory a search takes for each of its estimates. */
 #define VAMANA_BYTES_PER_ESTIMATE 128
@@ -25,18 +25,13 @@ typedef enum VamanaCandidateState
 
 /*
  * A node that a search may expand.  Until the node is read, its estimate comes from an optimistic
- * read or from edges' codes, and so may only steer the search.
+ * read, and so may only steer the search.
  */
 typedef struct VamanaCandidateNode
 {
 	double distance;
-	union
-	{
-		double lower_bound; /* from its own code; NaN for a router, and once the node is read */
-		double squared;		/* the mean squared distance by its edges' codes */
-	};
+	double lower_bound; /* NaN for a router, and once the node is read */
 	uint32_t node;
-	uint16_t edges; /* the number of estimates in that mean */
 	uint8_t level;
 	uint8_t state; /* a VamanaCandidateState */
 } VamanaCandidateNode;
@@ -73,8 +68,7 @@ typedef struct VamanaSearch
 {
 	VamanaStore *store;
 	VamanaProbe *probe;
-	VamanaProbe *found;			 /* the nearest node, in the test for a local minimum */
-	VamanaEdgeProbe *edge_probe; /* in a search by operator, where edges have codes */
+	VamanaProbe *found; /* the nearest node, in the test for a local minimum */
 	double sigmas;
 	uint32_t top_level;
 

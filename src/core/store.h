@@ -68,11 +68,10 @@ vamana_reserve(VamanaStore *store, void *array, uint32_t *capacity, size_t wante
 	return array;
 }
 
-/* Read one record, as far as its edges' codes. */
 static inline void
 vamana_read_node(VamanaStore *store, uint32_t node, VamanaNode *record)
 {
-	store->read(store, &node, 1, vamana_edge_codes_offset(vamana_store_layout(store)), record);
+	store->read(store, &node, 1, vamana_node_size(vamana_store_layout(store)), record);
 }
 
 #endif

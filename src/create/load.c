@@ -154,7 +154,7 @@ write_nodes(VamanaParticipant *participant, uint32 first, uint32 count, const ch
 	PGAlignedBlock page;
 
 	vamana_page_init(index, page.data, VAMANA_NODE_PAGE);
-	memcpy(PageGetContents(page.data), records, count * index->node_size);
+	memcpy(PageGetContents(page.data), records, count * index->slot_size);
 	for (uint32 i = 0; i < count; i++)
 	{
 		VamanaNode *node = vamana_page_node(index, page.data, i);
@@ -171,7 +171,7 @@ write_nodes(VamanaParticipant *participant, uint32 first, uint32 count, const ch
 static uint32
 nodes_per_batch(const VamanaIndex *index)
 {
-	return VAMANA_SLOT_BYTES / (index->nodes_per_page * index->node_size) * index->nodes_per_page;
+	return VAMANA_SLOT_BYTES / (index->nodes_per_page * index->slot_size) * index->nodes_per_page;
 }
 
 /* Claim and request batches of nodes.  Returns whether this participant has one to wait for. */
@@ -211,7 +211,7 @@ load_nodes(VamanaParticipant *participant)
 		for (uint32 i = 0; i < batch.count; i += index->nodes_per_page)
 			if (!write_nodes(participant, batch.first + i,
 							 Min(batch.count - i, index->nodes_per_page),
-							 records + i * index->node_size, &sums))
+							 records + i * index->slot_size, &sums))
 				return;
 		written = pg_atomic_add_fetch_u64(&job->nodes_written, batch.count);
 		if (participant->engine)

@@ -124,8 +124,7 @@ vamana_occludes(float factor, float between, float direct)
 
 /*
  * Write the RaBitQ codes of records, as vamana_encode() does.  On entry each code is all zeros but
- * for its centre and length.  If the layout has edge codes, write those too, as
- * vamana_encode_edge() does.
+ * for its centre and length.
  */
 typedef struct VamanaEncode
 {
@@ -133,7 +132,7 @@ typedef struct VamanaEncode
 	VamanaPoints points;
 	const VamanaRotation *rotation;
 	const float *centres; /* [centres][dims] */
-	uint32_t *slots;	  /* see vamana_record_slots() */
+	uint32_t *slots;	  /* of each record's point */
 	uint8_t *records;
 	uint32_t count;
 } VamanaEncode;
@@ -142,19 +141,6 @@ VAMANA_INLINE VamanaNode *
 vamana_record(const VamanaEncode *job, uint32_t item)
 {
 	return (VamanaNode *) (job->records + item * vamana_node_size(&job->layout));
-}
-
-VAMANA_INLINE uint32_t
-vamana_codes_in_record(const VamanaLayout *layout)
-{
-	return 1 + (layout->edge_bits > 0 ? layout->degree : 0);
-}
-
-/* The slots of the points that a record encodes: its own, and then each coded edge's target. */
-VAMANA_INLINE uint32_t *
-vamana_record_slots(const VamanaEncode *job, uint32_t item)
-{
-	return job->slots + (size_t) item * vamana_codes_in_record(&job->layout);
 }
 
 VAMANA_INLINE const float *

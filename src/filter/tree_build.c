@@ -31,12 +31,12 @@ gather_page(const VamanaTree *tree, Buffer buffer, Level *leaves)
 
 	for (uint32 slot = 0; slot < index->nodes_per_page; slot++)
 	{
-		__builtin_prefetch(first + slot * index->node_size);
-		__builtin_prefetch(first + slot * index->node_size + vamana_filters_offset(layout));
+		__builtin_prefetch(first + slot * index->slot_size);
+		__builtin_prefetch(first + slot * index->slot_size + vamana_filters_offset(layout));
 	}
 	for (uint32 slot = 0; slot < index->nodes_per_page; slot++)
 	{
-		const VamanaNode *record = (const VamanaNode *) (first + slot * index->node_size);
+		const VamanaNode *record = (const VamanaNode *) (first + slot * index->slot_size);
 		const uint32 *values = vamana_node_values(index, record);
 
 		if (vamana_node_row(record) == VAMANA_NO_ROW)

@@ -41,7 +41,7 @@ vamana_inserter_create(Relation rel)
 	inserter->graph = vamana_graph_open(rel);
 	index = &inserter->graph->index;
 	vamana_index_upgrade(index);
-	inserter->record = palloc0(index->node_size);
+	inserter->record = palloc0(index->slot_size);
 	inserter->point = palloc(vamana_point_floats(&index->meta.layout) * sizeof(float));
 	inserter->scratch = palloc(vamana_padded_dims(&index->meta.layout) * sizeof(float));
 	inserter->row_memory =

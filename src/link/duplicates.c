@@ -165,8 +165,7 @@ vamana_join_duplicate(VamanaJob *job, const VamanaMember *member)
 		if (is_dead)
 			vamana_free_slot(index, from);
 		if (is_dead || node == member->node)
-			(void) vamana_edit_apply(layout, &(VamanaEdit){.before = {1, {member->node}}}, NULL,
-									 to);
+			(void) vamana_edit_apply(layout, &(VamanaEdit){.before = {1, {member->node}}}, to);
 		vamana_change_end(&change, true);
 		if (is_dead || node == member->node)
 			return true;

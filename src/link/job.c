@@ -96,7 +96,7 @@ drop_member(VamanaIndex *index, const VamanaMember *member, bool frees)
 	vamana_change_begin_nodes(&change, index, &member->node, 1);
 	record = vamana_change_node(&change, member->node);
 	record->edge_count = 0;
-	(void) vamana_wipe(vamana_node_edges(layout, record), (char *) record + index->node_size);
+	(void) vamana_wipe(vamana_node_edges(layout, record), (char *) record + index->slot_size);
 	if (frees)
 		vamana_free_slot(index, record);
 	vamana_change_end(&change, true);
@@ -119,7 +119,7 @@ restore_edge(VamanaJob *job, const VamanaMember *member)
 			edit.after.to[edit.after.count++] = edit.before.to[i];
 	if (edit.after.count < job->index->meta.layout.degree)
 		edit.after.to[edit.after.count++] = member->displaced;
-	(void) vamana_apply_edits(job->linker->editor, &edit, 1, VAMANA_NONE);
+	(void) vamana_apply_edits(job->index, &edit, 1, VAMANA_NONE);
 }
 
 /* Step 4.  The members may lead to each other, so they all lose their edges first. */

@@ -33,7 +33,6 @@ vamana_linker_create(Relation rel)
 	linker->graph = graph;
 	linker->search = vamana_search_create(&graph->store, 0);
 	linker->pruner = vamana_pruner_create(&graph->store, options.alpha);
-	linker->editor = vamana_editor_create(graph);
 	linker->list_size = Max(options.build_list_size, VAMANA_SAMPLED_NEIGHBOURS);
 	linker->nearest = palloc(linker->list_size * sizeof(VamanaKeyed));
 	linker->candidates = palloc((linker->list_size + degree) * sizeof(uint32));
@@ -81,7 +80,7 @@ offer_edges(VamanaLinker *linker, uint32 node, const uint32 *others, uint32 coun
 	for (uint32 i = 0; i < count; i++)
 		edits += vamana_offer_edge(linker->pruner, node, linker->search->probe, others[i],
 								   &linker->edits[edits]);
-	return vamana_apply_edits(linker->editor, linker->edits, edits, node);
+	return vamana_apply_edits(&linker->graph->index, linker->edits, edits, node);
 }
 
 /*
@@ -143,11 +142,11 @@ splice_in(VamanaLinker *linker, uint32 from, uint32 node)
 			vamana_read_node(&graph->store, node, &record.node);
 			vamana_edit_begin(layout, node, &record.node, &onward);
 			force_edge(&onward.after, layout->degree, displaced);
-			(void) vamana_apply_edits(linker->editor, &onward, 1, VAMANA_NONE);
+			(void) vamana_apply_edits(&linker->graph->index, &onward, 1, VAMANA_NONE);
 		}
 	}
 	force_edge(&edit.after, layout->degree, node);
-	return vamana_apply_edits(linker->editor, &edit, 1, node) > 0;
+	return vamana_apply_edits(&linker->graph->index, &edit, 1, node) > 0;
 }
 
 /* Give a node reverse edges.  Returns false if no live node could take one. */
@@ -183,7 +182,7 @@ vamana_relink(VamanaLinker *linker, uint32 node, VamanaLinking linking, VamanaEn
 		if (vamana_node_state(&record.node) != VAMANA_LIVE)
 			return;
 		choose_edges(linker, node, &record.node, &nearest, &edit);
-		(void) vamana_apply_edits(linker->editor, &edit, 1, VAMANA_NONE);
+		(void) vamana_apply_edits(&linker->graph->index, &edit, 1, VAMANA_NONE);
 		if (nearest.count == 0 || (nearest.count == 1 && nearest.nodes[0].id == node))
 		{
 			*entry = (VamanaEntry){node, level};

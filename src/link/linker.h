@@ -7,7 +7,8 @@
 
 #include "core/prune.h"
 #include "core/search.h"
-#include "link/editor.h"
+#include "link/edits.h"
+#include "storage/graph.h"
 
 /* What linking needs for any node of one index.  No field changes after it is created. */
 typedef struct VamanaLinker
@@ -15,7 +16,6 @@ typedef struct VamanaLinker
 	VamanaGraph *graph;
 	VamanaSearch *search;
 	VamanaPruner *pruner;
-	VamanaEditor *editor;
 	uint32 list_size;
 
 	/* Scratch arrays, which carry nothing from one step to the next. */

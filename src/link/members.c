@@ -49,8 +49,7 @@ copy_page(VamanaIndex *index, BlockNumber block, Page copy)
 {
 	vamana_give_way();
 	return vamana_buffer_copy(index, vamana_page_pin(index, block),
-							  vamana_edge_codes_offset(&index->meta.layout),
-							  copy) == VAMANA_NODE_PAGE
+							  vamana_node_size(&index->meta.layout), copy) == VAMANA_NODE_PAGE
 			   ? index->nodes_per_page
 			   : 0;
 }

@@ -288,15 +288,10 @@ static void
 lead_to_joiner(const VamanaLayout *layout, VamanaMember *member, VamanaNode *built)
 {
 	uint32 *edges = vamana_node_edges(layout, built);
-	VamanaEdgeCode *code;
 
 	if (built->edge_count == layout->degree)
 		member->displaced = edges[--built->edge_count];
-	code = vamana_node_edge_code(layout, built, built->edge_count);
 	edges[built->edge_count++] = member->joiner;
-	memset(code, 0, vamana_edge_code_size(layout));
-	if (layout->edge_bits > 0)
-		code->length = built->code.length;
 }
 
 /* A node that has died since it was listed takes its edges too, since others lead to it. */
@@ -317,7 +312,7 @@ write_node(const Rebuild *rebuild, VamanaPatch *patch, uint32 number, VamanaNode
 	vamana_patch_put(patch, &stored->flags, &built->flags,
 					 offsetof(VamanaNode, version) - offsetof(VamanaNode, flags));
 	vamana_patch_put(patch, vamana_node_edges(layout, stored), edges,
-					 index->node_size - vamana_edges_offset(layout));
+					 layout->degree * sizeof(uint32));
 	if (member_of(rebuild, number)->is_recoded)
 	{
 		built->code.centre = rebuild->centres[built->code.centre];

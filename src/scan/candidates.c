@@ -28,9 +28,6 @@
  * times those that it has. */
 #define MOST_RANK_GROWTH 10
 
-/* A search with edge codes has no votes to stretch its list, which is kept this much longer. */
-#define LEAST_WITHOUT_VOTES 1.25
-
 /* Where more than this share of the slots match, a sweep scores them sooner than the trees do. */
 #define MOST_BY_TREES 0.5
 
@@ -122,7 +119,7 @@ vamana_candidates_create(VamanaGraph *graph)
 
 	candidates->graph = graph;
 	candidates->searches = vamana_searches_create(graph, VAMANA_SEARCH_SIGMAS);
-	candidates->duplicate = MemoryContextAlloc(graph->memory, graph->index.node_size);
+	candidates->duplicate = MemoryContextAlloc(graph->memory, graph->index.slot_size);
 	return candidates;
 }
 
@@ -492,9 +489,7 @@ vamana_candidates_keep_ahead(VamanaCandidates *candidates, uint64 passed)
 			place = place <= candidates->expected
 						? Min(candidates->expected, MOST_RANK_GROWTH * place)
 						: LEAST_GROWTH * place;
-		wanted =
-			Max(vamana_effort_first_list(&candidates->effort, place),
-				vamana_searches_vote(candidates->searches) ? place : place * LEAST_WITHOUT_VOTES);
+		wanted = Max(vamana_effort_first_list(&candidates->effort, place), place);
 		if (wanted <= candidates->list_size)
 			wanted = vamana_effort_next_list(&candidates->effort, &candidates->convergence,
 											 vamana_searches_largest(candidates->searches),

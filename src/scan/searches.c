@@ -67,12 +67,6 @@ vamana_searches_largest(const VamanaSearches *searches)
 	return searches->segments[0].search;
 }
 
-bool
-vamana_searches_vote(const VamanaSearches *searches)
-{
-	return searches->segments[0].search->votes != NULL;
-}
-
 void
 vamana_searches_start(VamanaSearches *searches, const VamanaSearchQuery *query)
 {

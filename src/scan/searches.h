@@ -29,9 +29,6 @@ extern VamanaProbe *vamana_searches_probe(const VamanaSearches *searches);
 /* The search of the largest segment. */
 extern VamanaSearch *vamana_searches_largest(const VamanaSearches *searches);
 
-/* Whether the searches vote, and so keep longer lists than they are asked for. */
-extern bool vamana_searches_vote(const VamanaSearches *searches);
-
 /* Set the probe, and forget the last query.  Nothing is read yet. */
 extern void vamana_searches_start(VamanaSearches *searches, const VamanaSearchQuery *query);
 

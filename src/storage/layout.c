@@ -16,14 +16,6 @@
 /* Up to these dimensions, the default is to store points exactly, and then in 8 bits. */
 #define MOST_EXACT_DIMS 40
 #define MOST_8_BIT_DIMS 256
-#define MOST_8_BIT_EDGE_DIMS 768
-
-/*
- * An edge's code has a sign bit for each dimension, up to the first limit.  If a node would not fit
- * in a page, the code shrinks, down to the second.
- */
-#define MOST_EDGE_BITS 704
-#define LEAST_EDGE_BITS 256
 
 uint32
 vamana_fixed_dims(Relation rel)
@@ -62,22 +54,15 @@ choose_dims(Relation rel, const VamanaOptions *options)
 
 /* The default code_bits, for a layout whose node would then fit in a page. */
 static uint32
-best_code_bits(const VamanaLayout *layout, bool edge_codes)
+best_code_bits(const VamanaLayout *layout)
 {
 	if (vamana_metric_is_of_bits(layout->metric))
 		return VAMANA_STRING_BITS;
-	if (layout->dims <= MOST_EXACT_DIMS && !edge_codes)
+	if (layout->dims <= MOST_EXACT_DIMS)
 		return VAMANA_EXACT_BITS;
-	if (layout->dims <= (edge_codes ? MOST_8_BIT_EDGE_DIMS : MOST_8_BIT_DIMS))
+	if (layout->dims <= MOST_8_BIT_DIMS)
 		return 8;
 	return layout->metric == VAMANA_L1 ? 8 : 4;
-}
-
-static void
-set_code_bits(VamanaLayout *layout, uint32 bits, bool edge_codes)
-{
-	layout->code_bits = bits;
-	layout->edge_bits = edge_codes ? Min(vamana_padded_dims(layout), MOST_EDGE_BITS) : 0;
 }
 
 static void
@@ -97,31 +82,16 @@ refuse_unsuitable(const VamanaLayout *layout, const VamanaOptions *options)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("option \"code_bits\" does not apply to bit strings"),
 						errhint("Leave it out: the index stores each string whole.")));
-	if (options->edge_codes && (of_bits || layout->metric == VAMANA_L1))
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-						errmsg("option \"edge_codes\" needs L2, cosine or inner product"),
-						errhint("Leave it out.")));
-	if (options->edge_codes && options->code_bits == VAMANA_EXACT_BITS)
-		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-						errmsg("option \"edge_codes\" does not go with code_bits = 32"),
-						errhint("Leave out one of them.")));
 }
 
 static void
 choose_codes(Relation rel, const VamanaOptions *options, VamanaLayout *layout)
 {
-	bool edge_codes = options->edge_codes;
-
 	refuse_unsuitable(layout, options);
-	set_code_bits(layout,
-				  options->code_bits ? (uint32) options->code_bits
-									 : best_code_bits(layout, edge_codes),
-				  edge_codes);
+	layout->code_bits = options->code_bits ? (uint32) options->code_bits : best_code_bits(layout);
 	while (!vamana_node_fits(layout) && options->code_bits == 0 &&
 		   (layout->code_bits == 8 || layout->code_bits == 4))
-		set_code_bits(layout, layout->code_bits / 2, edge_codes);
-	while (!vamana_node_fits(layout) && layout->edge_bits > LEAST_EDGE_BITS)
-		layout->edge_bits -= VAMANA_EDGE_UNIT;
+		layout->code_bits /= 2;
 
 	if (!vamana_node_fits(layout))
 		ereport(
@@ -132,8 +102,7 @@ choose_codes(Relation rel, const VamanaOptions *options, VamanaLayout *layout)
 					   "bytes, but a page holds %zu.",
 					   layout->dims, layout->code_bits, layout->degree, vamana_node_size(layout),
 					   VAMANA_PAGE_CAPACITY),
-			 edge_codes ? errhint("Lower the option code_bits or degree, or leave out edge_codes.")
-						: errhint("Lower the option code_bits or degree.")));
+			 errhint("Lower the option code_bits or degree.")));
 }
 
 VamanaLayout

@@ -17,10 +17,22 @@ extern VamanaLayout vamana_layout_choose(Relation rel, const VamanaOptions *opti
  */
 extern uint32 vamana_fixed_dims(Relation rel);
 
+/*
+ * The bytes that a record takes on its page.  An index that format 1 built with edge_codes has room
+ * after each record for a code of each edge.  Nothing reads that room, and VACUUM zeroes it.
+ */
+static inline Size
+vamana_slot_size(const VamanaLayout *layout)
+{
+	Size edge_code = layout->edge_bits > 0 ? 2 * sizeof(float) + layout->edge_bits / 8 : 0;
+
+	return vamana_node_size(layout) + layout->degree * edge_code;
+}
+
 static inline bool
 vamana_node_fits(const VamanaLayout *layout)
 {
-	return vamana_node_size(layout) <= VAMANA_PAGE_CAPACITY;
+	return vamana_slot_size(layout) <= VAMANA_PAGE_CAPACITY;
 }
 
 #endif

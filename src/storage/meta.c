@@ -146,8 +146,8 @@ vamana_index_open(Relation rel, VamanaIndex *index)
 		layout->filter_bytes != index->columns.bytes)
 		vamana_corrupt(index, VAMANA_META_BLOCK, "The layout does not suit the indexed column.");
 
-	index->node_size = vamana_node_size(layout);
-	index->nodes_per_page = VAMANA_PAGE_CAPACITY / index->node_size;
+	index->slot_size = vamana_slot_size(layout);
+	index->nodes_per_page = VAMANA_PAGE_CAPACITY / index->slot_size;
 
 	/* No more centres than nodes to a page, so that one size limit serves both kinds of number. */
 	centres_that_fit = VAMANA_PAGE_CAPACITY / (layout->dims * sizeof(float));

@@ -29,6 +29,7 @@ typedef struct StoredOptions
 	VamanaOptions own;
 	int m;
 	int ef_construction;
+	bool edge_codes;
 } StoredOptions;
 
 static int search_list_size = DEFAULT_SEARCH_LIST_SIZE;
@@ -55,8 +56,7 @@ define_index_options(void)
 					   DEFAULT_PASSES, 0, 8, AccessExclusiveLock);
 	add_int_reloption(option_kind, "code_bits", "The bits stored for each dimension", 0, 2,
 					  VAMANA_EXACT_BITS, AccessExclusiveLock);
-	add_bool_reloption(option_kind, "edge_codes", "Whether a node stores a code for each edge",
-					   false, AccessExclusiveLock);
+	add_bool_reloption(option_kind, "edge_codes", "Has no effect", false, AccessExclusiveLock);
 	add_int_reloption(option_kind, "m", "Half the degree", 0, VAMANA_MIN_DEGREE / 2,
 					  VAMANA_MAX_DEGREE / 2, AccessExclusiveLock);
 	add_int_reloption(option_kind, "ef_construction", "Another name for build_list_size", 0, 1,
@@ -149,6 +149,8 @@ validate_options(const StoredOptions *options)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("invalid value %d for option \"code_bits\"", bits),
 						errhint("Use 2, 4, 8 or 32, or leave the option out.")));
+	if (options->edge_codes)
+		ereport(NOTICE, (errmsg("option \"edge_codes\" has no effect"), errhint("Leave it out.")));
 }
 
 bytea *
@@ -163,7 +165,7 @@ vamana_parse_options(Datum reloptions, bool validate)
 		{.optname = "alpha", RELOPT_TYPE_REAL, offsetof(StoredOptions, own.alpha)},
 		{.optname = "passes", RELOPT_TYPE_REAL, offsetof(StoredOptions, own.passes)},
 		{.optname = "code_bits", RELOPT_TYPE_INT, offsetof(StoredOptions, own.code_bits)},
-		{.optname = "edge_codes", RELOPT_TYPE_BOOL, offsetof(StoredOptions, own.edge_codes)},
+		{.optname = "edge_codes", RELOPT_TYPE_BOOL, offsetof(StoredOptions, edge_codes)},
 		{.optname = "m", RELOPT_TYPE_INT, offsetof(StoredOptions, m)},
 		{.optname = "ef_construction", RELOPT_TYPE_INT, offsetof(StoredOptions, ef_construction)},
 	};

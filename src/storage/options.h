@@ -14,7 +14,6 @@ typedef struct VamanaOptions
 	int dimensions; /* 0 leaves them to the column's type */
 	int degree;
 	int code_bits; /* 0 leaves the choice to the dimensions */
-	bool edge_codes;
 	int build_list_size;
 	double alpha;
 	double passes;

@@ -77,7 +77,7 @@ vamana_page_init(const VamanaIndex *index, Page page, VamanaPageKind kind)
 	*vamana_page_special(page) =
 		(VamanaPageSpecial){.next = InvalidBlockNumber, .kind = kind, .page_id = VAMANA_PAGE_ID};
 	if (kind == VAMANA_NODE_PAGE)
-		vamana_page_set_used(page, index->nodes_per_page * index->node_size);
+		vamana_page_set_used(page, index->nodes_per_page * index->slot_size);
 }
 
 static bool
@@ -90,7 +90,7 @@ may_use(const VamanaIndex *index, int kind, Size used)
 		case VAMANA_META_PAGE:
 			return used >= sizeof(VamanaMeta) || used == VAMANA_FORMAT_1_META_BYTES;
 		case VAMANA_NODE_PAGE:
-			return used == index->nodes_per_page * index->node_size;
+			return used == index->nodes_per_page * index->slot_size;
 		case VAMANA_CENTRE_PAGE:
 		case VAMANA_TREE_PAGE:
 			return used % sizeof(uint32) == 0;
@@ -158,8 +158,8 @@ vamana_buffer_copy(VamanaIndex *index, Buffer buffer, Size record_bytes, Page co
 
 	LockBuffer(buffer, BUFFER_LOCK_SHARE);
 	kind = vamana_page_check(index, buffer);
-	if (kind == VAMANA_NODE_PAGE && record_bytes < index->node_size)
-		for (Size at = 0; at < index->nodes_per_page * index->node_size; at += index->node_size)
+	if (kind == VAMANA_NODE_PAGE && record_bytes < index->slot_size)
+		for (Size at = 0; at < index->nodes_per_page * index->slot_size; at += index->slot_size)
 			memcpy(PageGetContents(copy) + at, PageGetContents(page) + at, record_bytes);
 	else
 		memcpy(copy, page, BLCKSZ);
@@ -174,7 +174,7 @@ vamana_buffer_copy(VamanaIndex *index, Buffer buffer, Size record_bytes, Page co
 int
 vamana_page_copy(VamanaIndex *index, BlockNumber block, Page copy)
 {
-	return vamana_buffer_copy(index, vamana_page_pin(index, block), index->node_size, copy);
+	return vamana_buffer_copy(index, vamana_page_pin(index, block), index->slot_size, copy);
 }
 
 Buffer

@@ -154,7 +154,7 @@ typedef struct VamanaIndex
 	Relation rel;
 	VamanaMeta meta; /* as of the last vamana_index_refresh() */
 	VamanaColumns columns;
-	Size node_size;
+	Size slot_size;
 	uint32 nodes_per_page;
 	uint32 centres_per_page; /* 1 for a centre that spans pages */
 	BlockNumber blocks;		 /* the file has at least this many */
@@ -355,7 +355,7 @@ vamana_compare_nodes(const void *a, const void *b)
 static inline VamanaNode *
 vamana_page_node(const VamanaIndex *index, Page page, uint32 node)
 {
-	return (VamanaNode *) (PageGetContents(page) + node % index->nodes_per_page * index->node_size);
+	return (VamanaNode *) (PageGetContents(page) + node % index->nodes_per_page * index->slot_size);
 }
 
 /* The record of a node, given its page.  Raises an error if the record is damaged. */

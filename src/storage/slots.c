@@ -29,7 +29,7 @@ vamana_free_slot(const VamanaIndex *index, VamanaNode *record)
 {
 	uint32 version = record->version;
 
-	memset(record, 0, index->node_size);
+	memset(record, 0, index->slot_size);
 	record->version = version;
 }
 
@@ -42,7 +42,7 @@ format_node_page(VamanaIndex *index, Buffer buffer)
 {
 	GenericXLogState *xlog = GenericXLogStart(index->rel);
 	Page page = BufferGetPage(buffer);
-	LocationIndex lower = MAXALIGN(SizeOfPageHeaderData) + index->nodes_per_page * index->node_size;
+	LocationIndex lower = MAXALIGN(SizeOfPageHeaderData) + index->nodes_per_page * index->slot_size;
 	uint16 kind = VAMANA_NODE_PAGE;
 	VamanaPatch patch;
 

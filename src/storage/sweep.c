@@ -74,7 +74,7 @@ pin_and_prefetch(VamanaSweep *sweep)
 	sweep->ahead = pin_next(sweep);
 	records = PageGetContents(BufferGetPage(sweep->ahead));
 	for (uint32 slot = 0; slot < index->nodes_per_page; slot++)
-		__builtin_prefetch(records + slot * index->node_size, 0, 2);
+		__builtin_prefetch(records + slot * index->slot_size, 0, 2);
 	__builtin_prefetch(records + VAMANA_PAGE_CAPACITY, 0, 2);
 	return buffer;
 }
@@ -95,10 +95,9 @@ vamana_sweep_page(VamanaSweep *sweep)
 	sweep->block++;
 	index->pages_read++;
 	buffer = of_headers ? pin_and_prefetch(sweep) : pin_next(sweep);
-	sweep->kind = vamana_buffer_copy(index, buffer,
-									 of_headers ? sizeof(VamanaNode)
-												: vamana_edge_codes_offset(&index->meta.layout),
-									 sweep->copy.data);
+	sweep->kind = vamana_buffer_copy(
+		index, buffer, of_headers ? sizeof(VamanaNode) : vamana_node_size(&index->meta.layout),
+		sweep->copy.data);
 	sweep->next = sweep->first = sweep->block * index->nodes_per_page;
 	sweep->limit = sweep->first + (sweep->kind == VAMANA_NODE_PAGE ? index->nodes_per_page : 0);
 	return true;

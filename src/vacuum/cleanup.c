@@ -243,12 +243,12 @@ static bool
 wipe_record(const VamanaIndex *index, VamanaNode *record)
 {
 	const VamanaLayout *layout = &index->meta.layout;
-	const char *end = (char *) record + index->node_size;
+	const char *end = (char *) record + index->slot_size;
 	bool wiped;
 
 	if (vamana_node_state(record) == VAMANA_FREE)
 		return vamana_wipe(&record->next, end);
-	wiped = vamana_wipe(vamana_node_edge_code(layout, record, record->edge_count), end);
+	wiped = vamana_wipe((char *) record + vamana_node_size(layout), end);
 	if (vamana_node_row(record) == VAMANA_NO_ROW)
 		wiped |= vamana_wipe(vamana_node_values(index, record), vamana_node_edges(layout, record));
 	return wiped;

@@ -53,7 +53,7 @@ promote_duplicate(VamanaIndex *index, uint32 vertex, uint32 node)
 
 	/* The vertex may have been recoded since the duplicate joined it. */
 	memcpy(&duplicate->code, &old->code, sizeof(VamanaCode) + vamana_code_bytes(layout));
-	memcpy((char *) duplicate + edges, (char *) old + edges, index->node_size - edges);
+	memcpy((char *) duplicate + edges, (char *) old + edges, index->slot_size - edges);
 	duplicate->edge_count = old->edge_count;
 	duplicate->flags = vamana_live_flags(0);
 	vamana_node_kill(old);

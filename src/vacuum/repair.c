@@ -211,7 +211,7 @@ vamana_repair_edges(VamanaLinker *linker, const VamanaDeadNodes *dead, VamanaSta
 				note_starved(repair.store, starved, node);
 			count++;
 		}
-		(void) vamana_apply_edits(linker->editor, edits, count, VAMANA_NONE);
+		(void) vamana_apply_edits(&linker->graph->index, edits, count, VAMANA_NONE);
 		vamana_vacuum_delay();
 	}
 	pfree(edits);

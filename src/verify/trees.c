@@ -103,7 +103,7 @@ void
 vamana_check_trees(VamanaGraph *graph)
 {
 	VamanaIndex *index = &graph->index;
-	TreeCheck check = {.graph = graph, .record = palloc(index->node_size)};
+	TreeCheck check = {.graph = graph, .record = palloc(index->slot_size)};
 
 	for (int number = 0; number < vamana_tree_count(index); number++)
 	{

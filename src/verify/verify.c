@@ -101,20 +101,6 @@ check_edges(Check *check, uint32 node, const VamanaNode *record)
 		check_target(check, node, record, record->next, level - 1);
 }
 
-/* Check a node's edge codes.  A sweep does not copy them, so the node is read again. */
-static void
-check_edge_codes(Check *check, uint32 node)
-{
-	VamanaStore *store = &check->graph->store;
-	VamanaNode *record = check->record;
-
-	store->read(store, &node, 1, check->index->node_size, record);
-	for (uint32 i = 0; i < record->edge_count; i++)
-		if (!vamana_edge_code_is_sound(vamana_node_edge_code(check->layout, record, i)))
-			DAMAGED(check, node, "The code of the edge from node %u to node %u is not valid.", node,
-					vamana_node_edges(check->layout, record)[i]);
-}
-
 /* Check that a node's centre is stored.  One is freed only after no node uses it. */
 static void
 check_centre(Check *check, uint32 node, const VamanaNode *record)
@@ -227,8 +213,6 @@ check_node(Check *check, uint32 node, const VamanaNode *record)
 	else
 	{
 		check_edges(check, node, record);
-		if (check->layout->edge_bits > 0)
-			check_edge_codes(check, node);
 		if (vamana_node_level(record) == 0)
 			check_vertex(check, node, record);
 	}
@@ -295,7 +279,7 @@ vamana_check_structure(VamanaGraph *graph)
 	Check check = {.graph = graph,
 				   .index = index,
 				   .layout = &index->meta.layout,
-				   .record = palloc(index->node_size),
+				   .record = palloc(index->slot_size),
 				   .point = palloc(index->meta.layout.dims * sizeof(float))};
 	BufferAccessStrategy strategy = GetAccessStrategy(BAS_BULKREAD);
 	VamanaSweep sweep;

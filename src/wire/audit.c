@@ -144,20 +144,13 @@ all_zero(const char *bytes, size_t count)
 	return count == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, count - 1) == 0);
 }
 
-/* Check the filter bytes and the edges' codes.  check_edges() must have passed. */
 static const char *
-check_extras(const VamanaLayout *layout, const VamanaNode *node)
+check_filters(const VamanaLayout *layout, const VamanaNode *node)
 {
-	if (vamana_node_level(node) > 0 &&
-		!all_zero(vamana_node_filters(layout, node), layout->filter_bytes))
-		return "filter values but no row";
-	for (uint32_t i = 0; layout->edge_bits > 0 && i < node->edge_count; i++)
-		if (!vamana_edge_code_is_sound(vamana_node_edge_code(layout, node, i)))
-			return "an invalid code for an edge";
-	return all_zero((const char *) vamana_node_edge_code(layout, node, node->edge_count),
-					(layout->degree - node->edge_count) * vamana_edge_code_size(layout))
-			   ? NULL
-			   : "a code for an edge that it lacks";
+	return vamana_node_level(node) > 0 &&
+				   !all_zero(vamana_node_filters(layout, node), layout->filter_bytes)
+			   ? "filter values but no row"
+			   : NULL;
 }
 
 /*
@@ -189,7 +182,7 @@ vamana_audit_node(const VamanaLayout *layout, const VamanaBuildSummary *summary,
 	if (!flaw)
 		flaw = check_edges(layout, summary, number, node);
 	if (!flaw)
-		flaw = check_extras(layout, node);
+		flaw = check_filters(layout, node);
 	if (!flaw)
 		flaw = check_code(layout, summary, node);
 	if (flaw)

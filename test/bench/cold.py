@@ -1,4 +1,4 @@
-"""Measure searches of an index that is ten times the size of shared_buffers, in both layouts.
+"""Measure searches of an index that is ten times the size of shared_buffers.
 
     make bench-cold ARGS="embed:1000000x768"
 
@@ -19,7 +19,6 @@ from harness import Cluster, Session, binary
 from harness.exact import Truth
 
 SHARE = 10
-LAYOUTS = ("edge_codes=off", "edge_codes=on")
 ROWS = {
     "buffers_mb": Row("shared_buffers, MB"),
     "recall": Row("Recall at the default settings"),
@@ -87,15 +86,10 @@ def main() -> None:
     options = parser.parse_args()
     data, metric = command.load_data(options)
     truth = Truth(data.base, data.queries, 10, metric)
-    results = {}
     with open_server(data.base, dict(options.set)) as cluster:
         load_table(cluster, data.base)
-        for layout in LAYOUTS:
-            build_index(cluster, OURS, metric, layout)
-            results[layout] = measure(cluster, truth)
-            with cluster.connect() as db:
-                db.sql("DROP INDEX items_v")
-    report(ROWS, results, None)
+        build_index(cluster, OURS, metric)
+        report(ROWS, {OURS: measure(cluster, truth)}, None)
 
 
 if __name__ == "__main__":

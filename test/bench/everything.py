@@ -2,7 +2,7 @@
 
     make bench-all ARGS="embed:1010000x768 --charts docs/embed"
 
-The last 10,000 rows are held out. The parts are those of `make bench` in both layouts, and of
+The last 10,000 rows are held out. The parts are those of `make bench`, and of
 bench-filters, bench-resident, bench-builds (whole) and bench-cold.
 """
 
@@ -17,7 +17,6 @@ from harness.exact import Truth
 
 PARTS = ("filters", "resident", "builds", "cold")
 SEARCH_OPTIONS = ["--skip", "inserts", "--rerank-device", "cpu"]
-PLAIN, CODED = cold.LAYOUTS
 
 
 def main() -> None:
@@ -61,7 +60,6 @@ def main() -> None:
         if "builds" in parts:
             builds.print_table(builds.time_builds(cluster, base, metric))
 
-        results |= searches.measure(OURS, CODED)
         report(search.ROWS, results, None)
         if options.charts:
             curves = {key.removesuffix(" rerank=cpu"): own for key, own in searches.curves.items()}
@@ -70,10 +68,9 @@ def main() -> None:
 
         # These come last, since they empty the server's buffers.
         if "cold" in parts:
-            coded = cold.measure(cluster, truth.result())
             searches.restore_table()
             build_index(cluster, OURS, metric)
-            report(cold.ROWS, {PLAIN: cold.measure(cluster, truth.result()), CODED: coded}, None)
+            report(cold.ROWS, {OURS: cold.measure(cluster, truth.result())}, None)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ import time
 from bench import command
 from harness import METRICS, Cluster
 from harness.model import PRIMARY_SETTINGS, ROWS_FOR_DEFAULT_LIST, STANDBY_SETTINGS, Model
-from harness.table import LAYOUT
 
 REPORT_SECONDS = 30
 
@@ -45,10 +44,8 @@ def main() -> None:
     parser.add_argument("--crashes", type=command.positive, default=200)
     parser.add_argument("--rows", type=command.positive, default=ROWS_FOR_DEFAULT_LIST)
     parser.add_argument("--dims", type=command.positive, default=96)
-    parser.add_argument("--edge-codes", action="store_true")
     parser.add_argument("--filtered", action="store_true", help="give the index filter columns")
     options = parser.parse_args()
-    LAYOUT["edge_codes"] = options.edge_codes
 
     for metric in METRICS:
         print(f"Soaking {metric.opclass} with seed {options.seed}")

@@ -266,24 +266,19 @@ try_encode(VamanaDevice *device, const Case *test, Output *outputs)
 	static VamanaRotation rotation;
 	VamanaEncode job = {.layout = default_plan(VAMANA_DEVICE_CPU, test->dims).layout, .count = 7};
 	Rows rows = plain_rows(job.count, test->dims, 1);
-	uint32_t slots[7 * 8] = {0};
+	uint32_t slots[7] = {0};
 	uint8_t *records;
 
 	job.layout.code_bits =
 		test->type == VAMANA_WORKING_BYTE && test->dims == 3 ? VAMANA_EXACT_BITS : 1U << test->type;
 	job.layout.metric = test->width == 31 ? VAMANA_L1 : VAMANA_L2;
 	job.layout.degree = job.count;
-	if (vamana_layout_rotates(&job.layout) && test->width != 5)
-		job.layout.edge_bits = VAMANA_MIN(vamana_padded_dims(&job.layout), 11 * VAMANA_EDGE_UNIT);
 	job.records = records = zeroed(job.count, vamana_node_size(&job.layout));
-	job.slots = slots;
 	for (uint32_t i = 0; i < job.count; i++)
 	{
 		move_rows(&rows, i, 1, sizes[i], 0);
 		rows.tags[i].length = (float) i + 1;
-		vamana_record(&job, i)->edge_count = i + 1;
-		for (uint32_t j = 0; j < vamana_codes_in_record(&job.layout); j++)
-			vamana_record_slots(&job, i)[j] = (6 - i + j) % job.count;
+		slots[i] = job.count - 1 - i;
 	}
 	vamana_rotation_init(&rotation, &job.layout);
 	job.centres =

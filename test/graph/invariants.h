@@ -59,35 +59,17 @@ check_duplicate(const Built *built, uint32_t number, uint32_t vertex)
 		   CHECK(same_code(built, &node->code, &built_node(built, vertex)->code));
 }
 
-/* A node has its own row's filter bytes, and the codes that vamana_encode_edge() gives. */
+/* A node has its own row's filter bytes, and a router has zeros. */
 static inline bool
-check_extras(const Built *built, const Rows *rows, const VamanaRotation *rotation, uint32_t number)
+check_filters(const Built *built, const Rows *rows, uint32_t number)
 {
-	static float difference[VAMANA_MAX_DIMS];
+	static const char none[VAMANA_MAX_FILTER_BYTES];
 	const VamanaLayout *layout = &built->layout;
 	const VamanaNode *node = built_node(built, number);
-	const float *point = row_point(rows, row_of_node(built, number));
-	VamanaNode *expected = zeroed(1, vamana_node_size(layout));
-	size_t offset = vamana_filters_offset(layout);
-	bool holds;
+	const void *own = vamana_row_filters(layout, row_point(rows, row_of_node(built, number)));
 
-	if (vamana_node_level(node) == 0)
-		memcpy(vamana_node_filters(layout, expected), vamana_row_filters(layout, point),
-			   layout->filter_bytes);
-	memcpy(vamana_node_edges(layout, expected), vamana_node_edges(layout, node),
-		   layout->degree * sizeof(uint32_t));
-	for (uint32_t i = 0; layout->edge_bits > 0 && i < node->edge_count; i++)
-	{
-		uint32_t row = row_of_node(built, vamana_node_edges(layout, node)[i]);
-		double unit = vamana_rotated_difference(rotation, row_point(rows, row), point, difference);
-
-		vamana_encode_edge(layout, difference, unit, rows->tags[row].length,
-						   vamana_node_edge_code(layout, expected, i));
-	}
-	holds = CHECK(memcmp((const char *) node + offset, (char *) expected + offset,
-						 vamana_node_size(layout) - offset) == 0);
-	free(expected);
-	return holds;
+	return CHECK(memcmp(vamana_node_filters(layout, node),
+						vamana_node_level(node) == 0 ? own : none, layout->filter_bytes) == 0);
 }
 
 /* Every row has one node, coded as by vamana_encode(), and no centre equals a row. */
@@ -125,7 +107,7 @@ check_codes(const Built *built, const Rows *rows)
 						   vamana_point_digest(&built->layout, row_point(rows, row), made->length));
 	}
 	for (uint32_t i = 0; holds && i < built->summary.nodes; i++)
-		holds = check_extras(built, rows, &rotation, i);
+		holds = check_filters(built, rows, i);
 	free(code);
 	free(seen);
 	return holds;

@@ -335,9 +335,10 @@ strings_of_any_length_keep_their_recall(void)
 
 /* Some rows are equal but for their filter bytes, and some but for their lengths. */
 static void
-records_have_their_filter_bytes_and_edge_codes(void)
+records_have_their_filter_bytes(void)
 {
-	static const uint32_t shapes[][3] = {{3, 32, 4}, {70, 96, 0}, {200, 160, 20}, {9, 0, 512}};
+	static const uint32_t shapes[][3] = {
+		{3, 8, 4}, {70, 8, 0}, {200, 8, 20}, {9, VAMANA_EXACT_BITS, 512}};
 
 	for (size_t i = 0; i < sizeof(shapes) / sizeof(*shapes); i++)
 	{
@@ -346,8 +347,7 @@ records_have_their_filter_bytes_and_edge_codes(void)
 
 		plan.layout.metric = VAMANA_INNER_PRODUCT;
 		plan.layout.degree = 9;
-		plan.layout.code_bits = shapes[i][1] > 0 ? 8 : VAMANA_EXACT_BITS;
-		plan.layout.edge_bits = shapes[i][1];
+		plan.layout.code_bits = shapes[i][1];
 		plan.layout.filter_bytes = shapes[i][2];
 		plan.list_size = 12;
 		if (i % 2 == 0)
@@ -520,7 +520,7 @@ run_build_suite(VamanaDeviceKind device)
 	RUN(inner_product_tells_lengths_apart);
 	RUN(l1_codes_are_not_rotated);
 	RUN(strings_of_any_length_keep_their_recall);
-	RUN(records_have_their_filter_bytes_and_edge_codes);
+	RUN(records_have_their_filter_bytes);
 	RUN(the_memory_that_a_refusal_names_is_enough);
 	RUN(shards_widen_their_type_and_keep_far_clusters);
 	RUN(shards_give_the_same_graph_with_any_threads);

@@ -10,9 +10,6 @@ from harness.exact import L2, Metric, Truth
 from harness.session import Session
 from harness.vectors import Ids, Vectors, from_binary, literal
 
-# The options that create_index() adds to its own.
-LAYOUT: dict[str, object] = {}
-
 # The odd search gives way to reading the whole index. So few of those hardly raise a recall.
 MOST_SWEPT = 0.1
 
@@ -45,7 +42,7 @@ def create_tagged_table(db: Session, vectors: Vectors, toasted: bool) -> None:
 
 
 def with_clause(**options: object) -> str:
-    listed = ", ".join(f"{name} = {value}" for name, value in (LAYOUT | options).items())
+    listed = ", ".join(f"{name} = {value}" for name, value in options.items())
     return f"WITH ({listed})" if listed else ""
 
 

@@ -4,7 +4,6 @@ db           a session of a server that has the extension
 cluster      that server; `@pytest.mark.settings({...})` configures it, where None is the default
 engine_db    the same session, with even the smallest builds sent to the engine
 make_index   makes the table `items` and its index; the test runs once for each way of doing so
-layouts      the test runs once without edge codes, and once with them
 new_cluster  makes further servers, and standbys: `new_cluster(primary=cluster)`
 
 No worker links rows unless a test asks for that, so that an index changes only when it is told to.
@@ -20,7 +19,6 @@ import pytest
 
 from harness import L2, Cluster, create_index, create_table, flush, host
 from harness.cluster import TEST_SETTINGS
-from harness.table import LAYOUT
 
 
 def pytest_addoption(parser):
@@ -106,9 +104,3 @@ def make_index(request, engine_db):
             flush(engine_db)
 
     return make
-
-
-@pytest.fixture(params=["plain", "edge_codes"])
-def layouts(request, monkeypatch):
-    if request.param == "edge_codes":
-        monkeypatch.setitem(LAYOUT, "edge_codes", "on")

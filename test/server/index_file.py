@@ -73,10 +73,10 @@ class IndexFile:
         values = {f"value{i}": (edges + 4 * i, "I") for i in range(self.meta["filter_bytes"] // 4)}
         edges += self.meta["filter_bytes"]
         edge_code = self.meta["edge_bits"] and 8 + self.meta["edge_bits"] // 8
-        self.node_size = size = edges + (4 + edge_code) * self.meta["degree"]
+        self.node_size = edges + 4 * self.meta["degree"]
+        self.slot_size = size = self.node_size + edge_code * self.meta["degree"]
         self.per_page = (BLOCK - HEADER - 8) // size
         places = NODE | {f"edge{i}": (edges + 4 * i, "I") for i in range(self.meta["degree"])}
-        places |= {"apart0": (edges + 4 * self.meta["degree"], "f")}
         places |= values | {"vertex": places["edge0"], "vertex_version": places["edge1"]}
         self.nodes = {
             (number := page.number * self.per_page + slot): Fields(

@@ -172,14 +172,12 @@ def test_filter_column_changed_with_no_rewrite(db, before, after, value, conditi
 @pytest.mark.parametrize(
     ("kind", "opclass", "options", "change"),
     [
-        ("vector(8)", "vector_l2_ops", "WITH (code_bits = 32)", "SET (edge_codes = on)"),
         ("vector(3000)", "vector_l2_ops", "", "SET (code_bits = 32)"),
-        ("vector(2000)", "vector_l2_ops", "WITH (edge_codes = on)", "SET (m = 100)"),
+        ("vector(2000)", "vector_l2_ops", "WITH (code_bits = 32)", "SET (m = 100)"),
         ("vector(2020)", "vector_l2_ops", "WITH (code_bits = 32, degree = 8)", "RESET (degree)"),
         *(
             pytest.param(*case, marks=pytest.mark.pgvector_0_7)
             for case in [
-                ("vector(48)", "vector_l1_ops", "", "SET (edge_codes = on)"),
                 ("bit(48)", "bit_hamming_ops", "", "SET (code_bits = 4)"),
                 ("bit(64000)", "bit_hamming_ops", "WITH (degree = 4)", "SET (degree = 200)"),
             ]
@@ -201,8 +199,8 @@ def test_options_that_would_fail_a_rebuild_are_refused(cluster, kind, opclass, o
 
 def test_index_with_bad_options_already_can_be_renamed_and_mended(db):
     make_table(db)
-    bad = "'{code_bits=32,edge_codes=on}'"
+    bad = "'{code_bits=32,dimensions=5000}'"
     db.sql(f"UPDATE pg_class SET reloptions = {bad} WHERE relname = 'items_v'")
     db.sql("ALTER INDEX items_v RENAME TO old; ALTER INDEX old RENAME TO items_v")
-    db.sql("ALTER INDEX items_v RESET (code_bits, edge_codes); TRUNCATE items")
+    db.sql("ALTER INDEX items_v RESET (code_bits, dimensions); TRUNCATE items")
     check_works(db)

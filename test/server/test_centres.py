@@ -6,7 +6,6 @@ import pytest
 from harness import check_index, create_index, create_table, flush, index_info, nearest, recall
 from harness.datasets import embed
 
-pytestmark = pytest.mark.usefixtures("layouts")
 
 
 def load(db, vectors, **options):

@@ -16,12 +16,9 @@ from harness import (
 from harness.datasets import embed
 from harness.table import with_clause
 
-pytestmark = [
-    pytest.mark.settings(
+pytestmark = pytest.mark.settings(
         {"vamana_gpu.search_list_size": 24, "vamana_gpu.background_linking": None}
-    ),
-    pytest.mark.usefixtures("layouts"),
-]
+    )
 
 
 @pytest.mark.parametrize("dims", [16, 48], ids=["exact", "coded"])

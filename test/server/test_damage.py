@@ -259,13 +259,6 @@ def test_verify_finds_an_exact_point_that_is_not_finite(cluster):
     assert "is not finite" in sample.open(index).error(VERIFY).detail
 
 
-def test_verify_finds_an_edge_code_that_is_not_valid(cluster):
-    sample = Sample(cluster, edge_codes="on")
-    index = sample.fresh()
-    put(index.node(LIVE), apart0=math.nan)
-    assert "code of the edge" in sample.open(index).error(VERIFY).detail
-
-
 def test_only_the_check_against_the_table_finds_lost_and_repeated_rows(cluster):
     sample = Sample(cluster)
 
@@ -365,7 +358,7 @@ def scramble(index, rng):
 
 @pytest.mark.parametrize(
     "options",
-    [{"code_bits": 4}, {"code_bits": 32}, {"code_bits": 4, "edge_codes": "on"}, FILTERED],
+    [{"code_bits": 4}, {"code_bits": 32}, FILTERED],
     ids=str,
 )
 def test_random_damage_gives_only_errors_about_damage(cluster, options):

@@ -83,18 +83,6 @@ def test_separators_at_every_level_lose_their_deleted_keys(cluster, engine_db):
     db.sql("SELECT vamana_gpu_verify('items_v', true)")
 
 
-def test_no_edge_code_outlasts_its_edge(cluster, engine_db):
-    db = engine_db
-    create_table(db, embed(2000, 64).base)
-    create_index(db, edge_codes="on")
-    db.sql("DELETE FROM items WHERE id > 10")
-    db.sql(VACUUM)
-    index = IndexFile(file_bytes(cluster, db))
-    for node in index.nodes.values():
-        codes = node.start + node.places["apart0"][0]
-        assert not any(index.data[codes + 16 * node["edge_count"] : codes + 16 * 32])
-
-
 def centres_of(index):
     dims = index.meta["dims"]
     pages = [page for page in index.pages if page["kind"] == CENTRE_PAGE]
@@ -123,7 +111,6 @@ def test_no_centre_is_a_rows_vector(cluster, engine_db, make_index, make):
     assert not {row.tobytes() for row in base} & {centre.tobytes() for centre in centres}
 
 
-@pytest.mark.usefixtures("layouts")
 @pytest.mark.parametrize("dims", [48, 4100])
 def test_an_emptied_index_holds_no_centre_and_no_record(cluster, engine_db, make_index, dims):
     db, rng = engine_db, np.random.default_rng(1)

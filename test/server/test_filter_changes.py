@@ -30,7 +30,6 @@ def assert_same_rows(db, where):
 
 
 @pytest.mark.settings({"wal_consistency_checking": "generic", "maintenance_work_mem": "1MB"})
-@pytest.mark.usefixtures("layouts")
 def test_every_level_splits_under_writers_and_readers(cluster, new_cluster, engine_db):
     db, rows = engine_db, LEAF_ENTRIES * CHILDREN
     create_table(db, np.ones((rows, 2), np.float32))
@@ -61,7 +60,6 @@ def test_every_level_splits_under_writers_and_readers(cluster, new_cluster, engi
 
 
 @pytest.mark.settings({"wal_consistency_checking": "generic"})
-@pytest.mark.usefixtures("layouts")
 def test_trees_outlast_a_crash_amid_splits_and_vacuums(cluster, db):
     db.sql("CREATE TABLE items (id int, v vector(2))")
     create_index(db, columns=[f"({KEY})", "(nullif(id % 3, 0))"], degree=4)
@@ -100,7 +98,6 @@ def test_rising_keys_leave_full_pages(cluster, db):
     assert assert_same_rows(db, "id BETWEEN 900 AND 1100") == [*range(900, 1101)]
 
 
-@pytest.mark.usefixtures("layouts")
 def test_updated_and_deleted_rows_leave_the_trees_and_their_slots_are_reused(engine_db):
     db, data = engine_db, embed(4000, 2)
     create_table(db, data.base[:3000])
@@ -123,7 +120,6 @@ def test_updated_and_deleted_rows_leave_the_trees_and_their_slots_are_reused(eng
 
 
 @pytest.mark.postgres(17)
-@pytest.mark.usefixtures("layouts")
 def test_vacuum_with_little_memory_clears_in_several_batches(engine_db):
     db = engine_db
     create_table(db, np.ones((30000, 2), np.float32))
@@ -148,7 +144,6 @@ def test_parallel_build_keeps_each_row_with_its_values(engine_db, how):
 
 
 @pytest.mark.parametrize("kind", ["UNLOGGED", "TEMPORARY"])
-@pytest.mark.usefixtures("layouts")
 def test_index_without_wal_has_its_trees(cluster, db, kind):
     create_table(db, embed(1500, 2).base, kind=kind)
     create_index(db, columns=["id"])

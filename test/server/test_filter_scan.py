@@ -41,10 +41,9 @@ def make_table(db, data, metric=L2, **options):
     return columns
 
 
-@pytest.mark.parametrize("edge_codes", [False, True])
-def test_recall_at_every_selectivity(engine_db, edge_codes):
+def test_recall_at_every_selectivity(engine_db):
     db, data = engine_db, embed(ROWS, 48, queries=20)
-    columns = make_table(db, data, edge_codes=edge_codes)
+    columns = make_table(db, data)
     db.set("vamana_gpu.search_list_size", 40)
     ways = set()
     for kind, values in columns.items():

@@ -64,7 +64,6 @@ def test_verify_evaluates_an_expression_as_the_tables_owner(db):
 
 
 @pytest.mark.postgres(17)  # earlier ones allow no less than 1 MB
-@pytest.mark.usefixtures("layouts")
 def test_too_little_memory_for_a_bit_a_slot_still_frees_dead_nodes(db):
     create_table(db, embed(3000, 2).base)
     db.sql("INSERT INTO items SELECT -1, '[5, 5]' FROM generate_series(1, 300000)")

@@ -150,7 +150,6 @@ def test_a_table_that_is_filled_and_emptied_200_times_keeps_a_few_pages(db, rows
     assert index_info(db, "bytes") <= 7 * 8192
 
 
-@pytest.mark.usefixtures("layouts")
 @pytest.mark.settings({"vamana_gpu.search_list_size": 20})
 @pytest.mark.parametrize("memory", ["64MB", "least"])
 def test_updates_of_other_columns_leave_the_graph_as_it_was(engine_db, memory):
@@ -238,7 +237,6 @@ def test_a_paused_search_finds_the_duplicates_that_succeed_their_vertices(cluste
     assert found >= 0.99 * 8 * 39
 
 
-@pytest.mark.usefixtures("layouts")
 @pytest.mark.parametrize("metric", METRICS, ids=str)
 @pytest.mark.parametrize("effort", [20, 10000], ids=["searched", "swept"])
 def test_a_top_10_reads_few_of_a_vectors_copies(engine_db, metric, effort):
@@ -304,7 +302,6 @@ def cached_pages(db, relation):
     )
 
 
-@pytest.mark.usefixtures("layouts")
 def test_vacuum_keeps_to_its_ring(cluster, engine_db):
     db = engine_db
     create_table(db, embed(20000, 48).base)

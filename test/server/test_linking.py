@@ -65,7 +65,6 @@ def stall_a_worker(cluster, db, rows):
     wait_until(lambda: struck(cluster), "a worker's engine to stall")
 
 
-@pytest.mark.usefixtures("layouts")
 def test_a_load_is_linked_with_no_setting(cluster, db):
     data = embed(6000, 48, queries=50)
     create_empty(db, 48)
@@ -282,7 +281,6 @@ def test_new_rows_are_linked_while_vacuum_has_the_older_ones(cluster, db):
     assert recall(db, data.queries) >= 0.95
 
 
-@pytest.mark.usefixtures("layouts")
 @pytest.mark.parametrize(("share", "rebuilds"), [(100, False), (4, True)])
 def test_vacuum_uses_the_engine_after_a_large_change(engine_db, share, rebuilds):
     db, data = engine_db, embed(6000, 48, queries=50)
@@ -316,7 +314,6 @@ def test_linking_evaluates_only_an_expression_that_cannot_fail(cluster, db, expr
     assert at_origin == 0 if is_read else 0.9 * LEAST_OWN_BATCH < at_origin < len(base) - 1000
 
 
-@pytest.mark.usefixtures("layouts")
 def test_rows_that_are_to_join_their_equals_are_found_throughout(cluster, db):
     base = np.random.default_rng(1).normal(size=(12000, 8)).astype(np.float32)
     db.set("vamana_gpu.background_linking", "off")

@@ -16,7 +16,6 @@ def run(model):
     assert model.counts["crashes"] == 3
 
 
-@pytest.mark.usefixtures("layouts")
 @pytest.mark.settings(PRIMARY_SETTINGS | {"wal_consistency_checking": "generic"})
 @pytest.mark.parametrize(
     ("metric", "dims", "seed"), [(L2, 64, 1), (COSINE, 16, 2), (INNER_PRODUCT, 48, 3)], ids=str

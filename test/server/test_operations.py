@@ -55,7 +55,6 @@ def dump_and_restore(cluster):
     return cluster.connect(database="restored")
 
 
-@pytest.mark.usefixtures("layouts")
 def test_partitions_are_searched_together_as_they_change(db, data):
     create_partitions(db, data.base)
     check_partitions(db, data.queries)
@@ -69,7 +68,6 @@ def test_partitions_are_searched_together_as_they_change(db, data):
     check_partitions(db, data.queries)
 
 
-@pytest.mark.usefixtures("layouts")
 def test_parallel_restore_builds_every_index_again(cluster, db, data):
     create_partitions(db, data.base)
     restored = dump_and_restore(cluster)
@@ -120,7 +118,6 @@ def test_dropping_the_extension_leaves_nothing_of_it(new_cluster):
     assert db.sql(counts) == before
 
 
-@pytest.mark.usefixtures("layouts")
 def test_upgrade_keeps_the_index_as_it_is(new_cluster, data):
     """From the installation that PG_OLD_PREFIX names, or else within one version."""
     old = new_cluster(prefix=os.environ.get("PG_OLD_PREFIX"))
@@ -143,7 +140,6 @@ def test_upgrade_keeps_the_index_as_it_is(new_cluster, data):
 
 
 @pytest.mark.parametrize("identity", ["DEFAULT", "FULL"])
-@pytest.mark.usefixtures("layouts")
 def test_subscriber_keeps_an_index_of_its_own(new_cluster, db, data, identity):
     publisher = new_cluster({"wal_level": "logical"}, extension=False)
     source = publisher.connect()

@@ -16,7 +16,6 @@ def was_searched(db):
 
 
 @pytest.mark.settings({"shared_buffers": "1MB"})
-@pytest.mark.usefixtures("layouts")
 def test_answers_do_not_depend_on_what_is_in_shared_buffers(cluster, db):
     """Pages are evicted all the time, so most guesses at where a record lies are wrong."""
     data = embed(8000, 200, queries=40)
@@ -44,7 +43,6 @@ def test_ties_fall_alike_in_a_new_session_an_old_one_and_a_temporary_table(clust
 
 
 @pytest.mark.settings({"shared_buffers": "2MB"})
-@pytest.mark.usefixtures("layouts")
 def test_rows_stay_found_while_slots_and_buffers_are_reused(cluster, db, new_cluster):
     """The rows of even id stay. The others are replaced again and again, under the readers."""
     data = embed(3000, 96, queries=1)

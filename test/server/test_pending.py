@@ -35,7 +35,6 @@ def make_three_parts(db, base, metric=METRICS[0], **options):
     assert (index_info(db, "segments"), index_info(db, "pending_rows")) == (2, PENDING)
 
 
-@pytest.mark.usefixtures("layouts")
 @pytest.mark.parametrize("metric", METRICS, ids=str)
 def test_a_search_finds_the_rows_of_every_part(engine_db, metric):
     db, data = engine_db, embed(OLD + YOUNG + PENDING, 48, queries=60)

@@ -56,7 +56,6 @@ def test_real_vectors_have_their_recall_at_the_defaults(db):
     assert recall(db, data.queries[:20], k=30) >= 0.95
 
 
-@pytest.mark.usefixtures("layouts")
 @pytest.mark.settings({"vamana_gpu.search_list_size": None})
 def test_long_search_keeps_its_recall_at_the_default_effort(engine_db):
     db, data = engine_db, embed(50000, 32, queries=20)
@@ -66,7 +65,6 @@ def test_long_search_keeps_its_recall_at_the_default_effort(engine_db):
         assert recall(db, data.queries, k=k, where=where) >= 0.95
 
 
-@pytest.mark.usefixtures("layouts")
 @pytest.mark.parametrize(
     ("dims", "metric"), [(1, L2), (3, COSINE), (127, INNER_PRODUCT), (1025, L2)], ids=str
 )
@@ -116,7 +114,6 @@ DISTORTIONS = {
 }
 
 
-@pytest.mark.usefixtures("layouts")
 @pytest.mark.parametrize("name", DISTORTIONS)
 def test_scale_and_place_of_the_data_cost_no_recall(db, make_index, name):
     data = embed(ROWS, 96, queries=60)
@@ -127,7 +124,6 @@ def test_scale_and_place_of_the_data_cost_no_recall(db, make_index, name):
     assert recall(db, queries[1:]) >= 0.95
 
 
-@pytest.mark.usefixtures("layouts")
 @pytest.mark.parametrize("metric", [INNER_PRODUCT, COSINE], ids=str)
 def test_lengths_that_differ_a_thousandfold_cost_no_recall(db, make_index, metric):
     data = embed(ROWS, 96, queries=50)

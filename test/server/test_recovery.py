@@ -17,10 +17,7 @@ from harness import (
 )
 from harness.datasets import embed
 
-pytestmark = [
-    pytest.mark.settings({"vamana_gpu.search_list_size": 24}),
-    pytest.mark.usefixtures("layouts"),
-]
+pytestmark = pytest.mark.settings({"vamana_gpu.search_list_size": 24})
 CHECKED = {"wal_consistency_checking": "generic"}
 
 

@@ -142,26 +142,14 @@ def test_zero_query_and_null_query_get_every_row_once(db):
     assert sorted(db.column(ordered)) == sorted(found)
 
 
-def test_edge_codes_read_a_fraction_of_the_pages_and_live_through_changes(db):
-    data = embed(9000, 256, queries=60)
-    create_table(db, data.base[:6000])
-    db.set("vamana_gpu.search_list_size", 32)
-    pages = {}
-    for edge_codes in ("off", "on"):
-        db.sql("DROP INDEX IF EXISTS items_v")
-        create_index(db, edge_codes=edge_codes)
-        assert recall(db, data.queries) >= 0.95
-        assert index_info(db, "edge_bits") == {"off": 0, "on": 256}[edge_codes]
-        pages[edge_codes] = last_scan(db, "pages")
-    assert pages["on"] < pages["off"] / 4
-
-    db.copy("items", data.base[6000:], 6000)
-    db.sql("DELETE FROM items WHERE id % 3 = 0")
-    db.sql("VACUUM items")
-    assert recall(db, data.queries) >= 0.95
+def test_edge_codes_are_accepted_with_a_notice(db):
+    create_table(db, embed(200, 64).base)
+    create_index(db, edge_codes="on")
+    assert [each.message for each in db.notices] == ['option "edge_codes" has no effect']
+    assert index_info(db, "edge_bits") == 0
+    assert index_info(db, "reindex_reason") is None
 
 
-@pytest.mark.usefixtures("layouts")
 def test_top_ten_takes_no_more_memory_in_a_larger_table(db):
     data = embed(24000, 48, queries=1)
     db.sql("SET vamana_gpu.search_list_size = 24; SET enable_seqscan = off")
@@ -178,7 +166,6 @@ def test_top_ten_takes_no_more_memory_in_a_larger_table(db):
     assert used[1] < min(1.5 * used[0], 512 * 1024)
 
 
-@pytest.mark.usefixtures("layouts")
 def test_a_rescan_reuses_the_memory_of_the_scan_before(db):
     data = embed(3000, 48, queries=5)
     create_table(db, data.base)
@@ -236,16 +223,13 @@ def test_data_with_no_structure_loses_no_recall_to_votes(db):
 @pytest.mark.parametrize(
     ("column", "options", "said"),
     [
-        ("v vector_l2_ops", "edge_codes = on, code_bits = 32", "does not go with"),
-        ("v vector_l2_ops", "edge_codes = on, degree = 200", "would not fit"),
-        pytest.param("v vector_l1_ops", "edge_codes = on", "needs L2", marks=NEWER),
-        pytest.param("b bit_hamming_ops", "edge_codes = on", "needs L2", marks=NEWER),
+        ("wide vector_l2_ops", "code_bits = 32", "would not fit"),
         pytest.param("b bit_hamming_ops", "code_bits = 4", "does not apply", marks=NEWER),
         pytest.param("long bit_hamming_ops", "degree = 4", "more than 64000", marks=NEWER),
     ],
 )
 def test_layout_that_cannot_be_is_refused_with_a_hint(db, column, options, said):
-    db.sql("CREATE TABLE t (v vector(768), b bit(64), long bit(64001))")
+    db.sql("CREATE TABLE t (wide vector(3000), b bit(64), long bit(64001))")
     error = db.error(f"CREATE INDEX ON t USING vamana_gpu ({column}) WITH ({options})")
     assert said in error.message
     assert error.hint

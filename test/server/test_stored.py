@@ -63,3 +63,29 @@ def test_a_stored_index_works(cluster, case, file):
     db.sql("DELETE FROM items WHERE id % 4 = 0")
     db.sql("VACUUM items")
     db.sql(VERIFY)
+
+
+def test_room_for_edge_codes_is_wiped_and_survives_a_merge(cluster):
+    """Those codes tell where deleted rows lay."""
+    case = next(each for each in CASES if "edge_codes" in each.options)
+    path = case.make(cluster)
+    path.write_bytes(lzma.decompress((FOLDER / "1" / f"{case.name}.xz").read_bytes()))
+
+    def has_codes():
+        index = IndexFile(path.read_bytes())
+        slots = [index.data[each.start :][: index.slot_size] for each in index.nodes.values()]
+        return any(any(slot[index.node_size :]) for slot in slots)
+
+    assert has_codes()
+    cluster.start()
+    db = cluster.connect()
+    assert index_info(db, "edge_bits") == 64
+    assert "edge codes" in index_info(db, "reindex_reason")
+    db.sql(f"INSERT INTO items {case.rows('generate_series(1001, 3000)')}")
+    db.sql("DELETE FROM items WHERE id % 4 = 0")
+    db.sql("VACUUM items")
+    db.sql(VERIFY)
+    ours, exact = distances(db, case, 21)
+    assert ours == exact
+    cluster.stop()
+    assert not has_codes()

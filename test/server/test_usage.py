@@ -50,7 +50,6 @@ def test_options_at_their_limits_lose_no_row(engine_db, data, options, least_rec
 
 
 @pytest.mark.parametrize("metric", METRICS, ids=str)
-@pytest.mark.usefixtures("layouts")
 def test_long_and_filtered_scans_that_sweep_keep_recall_and_order(engine_db, data, metric):
     db = engine_db
     create_table(db, data.base)
@@ -80,7 +79,6 @@ def test_join_gives_each_outer_row_the_answer_of_its_own_query(engine_db, data):
     assert answers == {row: nearest(db, data.queries[row]) for row in answers}
 
 
-@pytest.mark.usefixtures("layouts")
 def test_scan_works_in_a_parallel_worker_a_scroll_cursor_and_under_row_locks(engine_db, data):
     db = engine_db
     create_table(db, data.base)
@@ -111,7 +109,6 @@ def test_ordinary_user_builds_and_sees_only_what_row_security_allows(cluster, db
     assert recall(own, data.queries, may_sweep=True) >= 0.95
 
 
-@pytest.mark.usefixtures("layouts")
 def test_temporary_index_changes_within_the_fewest_buffers(db, data):
     db.set("temp_buffers", 100)
     create_table(db, np.tile(data.base, 4), kind="TEMPORARY")

@@ -14,10 +14,7 @@ from harness import (
 )
 from harness.datasets import embed
 
-pytestmark = [
-    pytest.mark.settings({"vamana_gpu.search_list_size": 24}),
-    pytest.mark.usefixtures("layouts"),
-]
+pytestmark = pytest.mark.settings({"vamana_gpu.search_list_size": 24})
 
 
 def index_size(db):

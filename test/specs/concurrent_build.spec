@@ -13,7 +13,7 @@ teardown { DROP TABLE items; DROP FUNCTION paused_at; }
 session builder
 step build
 {
-	CREATE INDEX CONCURRENTLY items_v ON items USING vamana_gpu (v vector_cosine_ops) WITH (edge_codes = off) WHERE paused_at(id);
+	CREATE INDEX CONCURRENTLY items_v ON items USING vamana_gpu (v vector_cosine_ops) WHERE paused_at(id);
 }
 step rebuild { REINDEX INDEX CONCURRENTLY items_v; }
 step search

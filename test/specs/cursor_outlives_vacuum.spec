@@ -4,7 +4,7 @@
 setup
 {
 	CREATE TABLE items (id int, v vector(2));
-	CREATE INDEX items_v ON items USING vamana_gpu (v vector_l2_ops) WITH (degree = 8, edge_codes = off);
+	CREATE INDEX items_v ON items USING vamana_gpu (v vector_l2_ops) WITH (degree = 8);
 	INSERT INTO items SELECT i, ARRAY[i, 0] FROM generate_series(1, 2000) i;
 	DELETE FROM items WHERE id % 4 <> 0;
 }

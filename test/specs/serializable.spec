@@ -4,7 +4,7 @@ setup
 {
 	CREATE TABLE items (id int, v vector(2));
 	INSERT INTO items SELECT i, ARRAY[i, 0] FROM generate_series(10, 50) i;
-	CREATE INDEX ON items USING vamana_gpu (v vector_l2_ops) WITH (edge_codes = off);
+	CREATE INDEX ON items USING vamana_gpu (v vector_l2_ops);
 }
 teardown { DROP TABLE items; }
 

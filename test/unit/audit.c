@@ -20,8 +20,7 @@ enum
 #define ROWS ROUTER
 #define DIMS 8
 #define DEGREE 4
-#define RECORD_WORDS \
-	(sizeof(VamanaNode) / 4 + DIMS + 1 + DEGREE + DEGREE * sizeof(VamanaEdgeCode) / 4 + DEGREE)
+#define RECORD_WORDS (sizeof(VamanaNode) / 4 + DIMS + 1 + DEGREE)
 
 static VamanaLayout layout;
 static VamanaBuildSummary summary;
@@ -47,12 +46,6 @@ filters(uint32_t number)
 	return vamana_node_filters(&layout, node(number));
 }
 
-static VamanaEdgeCode *
-edge_code(uint32_t number, uint32_t edge)
-{
-	return vamana_node_edge_code(&layout, node(number), edge);
-}
-
 /* At DIMS dimensions, a quantised code and an exact one are the same size. */
 static void
 make_graph(uint32_t code_bits)
@@ -64,7 +57,6 @@ make_graph(uint32_t code_bits)
 							.dims = DIMS,
 							.code_bits = code_bits,
 							.degree = DEGREE,
-							.edge_bits = exact ? 0 : VAMANA_EDGE_UNIT,
 							.filter_bytes = 4};
 	summary = (VamanaBuildSummary){
 		.nodes = NODES, .centres = exact ? 0 : 2, .entry = ROUTER, .entry_level = 1};
@@ -92,8 +84,6 @@ make_graph(uint32_t code_bits)
 	node(VERTEX)->edge_count = 2;
 	edges(VERTEX)[0] = OTHER_VERTEX;
 	edges(VERTEX)[1] = THIRD_VERTEX;
-	if (!exact)
-		*edge_code(VERTEX, 0) = *edge_code(VERTEX, 1) = (VamanaEdgeCode){0, 1};
 }
 
 static bool
@@ -185,9 +175,6 @@ damaged_edges_are_refused(void)
 	REFUSED(edges(VERTEX)[DEGREE - 1] = 1, "after its edges");
 	REFUSED(edges(DUPLICATE)[0] = NODES, "invalid vertex");
 	REFUSED(edges(DUPLICATE)[1] = 2, "invalid vertex");
-	REFUSED(edge_code(VERTEX, 1)->apart = NAN, "invalid code for an edge");
-	REFUSED(edge_code(VERTEX, 0)->length = 0, "invalid code for an edge");
-	REFUSED(edge_code(VERTEX, DEGREE - 1)->length = 1, "edge that it lacks");
 }
 
 static void

@@ -1,7 +1,7 @@
 /*
  * Rotation, codes, and the estimates made from them.
  */
-#include "core/edge_code.h"
+#include "core/probe.h"
 #include "core/space.h"
 #include "memory_store.h"
 
@@ -249,114 +249,6 @@ codes_compare_across_centres(void)
 	memory_close(&memory);
 }
 
-/*
- * Code edges from their ends' codes, within and across centres.  The signs alone leave an error of
- * 0.755 / sqrt(D) times twice the two lengths' product, and more if some are left out.
- */
-static void
-edge_codes_estimate_within_their_noise(void)
-{
-	enum
-	{
-		DIMS = 256
-	};
-	static float a[DIMS], b[DIMS], query[DIMS];
-	static const struct
-	{
-		uint32_t code_bits, edge_bits;
-		double scale, noise;
-	} cases[] = {{8, 256, 1, 0.05}, {4, 256, 1e30, 0.06}, {8, 96, 1e-30, 0.12}};
-
-	for (size_t c = 0; c < sizeof(cases) / sizeof(cases[0]); c++)
-	{
-		VamanaLayout layout = layout_of(VAMANA_L2, DIMS, cases[c].code_bits);
-		VamanaEdit edit = {.after = {.count = 1, .to = {1}}};
-		Random random = {c, 0};
-		double bias = 0, spread = 0, scale = cases[c].scale;
-		MemoryStore memory;
-
-		layout.edge_bits = cases[c].edge_bits;
-		memory_open(&memory, layout, 2);
-		draw(&random, NULL, 100 * scale, DIMS, memory.centres);
-		draw(&random, memory.centres, scale, DIMS, memory.centres + DIMS);
-
-		VamanaProbe *probe = vamana_probe_create(&memory.store);
-		VamanaEdgeProbe *edge_probe = vamana_edge_probe_create(&memory.store);
-		float *scratch = memory_zeroed(&memory, vamana_edge_coder_floats(&layout) * sizeof(float));
-		char *codes = memory_zeroed(&memory, vamana_edge_code_size(&layout));
-
-		for (uint32_t trial = 0; trial < TRIALS; trial++)
-		{
-			VamanaNode *from;
-			double error;
-
-			draw(&random, memory.centres, scale, DIMS, a);
-			draw(&random, a, scale, DIMS, b);
-			draw(&random, b, scale, DIMS, query);
-			from = memory_put(&memory, 0, a, 1, trial % 2);
-			(void) memory_put(&memory, 1, b, 1, trial / 2 % 2);
-			vamana_code_new_edges(&memory.store, &from->code, &edit, scratch, codes);
-			CHECK(vamana_edit_apply(&layout, &edit, codes, from));
-			vamana_probe_set_point(probe, query, 1);
-			vamana_edge_probe_distances(edge_probe, probe, from, (uint8_t[]){0}, 1, &error);
-			error = (error - vamana_point_distance(b, query, DIMS)) / (2 * DIMS * scale * scale);
-			bias += error / TRIALS;
-			spread += error * error / TRIALS;
-		}
-		if (!CHECK(fabs(bias) < 0.02 && sqrt(spread) < 1.15 * cases[c].noise))
-			printf("# case %zu: bias %g, error %g\n", c, bias, sqrt(spread));
-		memory_close(&memory);
-	}
-}
-
-/*
- * The ends of an edge that is short beside its radius share many levels.  Which of their scales is
- * the larger must not then decide the signs, or the edge seems to point along the radius.
- */
-static void
-short_edges_do_not_seem_to_point_along_the_radius(void)
-{
-	enum
-	{
-		DIMS = 256
-	};
-	static float a[DIMS], b[DIMS], levels[DIMS];
-
-	for (uint32_t bits = 2; bits <= 4; bits += 2)
-	{
-		VamanaLayout layout = layout_of(VAMANA_L2, DIMS, bits);
-		VamanaEdit edit = {.after = {.count = 1, .to = {1}}};
-		Random random = {bits, 0};
-		double leaning = 0;
-		MemoryStore memory;
-
-		layout.edge_bits = DIMS;
-		memory_open(&memory, layout, 2);
-
-		float *scratch = memory_zeroed(&memory, vamana_edge_coder_floats(&layout) * sizeof(float));
-		uint8_t *code = memory_zeroed(&memory, vamana_edge_code_size(&layout));
-
-		for (uint32_t trial = 0; trial < TRIALS; trial++)
-		{
-			const VamanaCode *from;
-			int agreeing = 0;
-
-			draw(&random, NULL, 1, DIMS, a);
-			draw(&random, a, 1 / vamana_coarse_ratio(&layout), DIMS, b);
-			from = &memory_put(&memory, 0, a, 1, 0)->code;
-			(void) memory_put(&memory, 1, b, 1, 0);
-			vamana_code_new_edges(&memory.store, from, &edit, scratch, (char *) code);
-			vamana_unpack(&layout, from, levels);
-			for (int i = 0; i < DIMS; i++)
-				agreeing += (code[sizeof(VamanaEdgeCode) + i / 8] >> i % 8 & 1) == (levels[i] > 0);
-			leaning += fabs(2.0 * agreeing / DIMS - 1) / TRIALS;
-		}
-		if (!CHECK(leaning < 0.15))
-			printf("# %u bits: the signs lean by %g\n", bits, leaning);
-		memory_close(&memory);
-	}
-}
-
 static void
 every_finite_half_widens_exactly(void)
 {
@@ -406,8 +298,6 @@ main(void)
 	RUN(lower_bounds_hold_at_every_scale);
 	RUN(lower_bounds_are_tight);
 	RUN(codes_compare_across_centres);
-	RUN(edge_codes_estimate_within_their_noise);
-	RUN(short_edges_do_not_seem_to_point_along_the_radius);
 	RUN(every_finite_half_widens_exactly);
 	RUN(string_distances_count_every_bit);
 	return check_exit_status();

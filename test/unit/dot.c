@@ -1,8 +1,6 @@
 /*
  * Each instruction set's integer kernels.  `make test-arm` runs NEON's under an emulator.
  */
-#include <math.h>
-
 #include "check.h"
 #include "core/dot.h"
 
@@ -51,87 +49,6 @@ products_are_exact_and_never_overflow(void)
 }
 
 static void
-check_signed_sums(Random *random, uint32_t count, int extreme)
-{
-	enum
-	{
-		STRINGS = 2 * VAMANA_SIGN_GROUP
-	};
-	static uint8_t signs[STRINGS][VAMANA_MAX_EDGE_BITS / 8 + 4];
-	static int8_t values[VAMANA_MAX_EDGE_BITS];
-	const uint8_t *strings[STRINGS];
-	int32_t sums[STRINGS];
-
-	for (uint32_t i = 0; i < count; i++)
-		values[i] =
-			(int8_t) (extreme ? extreme * INT8_MAX : (int) (random_bits(random) % 255) - INT8_MAX);
-	for (int k = 0; k < STRINGS; k++)
-	{
-		for (size_t j = 0; j < sizeof(signs[k]); j++)
-			signs[k][j] = extreme ? UINT8_MAX : (uint8_t) random_bits(random);
-		strings[k] = signs[k];
-	}
-
-	kernels->signs(strings, STRINGS, values, count, sums);
-	for (int k = 0; k < STRINGS; k++)
-	{
-		int32_t expected = 0;
-
-		for (uint32_t i = 0; i < count; i++)
-			expected += signs[k][i / 8] & 1 << i % 8 ? values[i] : 0;
-		CHECK(sums[k] == expected);
-	}
-}
-
-static void
-signed_sums_are_exact_and_never_overflow(void)
-{
-	Random random = {2, 0};
-
-	for (uint32_t count = VAMANA_EDGE_UNIT; count <= VAMANA_MAX_EDGE_BITS;
-		 count += VAMANA_EDGE_UNIT)
-		for (int extreme = -1; extreme <= 1; extreme++)
-			check_signed_sums(&random, count, extreme);
-}
-
-/* Every term is a whole number of halves, so doubles give the same values, and half are ties. */
-static void
-offsets_are_rounded_and_clipped(void)
-{
-	enum
-	{
-		COUNT = 7 * VAMANA_EDGE_UNIT
-	};
-	static const float wild[] = {NAN, INFINITY, -INFINITY, 1e30F, -1e30F};
-	float floats[COUNT];
-	uint8_t packed[COUNT];
-	int8_t values[COUNT];
-	Random random = {3, 0};
-
-	for (int bits = 2; bits <= 8; bits *= 2)
-		for (int shift = 0; shift < 8; shift += bits)
-		{
-			VamanaOffset offset = {floats, packed, 0.5F, 1.5F, 20, shift, (1 << bits) - 1};
-			int32_t total;
-
-			for (int j = 0; j < COUNT; j++)
-			{
-				floats[j] = j % 11 ? (float) (random_bits(&random) % 900) - 400 : wild[j % 5];
-				packed[j] = (uint8_t) random_bits(&random);
-			}
-			total = kernels->quantise(&offset, COUNT, values);
-			for (int j = 0; j < COUNT; j++)
-			{
-				double value = 0.5 * floats[j] - 1.5 * (packed[j] >> shift & offset.mask) + 20;
-
-				CHECK(values[j] == rint(fmin(fmax(value, -INT8_MAX), INT8_MAX)));
-				total -= values[j];
-			}
-			CHECK(total == 0);
-		}
-}
-
-static void
 run_with_kernels(void (*test)(void), const char *claim)
 {
 	char name[80];
@@ -145,10 +62,6 @@ int
 main(void)
 {
 	for (size_t i = 0; (kernels = vamana_dot_kernels[i]) != NULL; i++)
-	{
 		run_with_kernels(products_are_exact_and_never_overflow, "products_are_exact");
-		run_with_kernels(signed_sums_are_exact_and_never_overflow, "signed_sums_are_exact");
-		run_with_kernels(offsets_are_rounded_and_clipped, "offsets_are_rounded_and_clipped");
-	}
 	return check_exit_status();
 }

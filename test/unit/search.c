@@ -261,8 +261,7 @@ an_edit_respects_changes_made_meanwhile(void)
 	Random random = {9, 0};
 	MemoryStore memory;
 
-	memory_open(&memory,
-				(VamanaLayout){.dims = 2, .code_bits = 8, .degree = DEGREE, .edge_bits = 32}, 1);
+	memory_open(&memory, (VamanaLayout){.dims = 2, .code_bits = 8, .degree = DEGREE}, 1);
 	for (int trial = 0; trial < 20000; trial++)
 	{
 		VamanaNode *record = memory_node(&memory, 0);
@@ -274,24 +273,15 @@ an_edit_respects_changes_made_meanwhile(void)
 		uint32_t kept = now & ~(before & ~after);
 		uint32_t wanted = kept | (after & ~before);
 		uint32_t result = 0;
-		float codes[DEGREE][3] = {0};
 		bool changed;
 
 		record->edge_count = 0;
 		for (uint32_t i = 0; i < edges.count; i++)
-		{
 			add_edge(&memory, 0, edges.to[i]);
-			vamana_node_edge_code(memory.layout, record, i)->apart = (float) edges.to[i];
-		}
-		for (uint32_t i = 0; i < edit.after.count; i++)
-			codes[i][0] = (float) edit.after.to[i];
-		changed = vamana_edit_apply(memory.layout, &edit, (char *) codes, record);
+		changed = vamana_edit_apply(memory.layout, &edit, record);
 		vamana_edges_get(memory.layout, record, &edges);
 		for (uint32_t i = 0; i < edges.count; i++)
-		{
 			result |= 1U << edges.to[i];
-			CHECK(vamana_node_edge_code(memory.layout, record, i)->apart == (float) edges.to[i]);
-		}
 
 		CHECK((uint32_t) __builtin_popcount(result) == edges.count && edges.count <= DEGREE);
 		CHECK((result & kept) == kept && (result & ~wanted) == 0);

@@ -96,13 +96,7 @@ write_edges(const VamanaEmit *emit, uint32_t level, uint32_t vertex, uint32_t it
 	uint32_t *edges = vamana_node_edges(&encode->layout, vamana_record(encode, item));
 
 	for (uint32_t i = VAMANA_LANE; i < count; i += VAMANA_LANES)
-	{
-		uint32_t target = vamana_edges(graph, vertex)[i];
-
-		edges[i] = node_number(emit, level, target);
-		if (encode->layout.edge_bits > 0)
-			vamana_record_slots(encode, item)[1 + i] = emit->vertices.slots[target];
-	}
+		edges[i] = node_number(emit, level, vamana_edges(graph, vertex)[i]);
 	return count;
 }
 
@@ -126,7 +120,7 @@ write_row(const VamanaEmit *emit, uint32_t vertex, uint32_t number, VamanaNode *
 								   vertices->digests[vertices->lists[vertex]]);
 }
 
-/* Write all of a record but its codes.  The record starts as zeros. */
+/* Write all of a record but its code.  The record starts as zeros. */
 VAMANA_INLINE void
 step_describe_node(const VamanaEmit *emit, uint32_t item)
 {
@@ -146,7 +140,7 @@ step_describe_node(const VamanaEmit *emit, uint32_t item)
 	if (VAMANA_LANE != 0)
 		return;
 
-	*vamana_record_slots(&emit->encode, item) = emit->vertices.slots[vertex];
+	emit->encode.slots[item] = emit->vertices.slots[vertex];
 	node->flags = vamana_live_flags(level);
 	node->edge_count = (uint8_t) edge_count;
 	node->version = 1;

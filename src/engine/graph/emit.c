@@ -76,8 +76,7 @@ vamana_arrange(VamanaBuilder *builder)
 	vamana_rotation_init(&rotation, layout);
 	emit->encode = (VamanaEncode){
 		.layout = *layout, .points = builder->vertices.points, .centres = builder->centres.values};
-	emit->encode.slots =
-		vamana_device_alloc(device, nodes, vamana_codes_in_record(layout) * sizeof(uint32_t));
+	emit->encode.slots = vamana_device_alloc(device, nodes, sizeof(uint32_t));
 	emit->encode.rotation = vamana_device_alloc_copy(device, &rotation, sizeof(rotation));
 	emit->encode.records = vamana_device_alloc(device, nodes, node_size);
 }

@@ -221,12 +221,12 @@ def test_partial_expression_and_unlogged_indexes_are_searched(server):
     assert status(db).resident_vectors == 0
 
 
-def test_filter_columns_and_edge_codes_change_nothing(server):
+def test_filter_columns_change_nothing(server):
     db, vectors = server.connect(), normal(300, 64)
     vectors[::50] = 0
     create_table(db, vectors)
     db.sql("INSERT INTO items VALUES (-1, NULL), (NULL, NULL)")
-    create_index(db, INNER_PRODUCT, columns=["id"], edge_codes="on")
+    create_index(db, INNER_PRODUCT, columns=["id"])
     assert db.one("SELECT vamana_gpu_prewarm('items_v')") == 294
     assert check_exact(db, array(vectors[1:4]), 160, "<#>") == 3
     check_exact(db, array(vectors[1:4]), 400, "<#>", "last")

@@ -93,7 +93,6 @@ def test_an_operator_that_the_gpu_cannot_reproduce_stays_on_the_cpu(server):
     assert status(db).gpu_rows == before
 
 
-@pytest.mark.usefixtures("layouts")
 def test_devices_agree_once_a_scan_measures_all_the_rest(server):
     db, vectors, metric = server.connect(), np.trunc(2 * normal(20000, 3)), INNER_PRODUCT
     indexed(db, vectors, metric)
@@ -115,7 +114,6 @@ def test_rows_come_in_the_order_of_the_operator(server):
     assert found == sorted(found)
 
 
-@pytest.mark.usefixtures("layouts")
 def test_resident_rows_that_the_snapshot_cannot_see_stay_hidden(server):
     db, query = indexed(server.connect(), normal(ROWS, 20)), normal(1, 20, 1)[0]
     db.sql("INSERT INTO items VALUES (-1, NULL)")

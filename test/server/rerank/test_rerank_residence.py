@@ -47,7 +47,6 @@ def test_status_counts_what_ran_where(server, device):
     assert "vamana_gpu_engine serve" in server.processes()[then.engine_pid]
 
 
-@pytest.mark.usefixtures("layouts")
 def test_a_reused_slot_is_not_served_its_old_vector(warm):
     size = "SELECT pg_relation_size('items_v')"
     before = warm.one(size)
@@ -58,7 +57,6 @@ def test_a_reused_slot_is_not_served_its_old_vector(warm):
     assert vectors_sent(warm) == 150
 
 
-@pytest.mark.usefixtures("layouts")
 def test_an_update_is_sent_again_only_if_the_index_changed(warm):
     warm.sql("UPDATE items SET v = v + v WHERE id < 40")
     assert vectors_sent(warm) == 40
@@ -82,7 +80,6 @@ def test_an_update_is_sent_again_only_if_the_index_changed(warm):
     ],
     ids=["truncate", "reindex", "concurrently", "vacuum full", "drop"],
 )
-@pytest.mark.usefixtures("layouts")
 def test_a_new_build_is_not_served_the_vectors_of_the_last(warm, statements):
     for statement in statements:
         warm.sql(statement)
@@ -90,7 +87,6 @@ def test_a_new_build_is_not_served_the_vectors_of_the_last(warm, statements):
     assert vectors_sent(warm) == ROWS
 
 
-@pytest.mark.usefixtures("layouts")
 def test_a_file_that_is_truncated_in_place_is_a_new_build(server):
     db = server.connect()
     db.sql("BEGIN")
@@ -117,7 +113,6 @@ def test_copies_of_a_database_do_not_share_vectors(server):
         admin.sql("DROP DATABASE copy")
 
 
-@pytest.mark.usefixtures("layouts")
 def test_a_standby_has_its_own_service_and_follows_slot_reuse(server, warm, new_cluster):
     standby = new_cluster(primary=server)
     reader = standby.connect()

@@ -258,19 +258,10 @@ encode_part(void *context, size_t begin, size_t end, uint32_t thread)
 	for (size_t item = begin; item < end; item++)
 	{
 		VamanaNode *node = vamana_record(job, item);
-		const uint32_t *slots = vamana_record_slots(job, item);
-		const float *point = vamana_point(&job->points, slots[0]);
+		const float *point = vamana_point(&job->points, job->slots[item]);
 
 		vamana_encode(job->rotation, point, vamana_centre(job, node->code.centre), scratch,
 					  &node->code);
-		for (uint32_t i = 0; job->layout.edge_bits > 0 && i < node->edge_count; i++)
-		{
-			const float *target = vamana_point(&job->points, slots[1 + i]);
-			double unit = vamana_rotated_difference(job->rotation, target, point, scratch);
-
-			vamana_encode_edge(&job->layout, scratch, unit, job->points.tags[slots[1 + i]].length,
-							   vamana_node_edge_code(&job->layout, node, i));
-		}
 	}
 }
 
