@@ -20,23 +20,19 @@ void
 vamana_convergence_inspect(VamanaConvergence *convergence, VamanaSearch *search)
 {
 	VamanaStore *store = search->store;
-	const VamanaHeap *list = &search->levels[0].list.inside;
+	const VamanaSearchLevel *level = &search->levels[0];
 
 	if (convergence->records == NULL)
 		convergence->records = vamana_allocate(store, SAMPLED_NODES * record_bytes(search));
 	convergence->search = search;
-	convergence->count = list->count;
-	convergence->nearest = vamana_reserve(store, convergence->nearest, &convergence->capacity,
-										  list->count, sizeof(VamanaKeyed));
-	for (uint32_t i = 0; i < list->count; i++)
-		convergence->nearest[i] = (VamanaKeyed){-list->items[i].key, list->items[i].id};
-	vamana_keyed_sort(convergence->nearest, list->count);
+	convergence->nearest = level->nearest;
+	convergence->count = vamana_list_length(level);
 
 	vamana_idset_clear(&convergence->expanded);
-	vamana_idset_expect(store, &convergence->expanded, search->hops);
-	for (uint32_t id = 0; id < search->estimates; id++)
-		if (search->candidates[id].state >= VAMANA_CANDIDATE_VOTED)
-			(void) vamana_idset_add(store, &convergence->expanded, search->candidates[id].node);
+	vamana_idset_expect(store, &convergence->expanded, 4 * level->count);
+	for (uint32_t i = 0; i < level->count; i++)
+		(void) vamana_idset_add(store, &convergence->expanded,
+								search->candidates[level->nearest[i].id].node);
 }
 
 static const VamanaNode *

@@ -19,9 +19,8 @@ typedef struct VamanaConvergence
 	VamanaSearch *search;
 
 	/* Its list, nearest first.  An id is a place in its candidates. */
-	VamanaKeyed *nearest;
+	const VamanaKeyed *nearest;
 	uint32_t count;
-	uint32_t capacity;
 
 	VamanaIdSet expanded;
 	char *records;

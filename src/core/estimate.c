@@ -29,9 +29,6 @@
 /* An L1 lower bound below this becomes 0, since the code's scale may have underflowed. */
 #define SHORTEST_SUMMABLE 1e-30
 
-/* How many cache lines of later records are prefetched while one record is estimated. */
-#define LINES_AHEAD 56
-
 /* What a rotated code's estimate and lower bound are made of. */
 typedef struct Terms
 {
@@ -42,15 +39,14 @@ typedef struct Terms
 	double length;
 } Terms;
 
-/* The Terms of a batch, as columns for vector instructions. */
-typedef struct TermColumns
+/* Codes' headers and their products with a table, as columns for vector instructions. */
+typedef struct Products
 {
-	double squared[VAMANA_MAX_DEGREE];
-	double rest[VAMANA_MAX_DEGREE];
-	double slope[VAMANA_MAX_DEGREE];
-	double reach[VAMANA_MAX_DEGREE];
-	double length[VAMANA_MAX_DEGREE];
-} TermColumns;
+	float radius[VAMANA_MAX_DEGREE];
+	float scale[VAMANA_MAX_DEGREE];
+	float length[VAMANA_MAX_DEGREE];
+	int32_t product[VAMANA_MAX_DEGREE];
+} Products;
 
 /* Clamp to 0 a negative value, or a NaN, which only a damaged page can cause. */
 static inline double
@@ -59,13 +55,16 @@ at_least_zero(double value)
 	return value > 0 ? value : 0;
 }
 
-static inline double
-estimate_squared(const VamanaProbe *probe, const Table *table, const VamanaCode *code)
+static inline int32_t
+product_of(const VamanaProbe *probe, const Table *table, const VamanaCode *code)
 {
-	double product = probe->dot((const uint8_t *) (code + 1), table->values, probe->code_bytes);
+	return probe->dot((const uint8_t *) (code + 1), table->values, probe->code_bytes);
+}
 
-	return (double) code->radius * code->radius + table->squared -
-		   2 * table->step * code->scale * (product - table->middle);
+static inline double
+estimate_squared(const Table *table, double radius, double scale, double product)
+{
+	return radius * radius + table->squared - 2 * table->step * scale * (product - table->middle);
 }
 
 static inline double
@@ -92,7 +91,9 @@ table_of(VamanaProbe *probe, const VamanaCode *code)
 static inline double
 point_distance(const VamanaProbe *probe, const Table *table, const VamanaCode *code)
 {
-	return at_least_zero(table ? estimate_squared(probe, table, code) : exact_squared(probe, code));
+	return at_least_zero(
+		table ? estimate_squared(table, code->radius, code->scale, product_of(probe, table, code))
+			  : exact_squared(probe, code));
 }
 
 static inline double
@@ -121,9 +122,10 @@ vamana_probe_graph_distance(VamanaProbe *probe, const VamanaCode *code)
  * quantised probe meets all of r.
  */
 static inline Terms
-quantised_terms(const VamanaProbe *probe, const Table *table, const VamanaCode *code, double sigmas)
+quantised_terms(const VamanaProbe *probe, const Table *table, const VamanaCode *code,
+				int32_t product, double sigmas)
 {
-	double squared = point_distance(probe, table, code);
+	double squared = at_least_zero(estimate_squared(table, code->radius, code->scale, product));
 	double fixed =
 		code->radius * (sigmas * ROUNDING_ERROR * table->step + FLOAT_ERROR * table->reach);
 
@@ -269,7 +271,7 @@ rank(const VamanaProbe *probe, const Table *table, const VamanaCode *code, doubl
 
 	if (has_terms(probe, sigmas))
 	{
-		Terms terms = quantised_terms(probe, table, code, sigmas);
+		Terms terms = quantised_terms(probe, table, code, product_of(probe, table, code), sigmas);
 
 		return by_operator(probe, metric, terms.squared, squared_lower_bound(terms), terms.length);
 	}
@@ -294,71 +296,73 @@ vamana_probe_estimate(VamanaProbe *probe, const VamanaCode *code, double sigmas)
 }
 
 static inline void
-finish_under(uint32_t metric, const VamanaProbe *restrict probe, const TermColumns *restrict all,
-			 size_t count, VamanaEstimate *restrict estimates)
+finish_under(uint32_t metric, const VamanaProbe *restrict probe, const Table *restrict table,
+			 const Products *restrict all, size_t count, double sigmas,
+			 VamanaEstimate *restrict estimates)
 {
 	for (size_t i = 0; i < count; i++)
 	{
-		Terms terms = {all->squared[i], all->rest[i], all->slope[i], all->reach[i], all->length[i]};
-		VamanaEstimate estimate =
-			by_operator(probe, metric, terms.squared, squared_lower_bound(terms), terms.length);
+		VamanaCode code = {0, all->radius[i], all->scale[i], all->length[i]};
+		Terms terms = quantised_terms(probe, table, &code, all->product[i], sigmas);
 
-		estimates[i].distance = isnan(terms.squared) ? NAN : estimate.distance;
-		estimates[i].lower_bound = estimate.lower_bound;
+		estimates[i] =
+			by_operator(probe, metric, terms.squared, squared_lower_bound(terms), terms.length);
 	}
 }
 
 /*
- * Turn a batch's terms into estimates.  Each takes up to three square roots in a row, so the loop
- * is vectorised, once for each metric.
+ * Turn products into estimates.  Each takes up to three square roots in a row, so the loop is
+ * vectorised, once for each metric.
  */
 VAMANA_WIDELY_VECTORISED static void
-finish_all(const VamanaProbe *probe, const TermColumns *all, size_t count,
-		   VamanaEstimate *estimates)
+finish_all(const VamanaProbe *probe, const Table *table, const Products *all, size_t count,
+		   double sigmas, VamanaEstimate *estimates)
 {
 	if (probe->layout->metric == VAMANA_L2)
-		finish_under(VAMANA_L2, probe, all, count, estimates);
+		finish_under(VAMANA_L2, probe, table, all, count, sigmas, estimates);
 	else if (probe->layout->metric == VAMANA_COSINE)
-		finish_under(VAMANA_COSINE, probe, all, count, estimates);
+		finish_under(VAMANA_COSINE, probe, table, all, count, sigmas, estimates);
 	else
-		finish_under(VAMANA_INNER_PRODUCT, probe, all, count, estimates);
+		finish_under(VAMANA_INNER_PRODUCT, probe, table, all, count, sigmas, estimates);
 }
 
 void
 vamana_probe_estimate_many(VamanaProbe *probe, const VamanaNode *const *records, uint32_t count,
 						   double sigmas, VamanaEstimate *estimates)
 {
-	size_t bytes = sizeof(VamanaNode) + probe->code_bytes;
-	size_t ahead = 1 + (size_t) LINES_AHEAD * VAMANA_CACHE_LINE / bytes;
 	bool exact = vamana_layout_is_exact(probe->layout);
-	bool by_terms = has_terms(probe, sigmas);
-	TermColumns all;
+	const Table *table = NULL;
+	Products products;
 
-	for (size_t i = 0, fetched = 0; i < count; i++)
+	if (!has_terms(probe, sigmas))
 	{
-		const Table *table;
-
-		for (; fetched < count && fetched < i + ahead; fetched++)
-			if (records[fetched])
-				vamana_prefetch(records[fetched], bytes);
-
-		table = records[i] && !exact ? known_table(probe, records[i]->code.centre) : NULL;
-		if (by_terms)
-		{
-			Terms terms = table ? quantised_terms(probe, table, &records[i]->code, sigmas)
-								: (Terms){.squared = NAN};
-
-			all.squared[i] = terms.squared;
-			all.rest[i] = terms.rest;
-			all.slope[i] = terms.slope;
-			all.reach[i] = terms.reach;
-			all.length[i] = terms.length;
-		}
-		else if (records[i] && (exact || table))
-			estimates[i] = rank(probe, table, &records[i]->code, sigmas);
-		else
-			estimates[i].distance = NAN;
+		for (size_t i = 0; i < count; i++)
+			if (records[i] && (exact || (table = known_table(probe, records[i]->code.centre))))
+				estimates[i] = rank(probe, table, &records[i]->code, sigmas);
+			else
+				estimates[i].distance = NAN;
+		return;
 	}
-	if (by_terms)
-		finish_all(probe, &all, count, estimates);
+
+	/* Take the records in runs of one centre, which are usually long. */
+	for (size_t first = 0, end; first < count; first = end)
+	{
+		table = records[first] ? known_table(probe, records[first]->code.centre) : NULL;
+		estimates[first].distance = NAN;
+		for (end = first;
+			 table && end < count && records[end] && records[end]->code.centre == table->centre;
+			 end++)
+		{
+			const VamanaCode *code = &records[end]->code;
+
+			products.radius[end - first] = code->radius;
+			products.scale[end - first] = code->scale;
+			products.length[end - first] = code->length;
+			products.product[end - first] = product_of(probe, table, code);
+		}
+		if (end > first)
+			finish_all(probe, table, &products, end - first, sigmas, estimates + first);
+		else
+			end++;
+	}
 }

@@ -50,6 +50,8 @@
 #define VOTE_BITS 18
 #define VOTE_BYTES ((1 << VOTE_BITS) / 8)
 
+#define MARK_BITS 64
+
 /* Make room for `more` candidates. */
 static inline void
 expect_candidates(VamanaSearch *search, uint32_t more)
@@ -150,40 +152,66 @@ prefetch_next(VamanaSearch *search, uint32_t level)
 								vamana_node_size(vamana_store_layout(search->store)));
 }
 
-/* Vote for each node.  Keep in the array those that had a vote already, and return their count. */
-static uint32_t
-vote(uint64_t *votes, uint32_t *nodes, uint32_t count)
+/*
+ * Of up to MARK_BITS nodes, mark those that may be unseen.  With `votes`, vote for each, and mark
+ * only those that had a vote already.  No branch or address here depends on a load, so the misses
+ * overlap.
+ */
+static inline uint64_t
+mark_unseen(const VamanaIdSet *seen, uint64_t *votes, const uint32_t *nodes, uint32_t count)
 {
-	uint32_t kept = 0;
+	const uint32_t *slots = seen->slots;
+	uint32_t bits = seen->bits;
+	uint64_t marks = 0;
 
-	for (uint32_t i = 0; i < count; i++)
+	for (uint32_t i = count; i-- > 0;)
 	{
-		uint32_t bit = vamana_id_hash(nodes[i], VOTE_BITS);
-		uint64_t word = votes[bit / 64];
+		uint32_t node = nodes[i];
+		uint64_t mark = slots[vamana_id_hash(node, bits)] != node;
 
-		nodes[kept] = nodes[i];
-		kept += word >> bit % 64 & 1;
-		votes[bit / 64] = word | UINT64_C(1) << bit % 64;
+		if (votes)
+		{
+			uint32_t bit = vamana_id_hash(node, VOTE_BITS);
+			uint64_t word = votes[bit / 64];
+
+			mark &= word >> bit % 64;
+			votes[bit / 64] = word | UINT64_C(1) << bit % 64;
+		}
+		marks = 2 * marks + mark;
 	}
-	return kept;
+	return marks;
 }
 
-/* Add the edges' unseen targets to search->fresh, where they wait for estimate_fresh(). */
+/* Add the edges' unseen targets to search->fresh, and start to fetch their codes. */
 static void
-follow_edges(VamanaSearch *search, uint32_t *edges, uint32_t count)
+follow_edges(VamanaSearch *search, const uint32_t *edges, uint32_t count, bool in_full)
 {
+	VamanaStore *store = search->store;
+	uint32_t first = search->fresh_count;
+	uint32_t end = first;
 	VamanaIdSet seen;
-	uint32_t fresh_count = search->fresh_count;
 
-	vamana_idset_expect(search->store, &search->seen, count);
+	vamana_idset_expect(store, &search->seen, count);
 	seen = search->seen;
-	for (uint32_t i = 0; i < count; i++)
+	for (uint32_t start = 0; start < count; start += MARK_BITS)
 	{
-		search->fresh[fresh_count] = edges[i];
-		fresh_count += vamana_idset_fill(&seen, vamana_idset_slot(&seen, edges[i]), edges[i]);
+		uint32_t some = count - start < MARK_BITS ? count - start : MARK_BITS;
+		uint64_t marks = in_full ? mark_unseen(&seen, NULL, edges + start, some)
+								 : mark_unseen(&seen, search->votes, edges + start, some);
+
+		for (; marks != 0; marks &= marks - 1)
+		{
+			uint32_t node = edges[start + __builtin_ctzll(marks)];
+			uint32_t *slot = vamana_idset_slot(&seen, node);
+
+			if (__builtin_expect(*slot == node, false))
+				continue;
+			*slot = search->fresh[end++] = node;
+		}
 	}
-	search->seen = seen;
-	search->fresh_count = fresh_count;
+	search->seen.count += end - first;
+	search->fresh_count = end;
+	store->locate(store, search->fresh + first, end - first, search->places + first);
 }
 
 /*
@@ -195,12 +223,11 @@ expand(VamanaSearch *search, uint32_t id, bool in_full)
 {
 	const VamanaNode *record = search->expanded;
 	uint32_t *edges = vamana_node_edges(vamana_store_layout(search->store), record);
-	uint32_t count = record->edge_count;
 	VamanaCandidateNode candidate = search->candidates[id];
 
 	search->candidates[id].state = in_full ? VAMANA_CANDIDATE_EXPANDED : VAMANA_CANDIDATE_VOTED;
 	prefetch_next(search, candidate.level);
-	follow_edges(search, edges, in_full ? count : vote(search->votes, edges, count));
+	follow_edges(search, edges, record->edge_count, in_full);
 	if (candidate.level > 0)
 		enter_node(search, record->next, candidate.level - 1U, candidate.distance);
 	else if (vamana_node_successor(record) != VAMANA_NONE)
@@ -213,18 +240,17 @@ expand(VamanaSearch *search, uint32_t id, bool in_full)
  * an answer must not depend on which reads succeeded.
  */
 static void
-estimate_nodes(VamanaSearch *search, uint32_t level, const uint32_t *nodes, uint32_t count)
+estimate_nodes(VamanaSearch *search, uint32_t level, const uint32_t *nodes,
+			   const VamanaNode **places, uint32_t count)
 {
 	VamanaStore *store = search->store;
 	size_t bytes = vamana_filters_offset(vamana_store_layout(store));
-	const VamanaNode *places[VAMANA_MAX_DEGREE];
 	VamanaEstimate estimates[VAMANA_MAX_DEGREE];
 	uint32_t missed[VAMANA_MAX_DEGREE];
 	uint32_t missed_count = 0;
 	uint32_t first = search->estimates;
 
 	expect_candidates(search, count);
-	store->locate(store, nodes, count, places);
 	vamana_probe_estimate_many(search->probe, places, count, search->sigmas, estimates);
 	store->validate(store, nodes, count, places);
 	for (uint32_t i = 0; i < count; i++)
@@ -260,7 +286,7 @@ estimate_fresh(VamanaSearch *search, uint32_t level)
 
 	search->fresh_count = 0;
 	for (uint32_t first = 0; first < count; first += degree)
-		estimate_nodes(search, level, search->fresh + first,
+		estimate_nodes(search, level, search->fresh + first, search->places + first,
 					   count - first < degree ? count - first : degree);
 }
 
@@ -280,12 +306,6 @@ vamana_search_create(VamanaStore *store, double sigmas)
 	return search;
 }
 
-static void
-empty_window(VamanaWindow *window)
-{
-	window->inside.count = window->beyond.count = 0;
-}
-
 void
 vamana_search_start(VamanaSearch *search, uint32_t node, uint32_t level)
 {
@@ -295,9 +315,8 @@ vamana_search_start(VamanaSearch *search, uint32_t node, uint32_t level)
 	for (uint32_t i = 0; i <= VAMANA_MAX_LEVEL; i++)
 	{
 		vamana_frontier_clear(&search->levels[i].frontier);
-		empty_window(&search->levels[i].list);
+		search->levels[i].count = 0;
 	}
-	empty_window(&search->core);
 	search->core_size = 0;
 	if (search->votes)
 		memset(search->votes, 0, VOTE_BYTES);
@@ -311,51 +330,33 @@ vamana_search_enter(VamanaSearch *search, uint32_t node)
 	enter_node(search, node, 0, -INFINITY);
 }
 
-/* Move nodes across a window's edge, until it is as near its size as can be. */
-static void
-fit_window(VamanaStore *store, VamanaWindow *window, uint32_t size)
+/* Put a node in its place among a level's nearest, and return that place. */
+static uint32_t
+add_to_nearest(VamanaStore *store, VamanaSearchLevel *level, VamanaKeyed node)
 {
-	while (window->inside.count > size)
-	{
-		VamanaKeyed farthest = vamana_heap_pop(&window->inside);
+	VamanaKeyed *place;
 
-		vamana_heap_push(store, &window->beyond, -farthest.key, farthest.id);
-	}
-	while (window->inside.count < size && window->beyond.count > 0)
-	{
-		VamanaKeyed nearest = vamana_heap_pop(&window->beyond);
+	place = level->nearest = vamana_reserve(store, level->nearest, &level->capacity,
+											(size_t) level->count + 1, sizeof(VamanaKeyed));
 
-		vamana_heap_push(store, &window->inside, -nearest.key, nearest.id);
-	}
-}
-
-static inline bool
-lies_inside(const VamanaWindow *window, uint32_t size, double distance)
-{
-	return window->inside.count < size || distance < vamana_window_edge(window);
-}
-
-/* Add a node to a window, and return whether it is among the nearest `size`. */
-static bool
-add_to_window(VamanaStore *store, VamanaWindow *window, uint32_t size, double distance, uint32_t id)
-{
-	bool inside = lies_inside(window, size, distance);
-
-	vamana_heap_push(store, inside ? &window->inside : &window->beyond,
-					 inside ? -distance : distance, id);
-	fit_window(store, window, size);
-	return inside;
+	/* A binary search with no branch on the keys. */
+	for (size_t left = (size_t) level->count + 1; left > 1; left -= left / 2)
+		place += place[left / 2 - 1].key <= node.key ? left / 2 : 0;
+	memmove(place + 1, place, (level->nearest + level->count++ - place) * sizeof(VamanaKeyed));
+	*place = node;
+	return (uint32_t) (place - level->nearest);
 }
 
 /* Give the core a size, and expand in full those of its nodes that have only voted. */
 static void
 fit_core(VamanaSearch *search, uint32_t size)
 {
+	const VamanaSearchLevel *level = &search->levels[0];
+
 	search->core_size = size;
-	fit_window(search->store, &search->core, size);
-	for (uint32_t i = 0; i < search->core.inside.count; i++)
+	for (uint32_t i = 0; i < size && i < level->count; i++)
 	{
-		uint32_t id = search->core.inside.items[i].id;
+		uint32_t id = level->nearest[i].id;
 
 		if (search->candidates[id].state == VAMANA_CANDIDATE_VOTED && read_candidate(search, id))
 		{
@@ -367,7 +368,7 @@ fit_core(VamanaSearch *search, uint32_t size)
 
 /* Take the nearest candidate from a level's frontier, list it if it is live, and expand it. */
 static void
-hop(VamanaSearch *search, uint32_t level, uint32_t list_size)
+hop(VamanaSearch *search, uint32_t level)
 {
 	VamanaStore *store = search->store;
 	VamanaSearchLevel *state = &search->levels[level];
@@ -381,20 +382,20 @@ hop(VamanaSearch *search, uint32_t level, uint32_t list_size)
 
 	if (vamana_node_state(search->expanded) == VAMANA_LIVE)
 	{
-		(void) add_to_window(store, &state->list, list_size, candidate->distance, next.id);
-		if (level == 0 && search->core_size > 0)
-			in_full = add_to_window(store, &search->core, search->core_size, candidate->distance,
-									next.id);
+		uint32_t place = add_to_nearest(store, state, (VamanaKeyed){candidate->distance, next.id});
+
+		in_full = level > 0 || search->core_size == 0 || place < search->core_size;
 	}
 	expand(search, next.id, in_full);
 }
 
 static bool
-wants_hop(const VamanaSearchLevel *state, uint32_t list_size)
+wants_hop(const VamanaSearchLevel *state)
 {
 	const VamanaQueued *first = vamana_frontier_first(&state->frontier);
 
-	return first && lies_inside(&state->list, list_size, first->key);
+	return first && (state->count < state->list_size ||
+					 first->key < state->nearest[state->list_size - 1].key);
 }
 
 /* GreedySearch on one level.  Returns as vamana_search_run() does. */
@@ -404,23 +405,22 @@ converge(VamanaSearch *search, uint32_t level, uint32_t list_size, uint32_t max_
 	VamanaSearchLevel *state = &search->levels[level];
 	uint32_t degree = vamana_store_layout(search->store)->degree;
 
-	fit_window(search->store, &state->list, list_size);
+	state->list_size = list_size;
 	for (;;)
 	{
 		if (search->estimates > max_estimates)
 			return false;
-		if (wants_hop(state, list_size))
+		if (wants_hop(state))
 		{
 			/* Nodes are estimated several at a time, so that their fetches from memory overlap. */
 			do
-				hop(search, level, list_size);
-			while (search->fresh_count > 0 && search->fresh_count < degree / 2 &&
-				   wants_hop(state, list_size));
+				hop(search, level);
+			while (search->fresh_count > 0 && search->fresh_count < degree / 2 && wants_hop(state));
 			estimate_fresh(search, level);
 		}
-		else if (state->list.inside.count == list_size)
+		else if (state->count >= list_size)
 			return true;
-		else if (level == 0 && search->core.beyond.count > 0)
+		else if (level == 0 && search->core_size > 0 && search->core_size < state->count)
 			fit_core(search, 2 * search->core_size); /* in a thin graph, votes soon run out */
 		else
 			return false;
@@ -444,26 +444,15 @@ route(VamanaSearch *search, uint32_t level, uint32_t list_size, uint32_t max_est
 
 /* Whether the list is a tight cluster far from the probe: see LOCAL_MINIMUM_RANK. */
 static bool
-in_local_minimum(VamanaSearch *search, const VamanaHeap *list, double times)
+in_local_minimum(VamanaSearch *search, const VamanaSearchLevel *list, double times)
 {
 	size_t bytes = vamana_filters_offset(vamana_store_layout(search->store));
 	const VamanaCode *nearest = &((VamanaNode *) search->records)->code;
 	const VamanaCode *other = &((VamanaNode *) (search->records + bytes))->code;
-	VamanaKeyed best[LOCAL_MINIMUM_RANK + 1];
-	uint32_t count = 0;
+	const VamanaKeyed *best = list->nearest;
 
-	if (list->count < LOCAL_MINIMUM_RANK)
+	if (vamana_list_length(list) < LOCAL_MINIMUM_RANK)
 		return false;
-	for (uint32_t i = 0; i < list->count; i++)
-	{
-		uint32_t at = count;
-
-		for (; at > 0 && best[at - 1].key < list->items[i].key; at--)
-			best[at] = best[at - 1];
-		best[at] = list->items[i];
-		count += count < LOCAL_MINIMUM_RANK;
-	}
-
 	search->store->read(search->store,
 						(uint32_t[]){search->candidates[best[0].id].node,
 									 search->candidates[best[LOCAL_MINIMUM_RANK - 1].id].node},
@@ -478,7 +467,7 @@ static bool
 run(VamanaSearch *search, uint32_t level, uint32_t effort, uint32_t list_size,
 	uint32_t max_estimates)
 {
-	const VamanaHeap *list = &search->levels[level].list.inside;
+	const VamanaSearchLevel *list = &search->levels[level];
 
 	route(search, level, effort / ROUTING_SHARE, max_estimates);
 	if (!converge(search, level, list_size, max_estimates))
@@ -561,10 +550,11 @@ vamana_search_emit(VamanaSearch *search, double limit,
 uint32_t
 vamana_search_nearest(const VamanaSearch *search, uint32_t level, VamanaKeyed *nearest)
 {
-	const VamanaHeap *list = &search->levels[level].list.inside;
+	const VamanaSearchLevel *list = &search->levels[level];
+	uint32_t count = vamana_list_length(list);
 
-	for (uint32_t i = 0; i < list->count; i++)
-		nearest[i] = (VamanaKeyed){-list->items[i].key, search->candidates[list->items[i].id].node};
-	vamana_keyed_sort(nearest, list->count);
-	return list->count;
+	for (uint32_t i = 0; i < count; i++)
+		nearest[i] =
+			(VamanaKeyed){list->nearest[i].key, search->candidates[list->nearest[i].id].node};
+	return count;
 }

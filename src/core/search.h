@@ -48,21 +48,25 @@ typedef struct VamanaVisitedNode
 	bool rejected; /* its own row fails the search's filter */
 } VamanaVisitedNode;
 
-/*
- * A set of nodes, split into the nearest few and the rest, so that the split can be moved.  An id
- * in these heaps is a place in the search's candidates.
- */
-typedef struct VamanaWindow
-{
-	VamanaHeap inside; /* keys negated, so that the farthest is first */
-	VamanaHeap beyond;
-} VamanaWindow;
-
 typedef struct VamanaSearchLevel
 {
 	VamanaFrontier frontier;
-	VamanaWindow list;
+
+	/*
+	 * The live nodes that were expanded, nearest first.  An id is a place in the search's
+	 * candidates.  The *list* is the first list_size of them.
+	 */
+	VamanaKeyed *nearest;
+	uint32_t count;
+	uint32_t capacity;
+	uint32_t list_size;
 } VamanaSearchLevel;
+
+static inline uint32_t
+vamana_list_length(const VamanaSearchLevel *level)
+{
+	return level->count < level->list_size ? level->count : level->list_size;
+}
 
 typedef struct VamanaSearch
 {
@@ -88,15 +92,16 @@ typedef struct VamanaSearch
 	uint32_t hops;
 	VamanaSearchLevel levels[VAMANA_MAX_LEVEL + 1];
 
-	/* The part of the list that is expanded in full: see vamana_search_rows().  Size 0 is all. */
-	VamanaWindow core;
+	/* How much of the list is expanded in full: see vamana_search_rows().  0 is all of it. */
 	uint32_t core_size;
 	uint64_t *votes;
 
 	VamanaNode *expanded; /* the record that was read last */
 	char *records;		  /* scratch for `degree` headers with their codes */
 
-	uint32_t fresh[2 * VAMANA_MAX_DEGREE]; /* nodes that wait for an estimate */
+	/* The nodes that wait for an estimate, and where their records probably lie. */
+	uint32_t fresh[2 * VAMANA_MAX_DEGREE];
+	const VamanaNode *places[2 * VAMANA_MAX_DEGREE];
 	uint32_t fresh_count;
 } VamanaSearch;
 
@@ -130,18 +135,20 @@ extern bool vamana_search_run(VamanaSearch *search, uint32_t level, uint32_t lis
  */
 extern bool vamana_search_rows(VamanaSearch *search, uint32_t list_size, uint32_t max_estimates);
 
-/* The distance of the last node in a window that is not empty. */
+/* The distance of the farthest of a level's `size` nearest nodes, or minus infinity if it has none.
+ */
 static inline double
-vamana_window_edge(const VamanaWindow *window)
+vamana_level_edge(const VamanaSearchLevel *level, uint32_t size)
 {
-	return -vamana_heap_least(&window->inside);
+	size = size < level->count ? size : level->count;
+	return size > 0 ? level->nearest[size - 1].key : -INFINITY;
 }
 
 /* The distance of the farthest node in a level's list. */
 static inline double
 vamana_search_horizon(const VamanaSearch *search, uint32_t level)
 {
-	return vamana_window_edge(&search->levels[level].list);
+	return vamana_level_edge(&search->levels[level], search->levels[level].list_size);
 }
 
 /*
@@ -158,7 +165,8 @@ extern double vamana_search_emit(VamanaSearch *search, double limit,
 static inline double
 vamana_search_near_limit(const VamanaSearch *search)
 {
-	return vamana_window_edge(&search->core) / 2 + vamana_search_horizon(search, 0) / 2;
+	return vamana_level_edge(&search->levels[0], search->core_size) / 2 +
+		   vamana_search_horizon(search, 0) / 2;
 }
 
 /* Write a level's list as (distance, node), nearest first, and return its length. */

@@ -24,9 +24,10 @@ struct VamanaStore
 				 void *records);
 
 	/*
-	 * Optimistic reads.  `locate` points to where each record probably lies, or gives NULL.  Those
-	 * bytes can be loaded, but may be anything at all.  Once they were used, `validate` turns to
-	 * NULL each pointer that seems wrong.  Even the others may only steer a search.
+	 * Optimistic reads.  `locate` points to where each record probably lies, or gives NULL, and
+	 * starts to fetch its code.  Those bytes can be loaded, but may be anything at all.  Once they
+	 * were used, `validate` turns to NULL each pointer that seems wrong.  Even the others may only
+	 * steer a search.
 	 */
 	void (*locate)(VamanaStore *store, const uint32_t *nodes, uint32_t count,
 				   const VamanaNode **records);

@@ -49,7 +49,7 @@ find_nearest(VamanaLinker *linker, VamanaEntry entry, uint32 level)
 
 	vamana_search_start(search, entry.node, entry.level);
 	if (!vamana_search_run(search, level, linker->list_size, most) &&
-		search->levels[level].list.inside.count == 0)
+		search->levels[level].count == 0)
 		(void) vamana_search_run(search, level, 1, PG_UINT32_MAX);
 	return (Nearest){linker->nearest, vamana_search_nearest(search, level, linker->nearest)};
 }

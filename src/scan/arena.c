@@ -6,8 +6,8 @@
 
 #define KEPT_BYTES ((Size) 8 << 20)
 
-/* The C library holds on to about this much by itself. */
-#define SMALL_BYTES ((Size) 256 << 10)
+/* The C library holds on to about this much by itself, beside what the rest of a query takes. */
+#define SMALL_BYTES ((Size) 64 << 10)
 
 static MemoryContext kept;
 

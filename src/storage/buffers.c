@@ -3,6 +3,7 @@
 #include "pgstat.h"
 #include "storage/buf_internals.h"
 
+#include "core/simd.h"
 #include "pg/compat.h"
 #include "storage/buffers.h"
 
@@ -28,10 +29,17 @@ typedef struct Guess
 /* Shared by all relations, so each guess is compared with its buffer's tag. */
 static Guess remembered[REMEMBERED_BUFFERS];
 
+/* The place of a file's first block. */
+static inline uint32
+first_guess(Relation rel)
+{
+	return vamana_file_number(rel) * 0x9E3779B1U;
+}
+
 static inline Guess *
 remembered_guess(Relation rel, BlockNumber block)
 {
-	return &remembered[(vamana_file_number(rel) * 0x9E3779B1U + block) % REMEMBERED_BUFFERS];
+	return &remembered[(first_guess(rel) + block) % REMEMBERED_BUFFERS];
 }
 
 /* Both of these read the buffer's header unlocked. */
@@ -46,9 +54,9 @@ seems_to_hold(Buffer buffer, Relation rel, BlockNumber block)
 }
 
 static inline bool
-is_much_used(Buffer buffer)
+is_much_used(BufferDesc *header)
 {
-	uint64 state = vamana_buffer_state(GetBufferDescriptor(buffer - 1));
+	uint64 state = vamana_buffer_state(header);
 
 	return (state & BM_VALID) && BUF_STATE_GET_USAGECOUNT(state) >= LEAST_USAGE;
 }
@@ -80,6 +88,12 @@ page_in(Buffer buffer)
 	return BufferBlocks + (Size) (buffer - 1) * BLCKSZ;
 }
 
+static inline BufferDesc *
+header_of(const VamanaNode *record)
+{
+	return GetBufferDescriptor((Size) ((const char *) record - BufferBlocks) / BLCKSZ);
+}
+
 static inline const VamanaNode *
 record_in(const VamanaIndex *index, Buffer buffer, uint32 node)
 {
@@ -87,45 +101,54 @@ record_in(const VamanaIndex *index, Buffer buffer, uint32 node)
 }
 
 void
-vamana_guess_nodes(const VamanaIndex *index, const uint32 *nodes, uint32 count,
-				   const VamanaNode **records)
+vamana_guess_nodes(const VamanaIndex *index, const uint32 *nodes, uint32 count, Size bytes,
+				   const VamanaNode **restrict records)
 {
-	Buffer buffers[VAMANA_MAX_DEGREE];
+	const char *contents = PageGetContents(BufferBlocks);
+	uint32 first = first_guess(index->rel);
+	uint32 per_page = index->nodes_per_page;
+	Size slot_size = index->slot_size;
 
 	/* A temporary index may have the file number of a shared one, and so its buffers' tags. */
-	bool shared = !RelationUsesLocalBuffers(index->rel);
+	uint32 mask = RelationUsesLocalBuffers(index->rel) ? 0 : PG_UINT32_MAX;
 
 	/* The first loop's misses overlap, and feed the second. */
 	for (uint32 i = 0; i < count; i++)
-		buffers[i] = shared
-						 ? remembered_guess(index->rel, vamana_node_block(index, nodes[i]))->buffer
-						 : InvalidBuffer;
-	for (uint32 i = 0; i < count; i++)
 	{
-		records[i] = NULL;
-		if (buffers[i] == InvalidBuffer)
-			continue;
-		records[i] = record_in(index, buffers[i], nodes[i]);
-		__builtin_prefetch(records[i]);
-		__builtin_prefetch(GetBufferDescriptor(buffers[i] - 1));
+		Size buffer = remembered[(first + nodes[i] / per_page) % REMEMBERED_BUFFERS].buffer & mask;
+		Size offset = (buffer - 1) * BLCKSZ + nodes[i] % per_page * slot_size;
+
+		records[i] = buffer != InvalidBuffer ? (const VamanaNode *) (contents + offset) : NULL;
 	}
+	for (uint32 i = 0; i < count; i++)
+		if (records[i])
+		{
+			vamana_prefetch(records[i], bytes);
+			__builtin_prefetch(header_of(records[i]));
+		}
 }
 
-void
+uint32
 vamana_check_guesses(const VamanaIndex *index, const uint32 *nodes, uint32 count,
 					 const VamanaNode **records)
 {
+	uint32 per_page = index->nodes_per_page;
+	uint32 right = 0;
+	BufferTag tag;
+
 	/* A buffer's tag changes before its bytes do, so it is read after them. */
 	pg_read_barrier();
+	vamana_buffer_tag(&tag, index->rel, 0);
 	for (uint32 i = 0; i < count; i++)
 	{
-		Buffer buffer =
-			records[i] ? ((const char *) records[i] - BufferBlocks) / BLCKSZ + 1 : InvalidBuffer;
-
-		if (!seems_to_hold(buffer, index->rel, vamana_node_block(index, nodes[i])) ||
-			!is_much_used(buffer))
+		tag.blockNum = nodes[i] / per_page;
+		if (records[i] && vamana_tags_equal(&header_of(records[i])->tag, &tag) &&
+			is_much_used(header_of(records[i])))
+			right++;
+		else
 			records[i] = NULL;
 	}
+	return right;
 }
 
 const VamanaNode *
@@ -159,7 +182,8 @@ pin_remembered(Relation rel, BlockNumber block)
 {
 	Buffer buffer = remembered_guess(rel, block)->buffer;
 
-	if (RelationUsesLocalBuffers(rel) || buffer == InvalidBuffer || !is_much_used(buffer) ||
+	if (RelationUsesLocalBuffers(rel) || buffer == InvalidBuffer ||
+		!is_much_used(GetBufferDescriptor(buffer - 1)) ||
 		!ReadRecentBuffer(vamana_locator(rel), MAIN_FORKNUM, block, buffer))
 		return InvalidBuffer;
 	pgstat_count_buffer_read(rel);

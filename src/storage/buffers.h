@@ -12,18 +12,19 @@
 #include "storage/page.h"
 
 /*
- * Guess where in shared buffers each node's record is, or give NULL.  Nothing is pinned or locked,
- * so the bytes there may change or be replaced at any moment.
+ * Guess where in shared buffers each node's record is, or give NULL, and prefetch its first bytes.
+ * Nothing is pinned or locked, so the bytes there may change or be replaced at any moment.
  */
 extern void vamana_guess_nodes(const VamanaIndex *index, const uint32 *nodes, uint32 count,
-							   const VamanaNode **records);
+							   Size bytes, const VamanaNode **records);
 
 /*
  * Set to NULL each record whose buffer no longer holds its page.  Do the same where the page's
- * usage count is low, so that the caller pins the page and it is not evicted.
+ * usage count is low, so that the caller pins the page and it is not evicted.  Returns how many are
+ * left.
  */
-extern void vamana_check_guesses(const VamanaIndex *index, const uint32 *nodes, uint32 count,
-								 const VamanaNode **records);
+extern uint32 vamana_check_guesses(const VamanaIndex *index, const uint32 *nodes, uint32 count,
+								   const VamanaNode **records);
 
 /*
  * Guess where one node's record is, looking its page up if the remembered buffer is wrong.  If no

@@ -13,9 +13,6 @@
 #include "storage/centre.h"
 #include "storage/graph.h"
 
-/* How many records are on their way into the cache while one is copied. */
-#define PREFETCH_AHEAD 4
-
 static void
 read_nodes(VamanaStore *store, const uint32_t *nodes, uint32_t count, size_t bytes, void *records)
 {
@@ -24,18 +21,15 @@ read_nodes(VamanaStore *store, const uint32_t *nodes, uint32_t count, size_t byt
 	Buffer buffer = InvalidBuffer;
 
 	CHECK_FOR_INTERRUPTS();
-	vamana_guess_nodes(index, nodes, count, places);
+	vamana_guess_nodes(index, nodes, count, bytes, places);
 
 	/* Request every missing page before waiting for the first. */
 	for (uint32 i = 0; count > 1 && i < count; i++)
-		places[i] = vamana_locate_node(index, nodes[i]);
-	for (uint32 i = 0, fetched = 0; i < count; i++)
+		(void) vamana_locate_node(index, nodes[i]);
+	for (uint32 i = 0; i < count; i++)
 	{
 		BlockNumber block = vamana_node_block(index, nodes[i]);
 
-		for (; fetched < Min(count, i + PREFETCH_AHEAD); fetched++)
-			if (places[fetched])
-				vamana_prefetch(places[fetched], bytes);
 		if (!BufferIsValid(buffer))
 			buffer = vamana_lock_node_page(index, block);
 		memcpy((char *) records + i * bytes,
@@ -52,7 +46,8 @@ static void
 locate_at_nodes(VamanaStore *store, const uint32_t *nodes, uint32_t count,
 				const VamanaNode **records)
 {
-	vamana_guess_nodes(&((VamanaGraph *) store)->index, nodes, count, records);
+	vamana_guess_nodes(&((VamanaGraph *) store)->index, nodes, count,
+					   vamana_filters_offset(vamana_store_layout(store)), records);
 }
 
 static void
@@ -60,14 +55,10 @@ validate_for_nodes(VamanaStore *store, const uint32_t *nodes, uint32_t count,
 				   const VamanaNode **records)
 {
 	VamanaIndex *index = &((VamanaGraph *) store)->index;
-	uint32 found = 0;
+	uint32 found = vamana_check_guesses(index, nodes, count, records);
 
-	vamana_check_guesses(index, nodes, count, records);
-	for (uint32 i = 0; i < count; i++)
+	for (uint32 i = 0; i < found; i++)
 	{
-		if (records[i] == NULL)
-			continue;
-		found++;
 		pgstat_count_buffer_read(index->rel);
 		pgstat_count_buffer_hit(index->rel);
 	}
