@@ -262,6 +262,39 @@ small_far_clusters_are_found(void)
 	free_rows(&rows);
 }
 
+/* Without log-polar coordinates, the shortest rows would take most edges, and bytes would blur. */
+static void
+rows_of_uneven_length_make_no_hubs(void)
+{
+	VamanaBuildPlan plan = suite_plan(200);
+	Rows rows = zero_rows(3000, 200);
+	uint32_t *incoming = zeroed(rows.count, sizeof(uint32_t));
+	Random random = {1, 0};
+	uint32_t most = 0;
+	Built built;
+
+	for (uint32_t i = 0; i < rows.count; i++)
+	{
+		double length = exp(random_normal(&random));
+
+		for (uint32_t j = 0; j < rows.dims; j++)
+			row_point(&rows, i)[j] = (float) (5 + length * random_normal(&random));
+	}
+	built = build_rows(&plan, &rows);
+	for (uint32_t i = 0; built.records && i < rows.count; i++)
+		for (uint32_t j = 0; j < built_node(&built, i)->edge_count; j++)
+			incoming[vamana_node_edges(&plan.layout, built_node(&built, i))[j]]++;
+	for (uint32_t i = 0; i < rows.count; i++)
+		most = incoming[i] > most ? incoming[i] : most;
+	if (!CHECK(most > 0 && most < 10 * plan.layout.degree))
+		printf("# %u edges lead to one node\n", most);
+	CHECK(built.records && check_invariants(&built, &rows));
+	CHECK(built.summary.working_type == VAMANA_WORKING_BYTE);
+	free(incoming);
+	free_built(&built);
+	free_rows(&rows);
+}
+
 static void
 inner_product_tells_lengths_apart(void)
 {
@@ -517,6 +550,7 @@ run_build_suite(VamanaDeviceKind device)
 	RUN(near_duplicates_get_a_finer_type_and_a_centre);
 	RUN(far_clusters_get_a_centre_each);
 	RUN(small_far_clusters_are_found);
+	RUN(rows_of_uneven_length_make_no_hubs);
 	RUN(inner_product_tells_lengths_apart);
 	RUN(l1_codes_are_not_rotated);
 	RUN(strings_of_any_length_keep_their_recall);

@@ -101,6 +101,44 @@ def test_the_default_holds_on_hard_data(db, make):
     assert recall(db, data.queries, metric, may_sweep=True) >= 0.94
 
 
+def test_the_graph_itself_serves_rows_of_uneven_length(make_index, db):
+    data, metric = uneven_lengths(np.random.default_rng(1))
+    make_index(data.base, metric)
+    db.set("vamana_gpu.search_list_size", 100)
+    assert recall(db, data.queries, metric) >= 0.95
+
+
+@pytest.mark.pgvector_0_7
+@pytest.mark.parametrize(
+    ("key", "opclass"),
+    [
+        ("v", "vector_l1_ops"),
+        ("v::halfvec(64)", "halfvec_cosine_ops"),
+        ("binary_quantize(v)::bit(64)", "bit_hamming_ops"),
+        ("binary_quantize(v)::bit(64)", "bit_jaccard_ops"),
+    ],
+)
+def test_the_default_holds_for_other_types_and_metrics(db, key, opclass):
+    data = embed(20000, 64, queries=QUERIES)
+    create_table(db, data.base - data.base.mean(axis=0))
+    create_table(db, data.queries - data.base.mean(axis=0), "queries")
+    db.sql(f"CREATE INDEX items_v ON items USING vamana_gpu (({key}) {opclass}) WITH (degree = 16)")
+    db.set("vamana_gpu.rerank_device", "cpu")
+    call = f"vamana_gpu_recall('items_v', (SELECT array_agg({key}) FROM queries))"
+    assert db.one(f"SELECT recall FROM {call}") >= 0.95 - SLACK
+    assert not last_scan(db, "swept")
+
+
+@pytest.mark.pgvector_0_7
+def test_a_hash_in_the_table_is_found_by_itself(db):
+    hashed = "('x' || encode(sha256(int4send(id)), 'hex'))::bit(64)"
+    db.sql(f"CREATE TABLE items AS SELECT id, {hashed} AS v FROM generate_series(1, 30000) id")
+    db.sql("CREATE INDEX ON items USING vamana_gpu (v bit_hamming_ops); SET enable_seqscan = off")
+    first = "SELECT id FROM items ORDER BY v <~> asked.v LIMIT 1"
+    assert db.column(f"SELECT id FROM items asked WHERE id % 30 = 0 AND id <> ({first})") == []
+    assert not last_scan(db, "swept")
+
+
 def test_a_query_unlike_the_rows_gets_more_effort(db):
     data = embed(30000, 64, queries=QUERIES)
     create_table(db, data.base)

@@ -4,6 +4,10 @@
  * The working copy holds each vertex, shifted and scaled, as bytes, halves or floats.  A *sketch*
  * copies wide rows of bytes at four bits a value.  A search spends its time fetching rows, and
  * needs only their rough order, so it may read the sketch instead.
+ *
+ * Where points lie at very uneven distances from their middle, those near it are *hubs*: they are
+ * everyone's nearest neighbours, and no edges lead out from them.  Such points are copied in
+ * log-polar coordinates, in which there are no hubs, and which keep the order of close neighbours.
  */
 #ifndef VAMANA_DEVICE_STEPS_WORKING_H
 #define VAMANA_DEVICE_STEPS_WORKING_H
@@ -18,6 +22,9 @@
 #define VAMANA_BLUR_SHARE 0.01F
 #define VAMANA_BLUR_NEIGHBOUR 8
 
+/* The weight of the radius's binary logarithm, against a direction of length 1. */
+#define VAMANA_LOG_RADIUS_WEIGHT 0.35F
+
 typedef struct VamanaConversion
 {
 	VamanaLayout layout;
@@ -25,10 +32,12 @@ typedef struct VamanaConversion
 	VamanaWorking working;
 	const uint32_t *slots;
 	float *samples;	   /* [sample_count][width] */
-	float *origin;	   /* [width] */
+	float *origin;	   /* [width], and then room for the pole */
 	float *errors;	   /* [count] squared, in the working copy's units */
 	uint64_t *inboxes; /* the neighbours found with this copy */
 	uint32_t *blurred;
+	const float *pole; /* [width] of log-polar coordinates, or NULL */
+	double least_radius;
 	double scale;
 	uint32_t count;
 	uint32_t sample_count;
@@ -45,22 +54,25 @@ vamana_graph_width(const VamanaLayout *layout)
 	return VAMANA_MIN(layout->dims, VAMANA_MAX_DIMS) + (layout->metric == VAMANA_INNER_PRODUCT);
 }
 
-/* A bit string's coordinate is its bit * weight + offset. */
-typedef struct StringScale
+/*
+ * A bit string's coordinate is its bit * weight + offset.  A log-polar one is its difference from
+ * the pole * weight, plus or minus the offset.
+ */
+typedef struct RowScale
 {
-	float weight;
+	double weight;
 	float offset;
-} StringScale;
+} RowScale;
 
 /*
  * Choose the scale of a bit string.  Unscaled bits have Hamming's distance as their squared
  * distance.  For Jaccard a string is scaled to length 1, and the empty string, which is as far as
  * can be from all others, points away from them.
  */
-VAMANA_INLINE StringScale
+VAMANA_INLINE RowScale
 string_scale(const VamanaConversion *conversion, const uint32_t *words)
 {
-	StringScale scale = {1, 0};
+	RowScale scale = {1, 0};
 	uint32_t ones = 0;
 
 	if (conversion->layout.metric == VAMANA_HAMMING)
@@ -80,7 +92,7 @@ string_scale(const VamanaConversion *conversion, const uint32_t *words)
  * with hashed signs, which keeps distances right on average.
  */
 VAMANA_INLINE float
-string_coordinate(const VamanaConversion *conversion, const uint32_t *words, StringScale scale,
+string_coordinate(const VamanaConversion *conversion, const uint32_t *words, RowScale scale,
 				  uint32_t i)
 {
 	const uint8_t *bytes = (const uint8_t *) words;
@@ -89,7 +101,55 @@ string_coordinate(const VamanaConversion *conversion, const uint32_t *words, Str
 	while ((i += conversion->width) < conversion->layout.dims)
 		if (bytes[i / 8] >> (7 - i % 8) & 1)
 			sum += vamana_pick(conversion->layout.seed, i, 2) ? 1 : -1;
-	return (float) sum * scale.weight + scale.offset;
+	return (float) sum * (float) scale.weight + scale.offset;
+}
+
+/*
+ * The logarithm takes no coordinate of its own.  It is added along a diagonal with hashed signs,
+ * which in many dimensions is nearly at right angles to every direction.  It is read from a float's
+ * bits, so that it is the same on every device.
+ */
+VAMANA_INLINE RowScale
+polar_scale(const VamanaConversion *conversion, const float *point)
+{
+	double squares = 0;
+	float radius;
+	float logarithm;
+	RowScale scale;
+
+	VAMANA_SUMS(squares)
+	for (size_t i = VAMANA_LANE; i < conversion->width; i += VAMANA_LANES)
+		squares +=
+			((double) point[i] - conversion->pole[i]) * ((double) point[i] - conversion->pole[i]);
+	radius = (float) fmin(1 + sqrt(vamana_lane_sum(squares)) / conversion->least_radius, FLT_MAX);
+	logarithm = (float) (vamana_float_bits(radius) - vamana_float_bits(1)) * 0x1p-23F;
+	scale.weight = 1 / (radius * conversion->least_radius);
+	scale.offset = VAMANA_LOG_RADIUS_WEIGHT * logarithm / sqrtf((float) conversion->width);
+	return scale;
+}
+
+/* Whether a working row's coordinates are not simply those of the point. */
+VAMANA_INLINE bool
+is_mapped(const VamanaConversion *conversion)
+{
+	return conversion->pole != NULL || vamana_metric_is_of_bits(conversion->layout.metric);
+}
+
+VAMANA_INLINE RowScale
+row_scale(const VamanaConversion *conversion, const float *point)
+{
+	return conversion->pole ? polar_scale(conversion, point)
+							: string_scale(conversion, (const uint32_t *) point);
+}
+
+VAMANA_INLINE float
+mapped_coordinate(const VamanaConversion *conversion, const float *point, RowScale scale,
+				  uint32_t i)
+{
+	if (conversion->pole == NULL)
+		return string_coordinate(conversion, (const uint32_t *) point, scale, i);
+	return (float) (((double) point[i] - conversion->pole[i]) * scale.weight) +
+		   (i * 0x9E3779B1U >> 31 ? scale.offset : -scale.offset);
 }
 
 VAMANA_INLINE float
@@ -108,12 +168,12 @@ step_sample_vertex(const VamanaConversion *conversion, uint32_t item)
 	const float *point = vamana_point(&conversion->points, conversion->slots[vertex]);
 	float *sample = conversion->samples + (size_t) item * conversion->width;
 
-	if (vamana_metric_is_of_bits(conversion->layout.metric))
+	if (is_mapped(conversion))
 	{
-		StringScale scale = string_scale(conversion, (const uint32_t *) point);
+		RowScale scale = row_scale(conversion, point);
 
 		for (uint32_t i = VAMANA_LANE; i < conversion->width; i += VAMANA_LANES)
-			sample[i] = string_coordinate(conversion, (const uint32_t *) point, scale, i);
+			sample[i] = mapped_coordinate(conversion, point, scale, i);
 		return;
 	}
 	for (uint32_t i = VAMANA_LANE; i < conversion->width; i += VAMANA_LANES)
@@ -187,14 +247,14 @@ convert_values(const VamanaConversion *conversion, const float *values, uint32_t
 }
 
 /*
- * Write a bit string to a working row, a piece at a time.  A lane reads only those values of a
- * piece that it wrote, so the piece need not be shared.
+ * Write mapped coordinates to a working row, a piece at a time.  A lane reads only those values of
+ * a piece that it wrote, so the piece need not be shared.
  */
 VAMANA_INLINE void
-convert_string(const VamanaConversion *conversion, const uint32_t *words, uint8_t *row,
+convert_mapped(const VamanaConversion *conversion, const float *point, uint8_t *row,
 			   ConversionSums *sums)
 {
-	StringScale scale = string_scale(conversion, words);
+	RowScale scale = row_scale(conversion, point);
 	float piece[VAMANA_ROW_UNIT];
 
 	for (uint32_t first = 0; first < conversion->width; first += VAMANA_ROW_UNIT)
@@ -202,7 +262,7 @@ convert_string(const VamanaConversion *conversion, const uint32_t *words, uint8_
 		uint32_t count = VAMANA_MIN(conversion->width - first, VAMANA_ROW_UNIT);
 
 		for (uint32_t i = VAMANA_LANE; i < count; i += VAMANA_LANES)
-			piece[i] = string_coordinate(conversion, words, scale, first + i);
+			piece[i] = mapped_coordinate(conversion, point, scale, first + i);
 		convert_values(conversion, piece, first, count, row, sums);
 	}
 }
@@ -217,8 +277,8 @@ step_convert_vertex(const VamanaConversion *conversion, uint32_t vertex)
 	float extra = extra_coordinate(conversion, vertex);
 	ConversionSums sums = {0, 0, 0};
 
-	if (vamana_metric_is_of_bits(conversion->layout.metric))
-		convert_string(conversion, (const uint32_t *) point, row, &sums);
+	if (is_mapped(conversion))
+		convert_mapped(conversion, point, row, &sums);
 	else
 		convert_values(conversion, point, 0, dims, row, &sums);
 	if (conversion->width > dims)

@@ -23,6 +23,14 @@
 /* A sketch will do if it blurs at most one vertex in so many. */
 #define SKETCH_TOLERANCE 50
 
+/*
+ * Log-polar coordinates are taken if the quartiles of the distances from the pole are this many
+ * times apart.  Points nearer to it than a share of the median are drawn together.
+ */
+#define UNEVEN_QUARTILES 1.4
+#define LEAST_RADIUS_SHARE (1 / 64.0)
+#define POLE_ROUNDS 8
+
 uint32_t
 vamana_working_stride(const VamanaLayout *layout, VamanaWorkingType type)
 {
@@ -97,22 +105,76 @@ are_bytes(const float *values, size_t count, float least)
 	return true;
 }
 
-/* Choose the working copy's origin from the samples, and return its scale. */
-static double
-choose_frame(const VamanaConversion *conversion, const float *samples, float *origin)
+/* Values that are all signed bytes, or all unsigned bytes, are kept exactly.  Returns whether. */
+static bool
+choose_byte_origin(const VamanaConversion *conversion, const float *samples, float *origin)
 {
 	size_t values = (size_t) conversion->sample_count * conversion->width;
-	VamanaWorkingType type = conversion->working.type;
-	double extent;
 
-	/* Values that are all signed bytes, or all unsigned bytes, are kept exactly. */
-	for (int least = 0; type == VAMANA_WORKING_BYTE && least >= INT8_MIN; least += INT8_MIN)
+	for (int least = 0; conversion->working.type == VAMANA_WORKING_BYTE && least >= INT8_MIN;
+		 least += INT8_MIN)
 		if (are_bytes(samples, values, (float) least))
 		{
 			for (uint32_t i = 0; i < conversion->width; i++)
 				origin[i] = (float) least + 127.5F;
-			return 1;
+			return true;
 		}
+	return false;
+}
+
+static void
+measure_radii(const VamanaConversion *conversion, const float *samples, const float *pole,
+			  double *radii)
+{
+	for (size_t j = 0; j < SAMPLES; j++)
+		radii[j] =
+			sqrt(vamana_point_distance(samples + j * conversion->width, pole, conversion->width));
+}
+
+/*
+ * Find the samples' geometric median, by Weiszfeld's method.  If log-polar coordinates about it are
+ * wanted, return the least radius, and otherwise 0.  Floats are for points that need all their
+ * precision, or that have too few dimensions for hubs.
+ */
+static double
+choose_pole(const VamanaConversion *conversion, const float *samples, float *pole)
+{
+	uint32_t metric = conversion->layout.metric;
+	double radii[SAMPLES];
+
+	if ((metric != VAMANA_L2 && metric != VAMANA_L1) || conversion->sample_count < SAMPLES ||
+		conversion->working.type == VAMANA_WORKING_FLOAT)
+		return 0;
+	find_medians(conversion, samples, pole);
+	for (int round = 0; round < POLE_ROUNDS; round++)
+	{
+		double total = 0;
+
+		measure_radii(conversion, samples, pole, radii);
+		for (size_t j = 0; j < SAMPLES; j++)
+		{
+			double weight = 1 / fmax(radii[j], FLT_MIN);
+			double share = weight / (total += weight);
+
+			for (size_t i = 0; i < conversion->width; i++)
+				pole[i] =
+					(float) (pole[i] * (1 - share) + samples[j * conversion->width + i] * share);
+		}
+	}
+	measure_radii(conversion, samples, pole, radii);
+	for (uint32_t j = 0; j < SAMPLES; j++)
+		insert_sorted(radii, j, radii[j]);
+	return radii[SAMPLES * 3 / 4] > UNEVEN_QUARTILES * radii[SAMPLES / 4]
+			   ? radii[SAMPLES / 2] * LEAST_RADIUS_SHARE
+			   : 0;
+}
+
+/* Choose the working copy's origin from the samples, and return its scale. */
+static double
+choose_frame(const VamanaConversion *conversion, const float *samples, float *origin)
+{
+	VamanaWorkingType type = conversion->working.type;
+	double extent;
 
 	find_medians(conversion, samples, origin);
 	extent = find_extent(conversion, samples, origin);
@@ -132,9 +194,18 @@ choose_frame(const VamanaConversion *conversion, const float *samples, float *or
 }
 
 static void
+take_samples(VamanaDevice *device, const VamanaConversion *conversion, float *samples)
+{
+	VAMANA_EACH(device, sample_vertex, conversion, conversion->sample_count);
+	VAMANA_DO(device, copy, samples, conversion->samples,
+			  sizeof(float) * conversion->sample_count * conversion->width);
+}
+
+static void
 set_frame(VamanaDevice *device, VamanaConversion *conversion)
 {
 	size_t row_bytes = conversion->width * sizeof(float);
+	float *pole = conversion->origin + conversion->width;
 	uint32_t allocations = device->allocation_count;
 	float *origin = calloc(conversion->sample_count + 1, row_bytes);
 	float *samples;
@@ -146,9 +217,19 @@ set_frame(VamanaDevice *device, VamanaConversion *conversion)
 	}
 	samples = origin + conversion->width;
 	conversion->samples = vamana_device_alloc(device, conversion->sample_count, row_bytes);
-	VAMANA_EACH(device, sample_vertex, conversion, conversion->sample_count);
-	VAMANA_DO(device, copy, samples, conversion->samples, conversion->sample_count * row_bytes);
-	conversion->scale = choose_frame(conversion, samples, origin);
+	take_samples(device, conversion, samples);
+	conversion->scale = 1;
+	if (!choose_byte_origin(conversion, samples, origin))
+	{
+		conversion->least_radius = choose_pole(conversion, samples, origin);
+		if (conversion->least_radius > 0)
+		{
+			VAMANA_DO(device, copy, pole, origin, row_bytes);
+			conversion->pole = pole;
+			take_samples(device, conversion, samples);
+		}
+		conversion->scale = choose_frame(conversion, samples, origin);
+	}
 	VAMANA_DO(device, copy, conversion->origin, origin, row_bytes);
 	vamana_device_release_to(device, allocations);
 	free(origin);
@@ -174,7 +255,7 @@ vamana_make_working_copy(VamanaBuilder *builder, VamanaWorkingType type)
 	working->rows = vamana_device_alloc_filled(device, count, working->stride, 0);
 	working->norms = vamana_device_alloc(device, count, sizeof(uint32_t));
 	conversion->errors = vamana_device_alloc(device, count, sizeof(float));
-	conversion->origin = vamana_device_alloc(device, conversion->width, sizeof(float));
+	conversion->origin = vamana_device_alloc(device, conversion->width, 2 * sizeof(float));
 	conversion->blurred = vamana_device_alloc_filled(device, 1, sizeof(uint32_t), 0);
 	set_frame(device, conversion);
 	VAMANA_EACH(device, convert_vertex, conversion, count);
