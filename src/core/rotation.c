@@ -21,16 +21,19 @@ vamana_rotation_init(VamanaRotation *rotation, const VamanaLayout *layout)
 				vamana_hash(layout->seed, word * VAMANA_ROTATION_ROUNDS + round);
 }
 
+/* count is a multiple of 4. */
 static inline void
 negate_some(const uint64_t *signs, Floats *values, uint32_t count)
 {
 	const Words to_sign_bit = {31, 30, 29, 28, 27, 26, 25, 24};
 
-	for (uint32_t i = 0; i < count; i++)
+	for (size_t i = 0; i < count; i += 4)
 	{
 		Words bits = (Words){0} + (uint32_t) (signs[i / 8] >> (i % 8 * LANES));
 
-		values[i] = (Floats) ((Words) values[i] ^ ((bits << to_sign_bit) & 0x80000000U));
+		for (uint32_t j = 0; j < 4; j++)
+			values[i + j] = (Floats) ((Words) values[i + j] ^
+									  ((bits << (to_sign_bit - j * LANES)) & 0x80000000U));
 	}
 }
 

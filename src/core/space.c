@@ -54,16 +54,18 @@ vamana_point_distance(const float *a, const float *b, uint32_t dims)
 	return sum;
 }
 
-uint64_t
+VAMANA_WIDELY_VECTORISED uint64_t
 vamana_point_digest(const VamanaLayout *layout, const float *point, float length)
 {
+	VamanaLayout own = *layout;
+	size_t count = vamana_point_floats(layout);
 	uint64_t sum = 0;
 	uint32_t word;
 
-	for (uint32_t i = 0; i < vamana_point_floats(layout); i++)
+	for (size_t i = 0; i < count; i++)
 	{
 		memcpy(&word, point + i, sizeof(word));
-		sum += vamana_digest_term(layout, i, word);
+		sum += vamana_digest_term(&own, i, word);
 	}
 	memcpy(&word, &length, sizeof(word));
 	return vamana_digest_of_sum(sum, word);

@@ -49,7 +49,7 @@ extern uint64_t vamana_point_digest(const VamanaLayout *layout, const float *poi
 VAMANA_INLINE uint32_t
 vamana_plain_word(const VamanaLayout *layout, uint32_t word)
 {
-	return word == 1U << 31 && !vamana_metric_is_of_bits(layout->metric) ? 0 : word;
+	return word == (vamana_metric_is_of_bits(layout->metric) ? 0 : 1U << 31) ? 0 : word;
 }
 
 /* One word's term of a digest.  The terms are added, so a device may take them in any order. */

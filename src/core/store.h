@@ -69,6 +69,16 @@ vamana_reserve(VamanaStore *store, void *array, uint32_t *capacity, size_t wante
 	return array;
 }
 
+/* Write the point that a code stands for.  scratch holds vamana_padded_dims() floats. */
+static inline void
+vamana_read_point(VamanaStore *store, const VamanaCode *code, float *scratch, float *point)
+{
+	bool is_exact = vamana_layout_is_exact(vamana_store_layout(store));
+
+	vamana_decode(&store->rotation, code, is_exact ? NULL : store->centre(store, code->centre),
+				  scratch, point);
+}
+
 static inline void
 vamana_read_node(VamanaStore *store, uint32_t node, VamanaNode *record)
 {

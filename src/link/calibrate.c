@@ -22,14 +22,18 @@
 #define STALE_SHARE 0.2
 
 /* One query in DEEP_SHARE also serves the deeper curve, whose queries differ less. */
-#define MOST_QUERIES 128
-#define LEAST_QUERIES 32
 #define DEEP_SHARE 4
 #define MOST_DRAWS (1 << 16)
 
-/* Past the least queries, sampling ends after this many estimates, or this many for each vertex. */
-#define LEAST_BUDGET 2e6
-#define BUDGET_PER_VERTEX 2
+/*
+ * Past the least queries, sampling ends after USUAL_BUDGET estimates or the usual queries.  In a
+ * large index it goes on, for this many estimates for each vertex.
+ */
+#define LEAST_QUERIES 32
+#define USUAL_QUERIES 128
+#define MOST_QUERIES 1024
+#define USUAL_BUDGET 2e6
+#define BUDGET_PER_VERTEX 0.7
 
 /* The ladder of lists.  It starts below a scan's shortest, so that even an easy index shows which
  * overlap is too little. */
@@ -196,9 +200,7 @@ run_query(Calibrator *calibrator, uint32 node, const VamanaNode *record)
 	uint32 curves = calibrator->queries % DEEP_SHARE == 0 ? VAMANA_CURVES : 1;
 	uint32 steps = 0;
 
-	vamana_decode(&store->rotation, &record->code,
-				  vamana_layout_is_exact(layout) ? NULL : store->centre(store, record->code.centre),
-				  calibrator->scratch, calibrator->point);
+	vamana_read_point(store, &record->code, calibrator->scratch, calibrator->point);
 	vamana_probe_set_point(search->probe, calibrator->point, record->code.length);
 	search->excluded = node;
 	vamana_search_start(search, calibrator->segment.entry.node, calibrator->segment.entry.level);
@@ -235,18 +237,25 @@ run_query(Calibrator *calibrator, uint32 node, const VamanaNode *record)
 	}
 }
 
+static bool
+wants_query(const Calibrator *calibrator, double estimates)
+{
+	uint32 queries = calibrator->queries;
+
+	return queries < LEAST_QUERIES || (queries < USUAL_QUERIES && estimates < USUAL_BUDGET) ||
+		   (queries < MOST_QUERIES && estimates < BUDGET_PER_VERTEX * calibrator->segment.vertices);
+}
+
 static void
 run_sample(Calibrator *calibrator)
 {
 	VamanaIndex *index = &calibrator->graph->index;
 	uint32 place = vamana_segment_of(&index->meta, calibrator->segment.last_generation);
 	uint64 slots = (uint64) vamana_index_blocks(index) * index->nodes_per_page;
-	double budget = Max(LEAST_BUDGET, (double) BUDGET_PER_VERTEX * calibrator->segment.vertices);
+	double estimates = 0;
 	PGAlignedBlock copy;
 
-	for (uint32 draw = 0;
-		 draw < MOST_DRAWS && calibrator->queries < (budget > 0 ? MOST_QUERIES : LEAST_QUERIES);
-		 draw++)
+	for (uint32 draw = 0; draw < MOST_DRAWS && wants_query(calibrator, estimates); draw++)
 	{
 		uint32 node = vamana_hash(index->meta.layout.seed, draw) % slots;
 		const VamanaNode *record = vamana_page_node(index, copy.data, node);
@@ -258,7 +267,7 @@ run_sample(Calibrator *calibrator)
 			vamana_segment_of(&index->meta, record->version) == place)
 		{
 			run_query(calibrator, node, record);
-			budget -= calibrator->search->estimates;
+			estimates += calibrator->search->estimates;
 		}
 	}
 }

@@ -50,7 +50,7 @@ read_digest(VamanaJob *job, const VamanaMember *member, float *point)
 	if (member->next != VAMANA_NONE)
 		return vamana_node_digest(layout, &record.node);
 	if (vamana_layout_is_exact(layout))
-		vamana_decode(&store->rotation, &record.node.code, NULL, NULL, point);
+		vamana_read_point(store, &record.node.code, NULL, point);
 	else if (!vamana_table_point(job, member->node, point))
 		return 0;
 	return vamana_point_digest(layout, point, record.node.code.length);

@@ -50,7 +50,7 @@ typedef struct VamanaJob
 	VamanaMember *members;
 	uint32 member_count;
 	uint32 vertex_count;
-	uint32 centre_count; /* how many centres the members use */
+	VamanaIdSet centres; /* those that the members use */
 
 	/* The places of the kept members, level after level, and each in the order of its vertices. */
 	uint32 *kept;

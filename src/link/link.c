@@ -226,6 +226,15 @@ merge(VamanaIndex *index, uint32 first, uint32 end)
 	vamana_meta_end(index, &change);
 }
 
+static uint64
+largest_job(VamanaLinkRole role, uint32 pending)
+{
+	if (role == VAMANA_LINK_PENDING_ALONE)
+		return 0;
+	return (uint64) MOST_TIMES_PENDING *
+		   (role == VAMANA_LINK_ALL ? VAMANA_MOST_PENDING : Max(pending, SMALL_SEGMENT / 2));
+}
+
 void
 vamana_link(Relation rel, VamanaLinkRole role, BufferAccessStrategy strategy)
 {
@@ -240,11 +249,7 @@ vamana_link(Relation rel, VamanaLinkRole role, BufferAccessStrategy strategy)
 	slots = index.meta.pending_slots;
 	if (slots >= (role == VAMANA_LINK_AS_WORKER ? VAMANA_LEAST_BATCH : 1) ||
 		is_half_linked(&index.meta))
-		link_pending(&index, has_merge_lock,
-					 (uint64) MOST_TIMES_PENDING * (role == VAMANA_LINK_ALL ? VAMANA_MOST_PENDING
-													: role == VAMANA_LINK_AS_WORKER
-														? Max(slots, SMALL_SEGMENT / 2)
-														: 0));
+		link_pending(&index, has_merge_lock, largest_job(role, slots));
 
 	if (has_merge_lock && role != VAMANA_LINK_PENDING_ALONE &&
 		find_merge(&index.meta, &first, &end))
@@ -277,9 +282,7 @@ vamana_claim_segments(VamanaIndex *index)
 	(void) vamana_lock_linking(index->rel, true);
 	vamana_index_refresh(index);
 	if (index->meta.pending_slots > 0)
-		link_pending(index, true,
-					 (uint64) MOST_TIMES_PENDING *
-						 Max(index->meta.pending_slots, SMALL_SEGMENT / 2));
+		link_pending(index, true, largest_job(VAMANA_LINK_AS_WORKER, index->meta.pending_slots));
 
 	stored = vamana_meta_begin(index, &change);
 	last = stored->linked_generation;

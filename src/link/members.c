@@ -154,7 +154,6 @@ vamana_members_collect(VamanaJob *job, bool extends)
 	VamanaBitmap pages = find_pages(job, extends);
 	uint32 after =
 		extends && job->segment_count > 0 ? job->segments[0].last_generation : job->after;
-	VamanaIdSet centres = {0};
 	uint32 capacity = 0;
 	PGAlignedBlock copy;
 
@@ -175,12 +174,11 @@ vamana_members_collect(VamanaJob *job, bool extends)
 				describe(job, block * index->nodes_per_page + slot, record);
 			job->vertex_count += vamana_node_level(record) == 0;
 			if (!vamana_layout_is_exact(&index->meta.layout))
-				(void) vamana_idset_add(store, &centres, record->code.centre);
+				(void) vamana_idset_add(store, &job->centres, record->code.centre);
 		}
 		if (count > 0)
 			vamana_report_stage(VAMANA_STAGE_READ, job->vertex_count, 0);
 	}
-	job->centre_count = centres.count;
 	sort_members(job->members, job->member_count);
 }
 

@@ -4,7 +4,7 @@
  * The engine gets the points that the codes stand for, so the table is seldom read.  It also codes
  * each point from centres of its own.  If that shows stored codes to be coarse, it runs a second
  * time with those rows' exact points, and they take its codes.  A code from the origin counts as
- * coarse from the start.
+ * coarse from the start.  A run with no exact points can leave them rotated, as the codes are.
  *
  * Nodes are written in the members' order.  Pending nodes come first, so that no new edge leads to
  * a node without edges.  The oldest segment comes next, and the others are searched by their own
@@ -44,6 +44,9 @@
 /* Each centre costs a scan a rotation.  Past twice the engine's and this many, all are replaced. */
 #define SPARE_CENTRES 4
 
+/* Adding a centre this many times farther away than a point's radius would round the point away. */
+#define FARTHEST_CENTRE 1024.0
+
 typedef struct Rebuild
 {
 	VamanaJob *job;
@@ -56,6 +59,12 @@ typedef struct Rebuild
 	/* By the engine's numbers. */
 	uint32 *nodes;
 	uint32 *centres; /* their numbers in the index, or VAMANA_NONE for one that is not wanted */
+
+	/* If `base` is set, points are sent less that centre, and rotated.  So is the last centre met.
+	 */
+	float *base;
+	float *rotated;
+	uint32 rotated_centre;
 
 	bool replaces_centres;
 	uint32 coarse_count;
@@ -86,6 +95,67 @@ connection_failed(Rebuild *rebuild)
 	return vamana_engine_fail(&rebuild->engine, &rebuild->engine.connection.fault);
 }
 
+/*
+ * Rotating a point back takes a third of a job's time, and changes no distance.  Return the centre
+ * about which the points may stay rotated, or NULL.
+ */
+static float *
+choose_base(const Rebuild *rebuild)
+{
+	const VamanaJob *job = rebuild->job;
+	VamanaStore *store = &job->linker->graph->store;
+	uint32 dims = rebuild->layout.dims;
+	float least_radius = FLT_MAX;
+	float *base = NULL;
+
+	if (!vamana_layout_rotates(&rebuild->layout) || vamana_padded_dims(&rebuild->layout) != dims)
+		return NULL;
+	for (uint32 number = 0; number < vamana_kept_vertices(job); number++)
+	{
+		const VamanaMember *member = member_of(rebuild, number);
+
+		if (member->is_coarse || member->is_at_origin ||
+			member->radius > FLT_MAX / (4 * FARTHEST_CENTRE))
+			return NULL;
+		least_radius = Min(least_radius, member->radius);
+	}
+	for (uint32 slot = 0; slot < 1U << job->centres.bits; slot++)
+	{
+		const float *centre;
+
+		if (job->centres.slots[slot] == VAMANA_NONE)
+			continue;
+		centre = store->centre(store, job->centres.slots[slot]);
+		if (base == NULL)
+			base = memcpy(palloc(dims * sizeof(float)), centre, dims * sizeof(float));
+		if (sqrt(vamana_point_distance(base, centre, dims)) > FARTHEST_CENTRE * least_radius)
+			return NULL;
+	}
+	return base;
+}
+
+static void
+form_rotated_point(Rebuild *rebuild, const VamanaCode *code, float *restrict point)
+{
+	VamanaStore *store = &rebuild->job->linker->graph->store;
+	float *restrict centre = rebuild->rotated;
+	size_t dims = rebuild->layout.dims;
+	float scale = code->scale;
+
+	if (code->centre != rebuild->rotated_centre)
+	{
+		double unit = vamana_rotated_difference(
+			&store->rotation, store->centre(store, code->centre), rebuild->base, centre);
+
+		for (size_t i = 0; i < dims; i++)
+			centre[i] = (float) (centre[i] * unit);
+		rebuild->rotated_centre = code->centre;
+	}
+	vamana_unpack(&rebuild->layout, code, rebuild->scratch);
+	for (size_t i = 0; i < dims; i++)
+		point[i] = centre[i] + scale * rebuild->scratch[i];
+}
+
 static VamanaRowTag
 form_row(Rebuild *rebuild, uint32 number, float *point)
 {
@@ -98,11 +168,10 @@ form_row(Rebuild *rebuild, uint32 number, float *point)
 
 	store->read(store, &member->node, 1, vamana_filters_offset(&rebuild->layout), &record.node);
 	member->is_exact = member->is_coarse && vamana_table_point(job, member->node, point);
-	if (!member->is_exact)
-		vamana_decode(&store->rotation, code,
-					  vamana_layout_is_exact(&rebuild->layout) ? NULL
-															   : store->centre(store, code->centre),
-					  rebuild->scratch, point);
+	if (rebuild->base)
+		form_rotated_point(rebuild, code, point);
+	else if (!member->is_exact)
+		vamana_read_point(store, code, rebuild->scratch, point);
 	tag.length = code->length;
 	for (uint32 above = member->above; above != VAMANA_NONE; above = job->members[above].above)
 		tag.top_level++;
@@ -117,6 +186,8 @@ send_points(Rebuild *rebuild)
 	uint32 per_slot = vamana_slot_rows(&rebuild->layout);
 	VamanaRingBatch batch;
 
+	rebuild->base = choose_base(rebuild);
+	rebuild->rotated_centre = VAMANA_NONE;
 	for (uint32 first = 0; first < vertices; first += per_slot)
 	{
 		char *slot = vamana_connection_next_slot(connection);
@@ -380,7 +451,7 @@ run_engine(Rebuild *rebuild, bool is_last)
 		MemoryContextAllocHuge(CurrentMemoryContext, rebuild->summary.centres * sizeof(uint32));
 	memset(rebuild->centres, 0xFF, rebuild->summary.centres * sizeof(uint32));
 	rebuild->replaces_centres |=
-		!is_last && job->centre_count > 2 * rebuild->summary.centres + SPARE_CENTRES;
+		!is_last && job->centres.count > 2 * rebuild->summary.centres + SPARE_CENTRES;
 	if (!fetch_records(rebuild, vamana_kept_vertices(job), compare_codes))
 		return OUTCOME_FAILED;
 	if (!is_last && is_worth_running_again(rebuild))
@@ -456,6 +527,7 @@ vamana_rebuild_graph(VamanaJob *job, VamanaEntry *entry)
 	rebuild->layout.filter_bytes = 0;
 	rebuild->records = palloc(VAMANA_SLOT_BYTES);
 	rebuild->scratch = palloc(vamana_padded_dims(&rebuild->layout) * sizeof(float));
+	rebuild->rotated = palloc(vamana_padded_dims(&rebuild->layout) * sizeof(float));
 	rebuild->nodes = MemoryContextAllocHuge(CurrentMemoryContext, (Size) count * sizeof(uint32));
 	for (uint32 number = 0; number < count; number++)
 	{

@@ -107,12 +107,13 @@ check_code(const VamanaLayout *layout, const VamanaBuildSummary *summary, const 
 VAMANA_VECTORISED static bool
 has_repeats(const uint32_t *edges, uint32_t count)
 {
-	int repeats = 0;
+	uint32_t equal = 0;
 
-	for (uint32_t i = 1; i < count; i++)
-		for (uint32_t j = 0; j < i; j++)
-			repeats |= edges[i] == edges[j];
-	return repeats;
+	/* Comparing all pairs both ways fills the vector registers. */
+	for (size_t i = 0; i < count; i++)
+		for (size_t j = 0; j < count; j++)
+			equal += edges[i] == edges[j];
+	return equal > count;
 }
 
 static const char *
