@@ -9,6 +9,7 @@
 # make bench-changes     the same for inserts, updates and VACUUM
 # make bench-ingest      loads, inserts and searches of a growing table, beside no index
 # make bench-recall      the recall that is asked for, and its time beside the best fixed list
+# make bench-limit       a search beside SymphonyQG in process
 # make bench-cold        search an index that is larger than shared_buffers
 # make bench-filters     measure filtered searches beside pgvector and a B-tree
 # make bench-plans       time the planner's choice beside the other plans
@@ -21,7 +22,7 @@
 # NVCC= leaves CUDA out, and CUDA_ARCHS="80 90" chooses the GPUs to compile for.
 
 SCRATCH_GOALS = demo test test-clients test-packages bench bench-all bench-builds bench-changes \
-	bench-ingest bench-recall bench-cold bench-filters bench-plans bench-resident soak lint pack
+	bench-ingest bench-recall bench-limit bench-cold bench-filters bench-plans bench-resident soak lint pack
 
 ifneq ($(filter $(SCRATCH_GOALS),$(MAKECMDGOALS)),)
 include tools/make/scratch.mk

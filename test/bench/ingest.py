@@ -9,7 +9,7 @@ import multiprocessing
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle
 from pathlib import Path
 
@@ -30,15 +30,17 @@ INSERTS = 20000  # for one client, and four times as many for all
 ARRIVALS_A_SECOND = 5000
 ARRIVAL_BATCH = 100
 IDLE_SECONDS = 2
+EQUAL_LIST = 100  # at which two graphs are compared
 ROWS = {
     "bare_s": Row("COPY with no index, s"),
     "load_s": Row("COPY with the index, s"),
     "slowdown": Row("  over no index"),
     "over_rebuild": Row("  over no index and then CREATE INDEX"),
     "wal": Row("  WAL over no index"),
-    "recall": Row("  recall afterwards"),
-    "built_recall": Row("  recall of a built index"),
-    "search": Row("  queries a second, over a built index's"),
+    "default_recall": Row("  recall afterwards"),
+    "recall": Row(f"  the same at a list of {EQUAL_LIST}"),
+    "built_recall": Row("  that of a built index"),
+    "search": Row("  queries a second there, over a built index's"),
     "bare_inserts": Row("INSERTs a second with no index"),
     "inserts": Row("  with the index, over that"),
     "idle_qps": Row("Queries a second, idle"),
@@ -120,12 +122,15 @@ class Table:
 
     def search(self) -> tuple[float, float]:
         """Recall, and queries a second. The first round brings the table into shared buffers."""
-        return max(recall_and_rate(self.searcher, self.truth) for _ in range(3))
+        settings = {**self.searcher.settings, "vamana_gpu.search_list_size": EQUAL_LIST}
+        client = replace(self.searcher, settings=settings)
+        return max(recall_and_rate(client, self.truth) for _ in range(3))
 
     def loads(self, start: int, streams: int) -> Figures:
         bare, bare_wal = self.load(start, streams, indexed=False)
         seconds, wal = self.load(start, streams, indexed=True)
         print(f"  {index_info(self.db, 'segments')} segments")
+        default_recall, _ = recall_and_rate(self.searcher, self.truth)
         recall, rate = self.search()
         build = self.rebuild()
         built_recall, built_rate = self.search()
@@ -135,6 +140,7 @@ class Table:
             "slowdown": seconds / bare,
             "over_rebuild": seconds / (bare + build),
             "wal": wal / bare_wal,
+            "default_recall": default_recall,
             "recall": recall,
             "built_recall": built_recall,
             "search": rate / built_rate,

@@ -91,7 +91,7 @@ def main() -> None:
     with open_server(data.base, dict(options.set)) as cluster:
         load_table(cluster, data.base)
         build = build_index(cluster, OURS, metric)
-        print(*(each for each in build.phases if "calibrat" in each), sep="\n")
+        print(*(each for each in build.phases if " took " in each or "calibrat" in each), sep="\n")
         print(f"CREATE INDEX took {build.seconds:.2f} s")
         statement = search_statement(metric, options.limit)
         client = Client(cluster.parameters(), statement, {"enable_seqscan": "off"})
