@@ -3,6 +3,8 @@
  */
 #pragma once
 
+#include <cooperative_groups.h>
+#include <cooperative_groups/reduce.h>
 #include <cub/block/block_merge_sort.cuh>
 #include <cub/warp/warp_merge_sort.cuh>
 
@@ -27,12 +29,31 @@ struct Warp
 		__syncwarp();
 	}
 
-	/*
-	 * Count the threads for which `holds` is true.  All of them call this, and all get the count.
-	 */
-	__device__ static uint32_t count(bool holds)
+	/* Count the group's flags that are set.  All threads call this, and all get the count. */
+	template <int FLAGS>
+	__device__ static uint32_t count(const bool (&flags)[FLAGS])
 	{
-		return __popc(__ballot_sync(~0U, holds));
+		uint32_t own = 0;
+
+#pragma unroll
+		for (int i = 0; i < FLAGS; i++)
+			own += flags[i];
+		return reduce(own, cooperative_groups::plus<uint32_t>());
+	}
+
+	__device__ static uint32_t highest(uint32_t own)
+	{
+		return reduce(own, cooperative_groups::greater<uint32_t>());
+	}
+
+private:
+	template <typename Operation>
+	__device__ static uint32_t reduce(uint32_t own, Operation operation)
+	{
+		namespace groups = cooperative_groups;
+
+		return groups::reduce(groups::tiled_partition<THREADS>(groups::this_thread_block()), own,
+							  operation);
 	}
 };
 
@@ -54,9 +75,15 @@ struct Block
 		__syncthreads();
 	}
 
-	__device__ static uint32_t count(bool holds)
+	template <int FLAGS>
+	__device__ static uint32_t count(const bool (&flags)[FLAGS])
 	{
-		return __syncthreads_count(holds);
+		uint32_t all = 0;
+
+#pragma unroll
+		for (int i = 0; i < FLAGS; i++)
+			all += __syncthreads_count(flags[i]);
+		return all;
 	}
 };
 

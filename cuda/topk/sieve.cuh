@@ -112,26 +112,29 @@ public:
 		}
 		do
 		{
+			bool is_through[ITEMS];
+
 			pivot = kept[highest(lots) & PLACE_MASK];
-			through_pivot = 0;
 #pragma unroll
 			for (int i = 0; i < ITEMS; i++)
-				through_pivot += Group::count(!order(pivot, items[i]));
+				is_through[i] = !order(pivot, items[i]);
+			through_pivot = Group::count(is_through);
 #pragma unroll
 			for (int i = 0; i < ITEMS; i++)
-				if (through_pivot < k ? !order(pivot, items[i]) : !order(items[i], pivot))
+				if (through_pivot < k ? is_through[i] : !order(items[i], pivot))
 					lots[i] = 0;
 		} while (through_pivot != k);
 
 		clear_count();
+		count = 0;
 #pragma unroll
 		for (int i = 0; i < ITEMS; i++)
-			if (!order(pivot, items[i]))
-				kept[atomicAdd(&storage.count, 1)] = items[i];
+			append(!order(pivot, items[i]), items[i], kept, k, count);
 		Group::sync();
 	}
 
 private:
+	static constexpr bool IS_WARP = std::is_same_v<Group, Warp>;
 	static constexpr int LOADS = sizeof(Item) <= sizeof(uint64_t) ? 8 : 4;
 
 	/* Two items between which the kth lies strictly.  Each round of sampling narrows them. */
@@ -175,13 +178,11 @@ private:
 #pragma unroll
 		for (int i = 0; i < ITEMS; i++)
 			own = max(own, lots[i]);
-#if __CUDA_ARCH__ >= 800
-		/* Atomics on one word take turns, so a warp offers only its highest. */
-		if (own != __reduce_max_sync(__activemask(), own))
-			own = 0;
-#endif
+		own = Warp::highest(own);
+		if constexpr (IS_WARP)
+			return own;
 		clear_count();
-		if (own != 0)
+		if (Warp::rank() == 0)
 			atomicMax(&storage.count, own);
 		Group::sync();
 		return storage.count;
@@ -214,13 +215,37 @@ private:
 		return storage.pivot;
 	}
 
+	/*
+	 * Count an item if it is kept, and store it if it fits.  A warp counts in `count`, and a block
+	 * in the shared count.  All threads call this.
+	 */
+	__device__ void append(bool is_kept, Item item, Item *out, uint32_t capacity, uint32_t &count)
+	{
+		uint32_t place = capacity;
+
+		if constexpr (IS_WARP)
+		{
+			uint32_t keeping = __ballot_sync(~0U, is_kept);
+
+			place = count + __popc(keeping & ~(~0U << Warp::rank()));
+			count += __popc(keeping);
+		}
+		else if (is_kept)
+			place = atomicAdd(&storage.count, 1);
+		if (is_kept && place < capacity)
+			out[place] = item;
+	}
+
 	/* Count the items up to the pivot, and store those that fit. */
 	template <typename Source>
 	__device__ uint32_t keep(Source source, uint32_t length, Item pivot, Item *out,
 							 uint32_t capacity)
 	{
-		for (uint32_t first = Group::rank(); first < length; first += LOADS * Group::THREADS)
+		uint32_t count = 0;
+
+		for (uint32_t start = 0; start < length; start += LOADS * Group::THREADS)
 		{
+			uint32_t first = start + Group::rank();
 			Item items[LOADS];
 
 #pragma unroll
@@ -228,16 +253,11 @@ private:
 				items[i] = source(min(first + i * Group::THREADS, length - 1));
 #pragma unroll
 			for (int i = 0; i < LOADS; i++)
-				if (first + i * Group::THREADS < length && !order(pivot, items[i]))
-				{
-					uint32_t place = atomicAdd(&storage.count, 1);
-
-					if (place < capacity)
-						out[place] = items[i];
-				}
+				append(first + i * Group::THREADS < length && !order(pivot, items[i]), items[i],
+					   out, capacity, count);
 		}
 		Group::sync();
-		return storage.count;
+		return IS_WARP ? count : storage.count;
 	}
 
 	/* One of this thread's items in the window, by lot, or last() if it has none. */
