@@ -121,7 +121,8 @@ polar_scale(const VamanaConversion *conversion, const float *point)
 	for (size_t i = VAMANA_LANE; i < conversion->width; i += VAMANA_LANES)
 		squares +=
 			((double) point[i] - conversion->pole[i]) * ((double) point[i] - conversion->pole[i]);
-	radius = (float) fmin(1 + sqrt(vamana_lane_sum(squares)) / conversion->least_radius, FLT_MAX);
+	radius = (float) fmin(1 + sqrt(vamana_lane_sum(squares)) / conversion->least_radius,
+						  (double) FLT_MAX);
 	logarithm = (float) (vamana_float_bits(radius) - vamana_float_bits(1)) * 0x1p-23F;
 	scale.weight = 1 / (radius * conversion->least_radius);
 	scale.offset = VAMANA_LOG_RADIUS_WEIGHT * logarithm / sqrtf((float) conversion->width);
