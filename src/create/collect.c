@@ -261,7 +261,7 @@ scan_in_worker(VamanaParticipant *participant)
 void
 vamana_collect_worker(dsm_segment *segment, shm_toc *toc)
 {
-	vamana_parallel_work(toc, scan_in_worker);
+	vamana_parallel_work(toc, true, scan_in_worker);
 }
 
 /*

@@ -28,6 +28,9 @@
 /* Advice about settings is a notice from this many bytes of points, whose scan takes a while. */
 #define LARGE_TABLE_BYTES ((uint64) 1 << 30)
 
+/* More would only wait for the slowest query of each round. */
+#define MOST_CALIBRATING_WORKERS 8
+
 /* The seconds since *mark, which becomes now. */
 static double
 lap(TimestampTz *mark)
@@ -104,6 +107,43 @@ insert_rows(const VamanaBuild *build, List *rows)
 	vamana_flush(build->index.rel);
 }
 
+static void
+run_sample(VamanaParticipant *participant)
+{
+	vamana_sample_run(participant->job, participant->index);
+}
+
+void
+vamana_calibrate_worker(dsm_segment *segment, shm_toc *toc)
+{
+	vamana_parallel_work(toc, false, run_sample);
+}
+
+/* A GPU takes a while to close, and the workers use that time. */
+static void
+stop_engine_and_calibrate(VamanaBuild *build, TimestampTz *mark)
+{
+	bool is_due = vamana_calibration_is_due(&build->index.meta);
+	int wanted =
+		is_due ? vamana_parallel_wanted(build->heap, vamana_index_blocks(&build->index)) : 0;
+	VamanaParallel parallel;
+	int workers;
+
+	vamana_parallel_create(&parallel, build, "vamana_calibrate_worker",
+						   Min(wanted, MOST_CALIBRATING_WORKERS), vamana_sample_size());
+	vamana_sample_init(parallel.leader.job);
+	workers = vamana_parallel_launch(&parallel);
+	vamana_engine_stop(&build->engine);
+	vamana_gpu_lock_release(&build->engine.gpu_lock);
+	elog(DEBUG1, "stopping the engine took %.3f s", lap(mark));
+
+	run_sample(&parallel.leader);
+	(void) vamana_parallel_finish(&parallel);
+	vamana_sample_store(parallel.leader.job, &build->index);
+	vamana_parallel_destroy(&parallel);
+	elog(DEBUG1, "calibrating took %.3f s more (%d workers)", lap(mark), workers);
+}
+
 static bool
 build_graph(VamanaBuild *build, const VamanaRowSum *sent, TimestampTz *mark)
 {
@@ -127,13 +167,7 @@ build_graph(VamanaBuild *build, const VamanaRowSum *sent, TimestampTz *mark)
 	elog(DEBUG1, "writing pages took %.3f s (%d workers, %.3f s waiting for the engine)", lap(mark),
 		 workers, take_wait(build));
 
-	vamana_engine_stop(&build->engine);
-	vamana_gpu_lock_release(&build->engine.gpu_lock);
-	elog(DEBUG1, "stopping the engine took %.3f s", lap(mark));
-
-	vamana_calibrate(&build->index);
-	elog(DEBUG1, "calibrating took %.3f s", lap(mark));
-
+	stop_engine_and_calibrate(build, mark);
 	vamana_trees_build(&build->index);
 	if (build->index.columns.count > 0)
 		elog(DEBUG1, "building the filter columns' trees took %.3f s", lap(mark));

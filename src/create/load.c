@@ -228,7 +228,7 @@ load_nodes(VamanaParticipant *participant)
 void
 vamana_load_worker(dsm_segment *segment, shm_toc *toc)
 {
-	vamana_parallel_work(toc, load_nodes);
+	vamana_parallel_work(toc, true, load_nodes);
 }
 
 /* The first centre, or the origin if too few distinct rows have left that all zeros. */

@@ -185,7 +185,7 @@ work_if_connected(VamanaParticipant *participant, void (*work)(VamanaParticipant
 }
 
 void
-vamana_parallel_work(shm_toc *toc, void (*work)(VamanaParticipant *participant))
+vamana_parallel_work(shm_toc *toc, bool connects, void (*work)(VamanaParticipant *participant))
 {
 	VamanaSharedState *shared = shm_toc_lookup(toc, KEY_SHARED, false);
 	Usage *usage = &shared->usage[ParallelWorkerNumber];
@@ -205,7 +205,9 @@ vamana_parallel_work(shm_toc *toc, void (*work)(VamanaParticipant *participant))
 	vamana_index_open(index_open(shared->index, index_lock), &index);
 
 	InstrStartParallelQuery();
-	if (!work_if_connected(&participant, work))
+	if (!connects)
+		work(&participant);
+	else if (!work_if_connected(&participant, work))
 		ereport(DEBUG1, (errmsg_internal("a parallel worker could not join the build"),
 						 errdetail_internal("%s", connection.fault.detail)));
 	InstrEndParallelQuery(&usage->buffers, &usage->wal);

@@ -1,7 +1,7 @@
 /*
  * The processes that share one stage of a build: the leader, and any parallel workers that it gets.
- * Each is a *participant*, with its own connection to the engine.  The leader always takes part, so
- * a stage gets done with no workers at all.
+ * Each is a *participant*, with its own connection to the engine if the stage needs one.  The
+ * leader always takes part, so a stage gets done with no workers at all.
  *
  * When any participant's connection fails, they all stop.  Workers only record why, since the
  * leader may yet build on the CPU.
@@ -48,7 +48,7 @@ extern int vamana_parallel_wanted(Relation heap, uint64 pages);
 
 /*
  * Set up a parallel context and its zeroed job, with no more workers than the settings allow.
- * Workers need a started engine, and begin in the exported function worker_main.
+ * Workers begin in the exported function worker_main.
  */
 extern void vamana_parallel_create(VamanaParallel *parallel, VamanaBuild *build,
 								   const char *worker_main, int wanted, Size job_size);
@@ -62,8 +62,9 @@ extern bool vamana_parallel_finish(VamanaParallel *parallel);
 /* End the parallel context, and free the job. */
 extern void vamana_parallel_destroy(VamanaParallel *parallel);
 
-/* The body of every worker_main. */
-extern void vamana_parallel_work(shm_toc *toc, void (*work)(VamanaParticipant *participant));
+/* The body of every worker_main.  One that connects needs a started engine. */
+extern void vamana_parallel_work(shm_toc *toc, bool connects,
+								 void (*work)(VamanaParticipant *participant));
 
 /* A spinlock, held while a participant adds its results to the job, and never over an error. */
 extern void vamana_participant_lock(VamanaParticipant *participant);
