@@ -13,10 +13,9 @@
 #include "scan/searches.h"
 #include "storage/pending.h"
 
-/* A smaller segment's first list is this many times shorter than the largest's, down to a minimum.
- */
-#define SHORT_LIST_SHARE 4
-#define LEAST_SHORT_LIST 16
+/* A smaller segment's first list follows its size, with this much to spare, down to a minimum. */
+#define SHORT_LIST_MARGIN 1.25
+#define LEAST_SHORT_LIST 6
 
 typedef struct SegmentSearch
 {
@@ -183,11 +182,14 @@ read_pending(VamanaSearches *searches, const VamanaDirectory *directory)
 
 /* Returns false if a smaller segment's search has given up, and may have missed much of it. */
 static bool
-run_smaller(SegmentSearch *segment, double horizon, uint32 longest, uint32 max_estimates)
+run_smaller(SegmentSearch *segment, const SegmentSearch *largest, uint32 longest,
+			uint32 max_estimates)
 {
 	VamanaSearch *search = segment->search;
+	double horizon = vamana_search_horizon(largest->search, 0);
+	double share = SHORT_LIST_MARGIN * segment->vertices / Max(largest->vertices, 1);
 	uint32 wanted =
-		Max(Max(longest / SHORT_LIST_SHARE, Min(longest, LEAST_SHORT_LIST)), segment->list_size);
+		Max((uint32) Min(Max(longest * share, LEAST_SHORT_LIST), longest), segment->list_size);
 
 	while (!segment->is_exhausted)
 	{
@@ -208,13 +210,10 @@ run_smaller(SegmentSearch *segment, double horizon, uint32 longest, uint32 max_e
 static bool
 run_graphs(VamanaSearches *searches, uint32 list_size, uint32 max_estimates)
 {
-	VamanaSearch *largest = searches->segments[0].search;
-
-	if (!vamana_search_rows(largest, list_size, max_estimates))
+	if (!vamana_search_rows(vamana_searches_largest(searches), list_size, max_estimates))
 		return false;
 	for (uint32 i = 1; i < searches->count; i++)
-		if (!run_smaller(&searches->segments[i], vamana_search_horizon(largest, 0), list_size,
-						 max_estimates))
+		if (!run_smaller(&searches->segments[i], searches->segments, list_size, max_estimates))
 			return false;
 	return true;
 }
