@@ -5,6 +5,7 @@
 
 #include <cooperative_groups.h>
 #include <cooperative_groups/reduce.h>
+#include <cooperative_groups/scan.h>
 #include <cub/block/block_merge_sort.cuh>
 #include <cub/warp/warp_merge_sort.cuh>
 
@@ -33,27 +34,38 @@ struct Warp
 	template <int FLAGS>
 	__device__ static uint32_t count(const bool (&flags)[FLAGS])
 	{
+		return cooperative_groups::reduce(tile(), own_count(flags),
+										  cooperative_groups::plus<uint32_t>());
+	}
+
+	/* The same count, of the threads before this one. */
+	template <int FLAGS>
+	__device__ static uint32_t count_before(const bool (&flags)[FLAGS])
+	{
+		return cooperative_groups::exclusive_scan(tile(), own_count(flags));
+	}
+
+	__device__ static uint32_t highest(uint32_t own)
+	{
+		return cooperative_groups::reduce(tile(), own, cooperative_groups::greater<uint32_t>());
+	}
+
+private:
+	__device__ static cooperative_groups::thread_block_tile<THREADS> tile()
+	{
+		return cooperative_groups::tiled_partition<THREADS>(
+			cooperative_groups::this_thread_block());
+	}
+
+	template <int FLAGS>
+	__device__ static uint32_t own_count(const bool (&flags)[FLAGS])
+	{
 		uint32_t own = 0;
 
 #pragma unroll
 		for (int i = 0; i < FLAGS; i++)
 			own += flags[i];
-		return reduce(own, cooperative_groups::plus<uint32_t>());
-	}
-
-	__device__ static uint32_t highest(uint32_t own)
-	{
-		return reduce(own, cooperative_groups::greater<uint32_t>());
-	}
-
-private:
-	template <typename Operation>
-	__device__ static uint32_t reduce(uint32_t own, Operation operation)
-	{
-		namespace groups = cooperative_groups;
-
-		return groups::reduce(groups::tiled_partition<THREADS>(groups::this_thread_block()), own,
-							  operation);
+		return own;
 	}
 };
 

@@ -61,23 +61,28 @@ cudaError_t
 select_short(Source source, Order order, Segments segments, uint32_t longest, Winners winners,
 			 cudaStream_t stream)
 {
+	uint32_t k = winners.k;
 	Lengths lengths = {0, 0};
-	auto launch = [&](auto *selector, bool is_last) {
+	auto launch = [&](auto *selector, uint32_t through) {
 		using Top = std::remove_pointer_t<decltype(selector)>;
 		constexpr int GROUPS = BLOCK_THREADS<Top> / Top::Group::THREADS;
-		uint32_t through = is_last ? longest : std::min(reach<Top>(winners.k), longest);
 
-		lengths = {lengths.through, std::max(through, lengths.through)};
+		lengths = {lengths.through, std::max(std::min(through, longest), lengths.through)};
 		if (lengths.occur_in(segments))
 			select_kernel<Top, OUTPUT>
 				<<<blocks_for((uint64_t(segments.count) + GROUPS - 1) / GROUPS), BLOCK_THREADS<Top>,
 				   0, stream>>>(source, order, segments, lengths, winners);
 	};
 
-	launch((TinySelector<Order> *) nullptr, false);
-	launch((SmallSelector<Order> *) nullptr, false);
-	launch((MediumSelector<Order> *) nullptr, false);
-	launch((LargeSelector<Order> *) nullptr, true);
+	launch((TinySelector<Order> *) nullptr, reach<TinySelector<Order>>(k));
+	if (segments.count >= MANY_SEGMENTS)
+	{
+		launch((NarrowWarpSelector<Order> *) nullptr, warp_reach<NarrowWarpSelector<Order>>(k));
+		launch((WideWarpSelector<Order> *) nullptr, warp_reach<WideWarpSelector<Order>>(k));
+	}
+	launch((SmallSelector<Order> *) nullptr, reach<SmallSelector<Order>>(k));
+	launch((MediumSelector<Order> *) nullptr, reach<MediumSelector<Order>>(k));
+	launch((LargeSelector<Order> *) nullptr, longest);
 	return cudaGetLastError();
 }
 

@@ -88,48 +88,50 @@ public:
 	 * Move the first k of the items that run() kept to their front, unordered.  It needs
 	 * 0 < k <= count <= ITEMS * THREADS.  All threads can read them.
 	 *
-	 * This is quickselect, with the items at rest in registers.  An item that may yet be the kth
-	 * holds a lot, and the highest lot makes the next pivot.  A pivot that is not the kth loses its
-	 * lot, as does every item on the side that is away from the kth.
+	 * This is quickselect, with the items at rest in registers.  Each thread offers one of its
+	 * items that may yet be the kth, with a lot, and the highest lot makes the next pivot.
 	 */
 	template <int ITEMS>
 	__device__ void trim(Item *kept, uint32_t count, uint32_t k)
 	{
 		constexpr uint32_t PLACE_MASK = 0xFFFF; /* a lot ends in its item's place */
 		Item items[ITEMS];
-		uint32_t lots[ITEMS]; /* 0 for an item that cannot be the kth */
-		Item pivot;
-		uint32_t through_pivot;
+		bool is_through[ITEMS];
+		uint32_t open = 0; /* a bit for each item that may be the kth */
+		uint32_t through_pivot = 0;
 
-		static_assert(ITEMS * Group::THREADS <= PLACE_MASK);
+		static_assert(ITEMS * Group::THREADS <= PLACE_MASK && ITEMS <= 16);
 #pragma unroll
 		for (int i = 0; i < ITEMS; i++)
 		{
 			uint32_t place = i * Group::THREADS + Group::rank();
 
 			items[i] = place < count ? kept[place] : Order::last();
-			lots[i] = place < count ? (scramble(place) & ~PLACE_MASK) | place : 0;
+			open |= uint32_t(place < count) << i;
 		}
-		do
+		for (uint32_t chance = scramble(Group::rank()); through_pivot != k;
+			 chance = chance * 0x9E3779B1U + 1)
 		{
-			bool is_through[ITEMS];
+			uint32_t turn = (chance >> 16) % ITEMS;
+			uint32_t offered = (__ffs((open | open << ITEMS) >> turn) - 1 + turn) % ITEMS;
+			uint32_t lot = (chance & ~PLACE_MASK) | (offered * Group::THREADS + Group::rank());
+			uint32_t best = highest(open ? lot : 0);
+			Item pivot = kept[best & PLACE_MASK];
+			uint32_t through = 0;
 
-			pivot = kept[highest(lots) & PLACE_MASK];
 #pragma unroll
 			for (int i = 0; i < ITEMS; i++)
+			{
 				is_through[i] = !order(pivot, items[i]);
+				through |= uint32_t(is_through[i]) << i;
+			}
 			through_pivot = Group::count(is_through);
-#pragma unroll
-			for (int i = 0; i < ITEMS; i++)
-				if (through_pivot < k ? is_through[i] : !order(items[i], pivot))
-					lots[i] = 0;
-		} while (through_pivot != k);
+			open &= through_pivot < k ? ~through : through & ~(uint32_t(lot == best) << offered);
+		}
 
 		clear_count();
 		count = 0;
-#pragma unroll
-		for (int i = 0; i < ITEMS; i++)
-			append(!order(pivot, items[i]), items[i], kept, k, count);
+		append(is_through, items, kept, k, count);
 		Group::sync();
 	}
 
@@ -170,14 +172,8 @@ private:
 	}
 
 	/* The highest of all the threads' lots.  This overwrites the shared count. */
-	template <int ITEMS>
-	__device__ uint32_t highest(const uint32_t (&lots)[ITEMS])
+	__device__ uint32_t highest(uint32_t own)
 	{
-		uint32_t own = 0;
-
-#pragma unroll
-		for (int i = 0; i < ITEMS; i++)
-			own = max(own, lots[i]);
 		own = Warp::highest(own);
 		if constexpr (IS_WARP)
 			return own;
@@ -216,24 +212,30 @@ private:
 	}
 
 	/*
-	 * Count an item if it is kept, and store it if it fits.  A warp counts in `count`, and a block
-	 * in the shared count.  All threads call this.
+	 * Count the items that are kept, and store those that fit.  A warp counts in `count`, and a
+	 * block in the shared count.  All threads call this.
 	 */
-	__device__ void append(bool is_kept, Item item, Item *out, uint32_t capacity, uint32_t &count)
+	template <int ITEMS>
+	__device__ void append(const bool (&is_kept)[ITEMS], const Item (&items)[ITEMS], Item *out,
+						   uint32_t capacity, uint32_t &count)
 	{
-		uint32_t place = capacity;
+		uint32_t place = 0;
 
 		if constexpr (IS_WARP)
 		{
-			uint32_t keeping = __ballot_sync(~0U, is_kept);
-
-			place = count + __popc(keeping & ~(~0U << Warp::rank()));
-			count += __popc(keeping);
+			place = count + Warp::count_before(is_kept);
+			count += Warp::count(is_kept);
 		}
-		else if (is_kept)
-			place = atomicAdd(&storage.count, 1);
-		if (is_kept && place < capacity)
-			out[place] = item;
+#pragma unroll
+		for (int i = 0; i < ITEMS; i++)
+			if (is_kept[i])
+			{
+				if constexpr (!IS_WARP)
+					place = atomicAdd(&storage.count, 1);
+				if (place < capacity)
+					out[place] = items[i];
+				place++;
+			}
 	}
 
 	/* Count the items up to the pivot, and store those that fit. */
@@ -247,14 +249,15 @@ private:
 		{
 			uint32_t first = start + Group::rank();
 			Item items[LOADS];
+			bool is_kept[LOADS];
 
 #pragma unroll
 			for (int i = 0; i < LOADS; i++)
 				items[i] = source(min(first + i * Group::THREADS, length - 1));
 #pragma unroll
 			for (int i = 0; i < LOADS; i++)
-				append(first + i * Group::THREADS < length && !order(pivot, items[i]), items[i],
-					   out, capacity, count);
+				is_kept[i] = first + i * Group::THREADS < length && !order(pivot, items[i]);
+			append(is_kept, items, out, capacity, count);
 		}
 		Group::sync();
 		return IS_WARP ? count : storage.count;

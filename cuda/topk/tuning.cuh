@@ -14,6 +14,15 @@ namespace topk
 template <typename Order>
 using TinySelector = Selector<Warp, 2, Order>;
 
+/* These two are for so many segments that a warp for each fills the device. */
+constexpr uint32_t MANY_SEGMENTS = 4096;
+
+template <typename Order>
+using NarrowWarpSelector = Selector<Warp, 4, Order>;
+
+template <typename Order>
+using WideWarpSelector = Selector<Warp, 8, Order>;
+
 template <typename Order>
 using SmallSelector = Selector<Block<128>, 2, Order>;
 
@@ -55,6 +64,14 @@ reach(uint32_t k)
 	if (k > Top::CAPACITY / 2)
 		return Top::CAPACITY;
 	return std::max(Top::CAPACITY, uint32_t(Top::Group::THREADS * room * room / 3));
+}
+
+/* A warp's second sample costs less than a block's first, up to this length. */
+template <typename Top>
+uint32_t
+warp_reach(uint32_t k)
+{
+	return k > Top::CAPACITY / 2 ? Top::CAPACITY : std::min(3 * reach<Top>(k), 2048U);
 }
 
 /* Narrowing keeps at most 1 / SHRINKAGE of a segment: up to about the 256th of its SAMPLES. */

@@ -67,6 +67,19 @@ more_segments_than_blocks_are_all_done(void)
 }
 
 static void
+many_segments_take_a_warp_each_on_every_pattern(void)
+{
+	constexpr uint32_t SHAPES[][2] = {{128, 100}, {500, 50}, {256, 255}, {1024, 100}, {2047, 10}};
+	uint32_t turn = 0;
+
+	for (auto [length, k] : SHAPES)
+		for (int pattern = 0; pattern < PATTERNS; pattern++)
+			if (++turn % (is_quick ? 11 : 1) == 0)
+				check_fixed(draw_keys<float>(pattern, topk::MANY_SEGMENTS * length, turn),
+							topk::MANY_SEGMENTS, k, RULES[turn % 4]);
+}
+
+static void
 a_sample_that_misleads_costs_only_time(void)
 {
 	for (double shift : {-100.0, 100.0})
@@ -284,6 +297,7 @@ main(void)
 	RUN(short_segments_match_a_stable_sort_at_every_width);
 	RUN(long_segments_match_a_stable_sort_on_every_pattern);
 	RUN(more_segments_than_blocks_are_all_done);
+	RUN(many_segments_take_a_warp_each_on_every_pattern);
 	RUN(a_sample_that_misleads_costs_only_time);
 	RUN(one_huge_segment_among_tiny_and_empty_ones);
 	RUN(runs_of_a_label_are_segments_and_values_follow_their_keys);
