@@ -79,17 +79,19 @@ device(void *scratch_memory, size_t &scratch_bytes, const Key *keys, uint64_t le
 						   ranking, winners, stream);
 }
 
-/* Launch:  any number of blocks; a thread takes a winner at a time */
+/* Launch:  any number of blocks; a thread takes a winner at a time, from the last, whose key is the
+ * likeliest to be cached */
 template <typename T, typename Segments>
 __global__ void
 gather_kernel(const T *in, Segments segments, Winners winners, T *out)
 {
-	for (uint64_t i = blockIdx.x * blockDim.x + threadIdx.x;
-		 i < uint64_t(segments.count) * winners.k; i += gridDim.x * blockDim.x)
+	for (int64_t i =
+			 int64_t(segments.count) * winners.k - 1 - (blockIdx.x * blockDim.x + threadIdx.x);
+		 i >= 0; i -= gridDim.x * blockDim.x)
 	{
-		Span span = segments(uint32_t(i / winners.k));
+		Span span = segments(uint32_t(uint64_t(i) / winners.k));
 
-		if (i % winners.k < span.length)
+		if (uint64_t(i) % winners.k < span.length)
 			out[i] = in[span.begin + winners.indices[i]];
 	}
 }

@@ -77,8 +77,8 @@ select_short(Source source, Order order, Segments segments, uint32_t longest, Wi
 	launch((TinySelector<Order> *) nullptr, reach<TinySelector<Order>>(k));
 	if (segments.count >= MANY_SEGMENTS)
 	{
-		launch((NarrowWarpSelector<Order> *) nullptr, warp_reach<NarrowWarpSelector<Order>>(k));
-		launch((WideWarpSelector<Order> *) nullptr, warp_reach<WideWarpSelector<Order>>(k));
+		launch((NarrowWarpSelector<Order> *) nullptr, warp_reach<NarrowWarpSelector<Order>>(k, 3));
+		launch((WideWarpSelector<Order> *) nullptr, warp_reach<WideWarpSelector<Order>>(k, 6));
 	}
 	launch((SmallSelector<Order> *) nullptr, reach<SmallSelector<Order>>(k));
 	launch((MediumSelector<Order> *) nullptr, reach<MediumSelector<Order>>(k));

@@ -7,6 +7,8 @@
  */
 #pragma once
 
+#include <cuda/std/type_traits>
+
 #include "group.cuh"
 #include "order.cuh"
 
@@ -244,21 +246,27 @@ private:
 							 uint32_t capacity)
 	{
 		uint32_t count = 0;
-
-		for (uint32_t start = 0; start < length; start += LOADS * Group::THREADS)
-		{
+		uint32_t start = 0;
+		auto keep_tile = [&](auto is_whole) {
 			uint32_t first = start + Group::rank();
 			Item items[LOADS];
 			bool is_kept[LOADS];
 
 #pragma unroll
 			for (int i = 0; i < LOADS; i++)
-				items[i] = source(min(first + i * Group::THREADS, length - 1));
+				items[i] = source(is_whole ? first + i * Group::THREADS
+										   : min(first + i * Group::THREADS, length - 1));
 #pragma unroll
 			for (int i = 0; i < LOADS; i++)
-				is_kept[i] = first + i * Group::THREADS < length && !order(pivot, items[i]);
+				is_kept[i] =
+					(is_whole || first + i * Group::THREADS < length) && !order(pivot, items[i]);
 			append(is_kept, items, out, capacity, count);
-		}
+		};
+
+		for (; length - start >= LOADS * Group::THREADS; start += LOADS * Group::THREADS)
+			keep_tile(cuda::std::true_type());
+		if (start < length)
+			keep_tile(cuda::std::false_type());
 		Group::sync();
 		return IS_WARP ? count : storage.count;
 	}

@@ -66,12 +66,12 @@ reach(uint32_t k)
 	return std::max(Top::CAPACITY, uint32_t(Top::Group::THREADS * room * room / 3));
 }
 
-/* A warp's second sample costs less than a block's first, up to this length. */
+/* A warp's further samples cost less than a block's first, up to a few times its reach. */
 template <typename Top>
 uint32_t
-warp_reach(uint32_t k)
+warp_reach(uint32_t k, uint32_t times)
 {
-	return k > Top::CAPACITY / 2 ? Top::CAPACITY : std::min(3 * reach<Top>(k), 2048U);
+	return k > Top::CAPACITY / 2 ? Top::CAPACITY : std::min(times * reach<Top>(k), 2048U);
 }
 
 /* Narrowing keeps at most 1 / SHRINKAGE of a segment: up to about the 256th of its SAMPLES. */
