@@ -29,10 +29,10 @@ vamana_convergence_inspect(VamanaConvergence *convergence, VamanaSearch *search)
 	convergence->count = vamana_list_length(level);
 
 	vamana_idset_clear(&convergence->expanded);
-	vamana_idset_expect(store, &convergence->expanded, 4 * level->count);
-	for (uint32_t i = 0; i < level->count; i++)
-		(void) vamana_idset_add(store, &convergence->expanded,
-								search->candidates[level->nearest[i].id].node);
+	vamana_idset_expect(store, &convergence->expanded, search->hops);
+	for (uint32_t id = 0; id < search->estimates; id++)
+		if (search->candidates[id].state >= VAMANA_CANDIDATE_VOTED)
+			(void) vamana_idset_add(store, &convergence->expanded, search->candidates[id].node);
 }
 
 static const VamanaNode *

@@ -49,23 +49,19 @@ vamana_idset_has(const VamanaIdSet *set, uint32_t id)
 	return set->count > 0 && *vamana_idset_slot(set, id) == id;
 }
 
-/* Put an id in its slot, where room was made.  Returns false if it was there already. */
-static inline bool
-vamana_idset_fill(VamanaIdSet *set, uint32_t *slot, uint32_t id)
-{
-	bool is_new = *slot == VAMANA_NONE;
-
-	*slot = id;
-	set->count += is_new;
-	return is_new;
-}
-
 /* Add an id, growing the set if need be.  Returns false if it was there already. */
 static inline bool
 vamana_idset_add(VamanaStore *store, VamanaIdSet *set, uint32_t id)
 {
+	uint32_t *slot;
+	bool is_new;
+
 	vamana_idset_expect(store, set, 1);
-	return vamana_idset_fill(set, vamana_idset_slot(set, id), id);
+	slot = vamana_idset_slot(set, id);
+	is_new = *slot == VAMANA_NONE;
+	*slot = id;
+	set->count += is_new;
+	return is_new;
 }
 
 #endif

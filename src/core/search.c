@@ -52,6 +52,9 @@
 
 #define MARK_BITS 64
 
+/* A node that would move more than this many others in a list waits, and goes in with more. */
+#define MOST_MOVED 2048
+
 /* Make room for `more` candidates. */
 static inline void
 expect_candidates(VamanaSearch *search, uint32_t more)
@@ -301,7 +304,7 @@ vamana_search_create(VamanaStore *store, double sigmas)
 	search->found = vamana_probe_create(store);
 	if (sigmas > 0)
 		search->votes = vamana_allocate(store, VOTE_BYTES);
-	search->expanded = vamana_allocate(store, vamana_node_size(vamana_store_layout(search->store)));
+	search->expanded = vamana_allocate(store, vamana_node_size(layout));
 	search->records = vamana_allocate(store, layout->degree * vamana_filters_offset(layout));
 	return search;
 }
@@ -311,6 +314,7 @@ vamana_search_start(VamanaSearch *search, uint32_t node, uint32_t level)
 {
 	vamana_idset_clear(&search->seen);
 	search->estimates = search->visited_count = search->fresh_count = search->hops = 0;
+	search->deferred_count = 0;
 	search->top_level = level;
 	for (uint32_t i = 0; i <= VAMANA_MAX_LEVEL; i++)
 	{
@@ -330,21 +334,66 @@ vamana_search_enter(VamanaSearch *search, uint32_t node)
 	enter_node(search, node, 0, -INFINITY);
 }
 
-/* Put a node in its place among a level's nearest, and return that place. */
-static uint32_t
-add_to_nearest(VamanaStore *store, VamanaSearchLevel *level, VamanaKeyed node)
+/* How many of these sorted nodes are no farther than `key`, found with no branch on the keys. */
+static inline uint32_t
+place_among(const VamanaKeyed *nodes, uint32_t count, double key)
 {
-	VamanaKeyed *place;
+	size_t place = 0;
 
-	place = level->nearest = vamana_reserve(store, level->nearest, &level->capacity,
-											(size_t) level->count + 1, sizeof(VamanaKeyed));
+	for (size_t left = (size_t) count + 1; left > 1; left -= left / 2)
+		place += nodes[place + left / 2 - 1].key <= key ? left / 2 : 0;
+	return (uint32_t) place;
+}
 
-	/* A binary search with no branch on the keys. */
-	for (size_t left = (size_t) level->count + 1; left > 1; left -= left / 2)
-		place += place[left / 2 - 1].key <= node.key ? left / 2 : 0;
-	memmove(place + 1, place, (level->nearest + level->count++ - place) * sizeof(VamanaKeyed));
-	*place = node;
-	return (uint32_t) (place - level->nearest);
+/* Merge sorted nodes into a level's nearest, given the place of the last. */
+static inline void
+merge_nearest(VamanaStore *store, VamanaSearchLevel *level, const VamanaKeyed *nodes,
+			  uint32_t count, uint32_t place)
+{
+	uint32_t end = level->count;
+
+	level->count += count;
+	level->nearest =
+		vamana_reserve(store, level->nearest, &level->capacity, level->count, sizeof(VamanaKeyed));
+	for (;;)
+	{
+		memmove(level->nearest + place + count, level->nearest + place,
+				(end - place) * sizeof(VamanaKeyed));
+		count--;
+		level->nearest[place + count] = nodes[count];
+		if (count == 0)
+			return;
+		end = place;
+		place = place_among(level->nearest, end, nodes[count - 1].key);
+	}
+}
+
+static void
+merge_deferred(VamanaSearch *search, VamanaSearchLevel *level)
+{
+	uint32_t count = search->deferred_count;
+
+	if (count == 0)
+		return;
+	search->deferred_count = 0;
+	vamana_keyed_sort(search->deferred, count);
+	merge_nearest(search->store, level, search->deferred, count,
+				  place_among(level->nearest, level->count, search->deferred[count - 1].key));
+}
+
+/* Put a node among a level's nearest, now or soon, and return its place. */
+static uint32_t
+add_to_nearest(VamanaSearch *search, VamanaSearchLevel *level, VamanaKeyed node)
+{
+	uint32_t place = place_among(level->nearest, level->count, node.key);
+
+	if (level->count - place <= MOST_MOVED)
+		merge_nearest(search->store, level, &node, 1, place);
+	else
+		search->deferred[search->deferred_count++] = node;
+	if (search->deferred_count == VAMANA_MOST_DEFERRED)
+		merge_deferred(search, level);
+	return place;
 }
 
 /* Give the core a size, and expand in full those of its nodes that have only voted. */
@@ -382,7 +431,7 @@ hop(VamanaSearch *search, uint32_t level)
 
 	if (vamana_node_state(search->expanded) == VAMANA_LIVE)
 	{
-		uint32_t place = add_to_nearest(store, state, (VamanaKeyed){candidate->distance, next.id});
+		uint32_t place = add_to_nearest(search, state, (VamanaKeyed){candidate->distance, next.id});
 
 		in_full = level > 0 || search->core_size == 0 || place < search->core_size;
 	}
@@ -408,6 +457,8 @@ converge(VamanaSearch *search, uint32_t level, uint32_t list_size, uint32_t max_
 	state->list_size = list_size;
 	for (;;)
 	{
+		if (search->estimates > max_estimates || !wants_hop(state))
+			merge_deferred(search, state);
 		if (search->estimates > max_estimates)
 			return false;
 		if (wants_hop(state))

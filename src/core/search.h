@@ -15,6 +15,8 @@
 /* About how much memory a search takes for each of its estimates. */
 #define VAMANA_BYTES_PER_ESTIMATE 128
 
+#define VAMANA_MOST_DEFERRED 64
+
 typedef enum VamanaCandidateState
 {
 	VAMANA_CANDIDATE_UNREAD = 0,
@@ -91,6 +93,10 @@ typedef struct VamanaSearch
 	uint32_t visited_capacity;
 	uint32_t hops;
 	VamanaSearchLevel levels[VAMANA_MAX_LEVEL + 1];
+
+	/* Nodes that are yet to be put among the nearest of the level that is being searched. */
+	VamanaKeyed deferred[VAMANA_MOST_DEFERRED];
+	uint32_t deferred_count;
 
 	/* How much of the list is expanded in full: see vamana_search_rows().  0 is all of it. */
 	uint32_t core_size;

@@ -18,7 +18,7 @@
 #include "client/library.h"
 #include "create/parallel.h"
 
-/* The engine's connections serve the leader, and the workers of a build's two stages. */
+/* The engine's connections serve the leader, and the workers of the two stages that connect. */
 #define MAX_WORKERS ((VAMANA_MAX_CONNECTIONS - 1) / 2)
 
 enum

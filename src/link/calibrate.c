@@ -70,6 +70,7 @@ typedef struct Tally
 	Bin bins[VAMANA_CURVES][BINS];
 	uint32 tops[VAMANA_CURVES];
 	uint32 trials;
+	uint32 queries; /* the trials that found a vertex */
 	double estimates;
 } Tally;
 
@@ -152,6 +153,7 @@ tally_round(Tally *tally, VamanaSample *sample)
 
 		for (uint32 i = 0; i < trial->curves; i++)
 			add_steps(tally->bins[i], tally->tops[i], trial->steps[i], trial->step_count);
+		tally->queries += trial->curves > 0;
 		tally->estimates += trial->estimates;
 	}
 	for (uint32 i = 0; i < VAMANA_CURVES; i++)
@@ -163,9 +165,12 @@ wants_round(const Tally *tally, const VamanaMeta *meta)
 {
 	double budget = BUDGET_PER_VERTEX * vamana_largest_segment(meta)->vertices;
 
-	return tally->trials < LEAST_QUERIES ||
-		   (tally->trials < USUAL_QUERIES && tally->estimates < USUAL_BUDGET) ||
-		   (tally->trials < MOST_QUERIES && tally->estimates < budget);
+	/* Where most draws find no vertex, the index is nearly all duplicates or free slots. */
+	if (tally->trials >= MOST_QUERIES || 2 * tally->queries < tally->trials)
+		return false;
+	return tally->queries < LEAST_QUERIES ||
+		   (tally->queries < USUAL_QUERIES && tally->estimates < USUAL_BUDGET) ||
+		   tally->estimates < budget;
 }
 
 Size

@@ -21,7 +21,7 @@ read_nodes(VamanaStore *store, const uint32_t *nodes, uint32_t count, size_t byt
 	Buffer buffer = InvalidBuffer;
 
 	CHECK_FOR_INTERRUPTS();
-	vamana_guess_nodes(index, nodes, count, bytes, places);
+	vamana_guess_nodes(index, nodes, count, bytes, places); /* only to prefetch */
 
 	/* Request every missing page before waiting for the first. */
 	for (uint32 i = 0; count > 1 && i < count; i++)

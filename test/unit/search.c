@@ -1,6 +1,7 @@
 /*
  * Search, prune, edits of edges, and the containers under them.
  */
+#include "core/convergence.h"
 #include "core/prune.h"
 #include "core/search.h"
 #include "memory_store.h"
@@ -86,6 +87,63 @@ search_resumes_without_repeating_work(void)
 	CHECK(search->hops == 103);
 	CHECK(!vamana_search_run(search, 0, LINE + 1, UINT32_MAX));
 	CHECK(search->hops == LINE);
+	memory_close(&memory);
+}
+
+/* The points of a chain lie at random, so its nodes go in all over a list that is thousands long.
+ */
+static void
+a_long_list_is_whole_and_sorted_at_every_stop(void)
+{
+	enum
+	{
+		CHAIN = 9000
+	};
+	static float points[CHAIN][2];
+	static VamanaKeyed nearest[CHAIN];
+	Random random = {4, 0};
+	MemoryStore memory;
+	VamanaSearch *search;
+
+	for (uint32_t i = 0; i < CHAIN; i++)
+		points[i][0] = (float) (random_bits(&random) % 3000);
+	open_plane(&memory, points, CHAIN);
+	for (uint32_t i = 1; i < CHAIN; i++)
+		add_edge(&memory, i - 1, i);
+	search = vamana_search_create(&memory.store, 0);
+	vamana_probe_set_point(search->probe, (float[]){0, 0}, 1);
+	vamana_search_start(search, 0, 0);
+	for (uint32_t most = 3000; most <= CHAIN; most += 3000)
+	{
+		uint64_t sum = 0;
+
+		CHECK(vamana_search_run(search, 0, CHAIN, most) == (most == CHAIN));
+		CHECK(vamana_search_nearest(search, 0, nearest) == most);
+		for (uint32_t i = 0; i < most; i++)
+		{
+			CHECK(i == 0 || nearest[i - 1].key <= nearest[i].key);
+			sum += nearest[i].id;
+		}
+		CHECK(sum == (uint64_t) most * (most - 1) / 2);
+	}
+	memory_close(&memory);
+}
+
+static void
+dead_neighbours_count_towards_the_overlap(void)
+{
+	MemoryStore memory;
+	VamanaSearch *search = search_line(&memory, 100, 100, 0);
+	VamanaConvergence convergence = {0};
+
+	for (uint32_t node = 1; node < LINE; node += 2)
+	{
+		vamana_node_kill(memory_node(&memory, node));
+		vamana_node_set_row(memory_node(&memory, node), VAMANA_NO_ROW);
+	}
+	CHECK(vamana_search_run(search, 0, 20, UINT32_MAX));
+	vamana_convergence_inspect(&convergence, search);
+	CHECK(vamana_overlap(&convergence, 10) > 2);
 	memory_close(&memory);
 }
 
@@ -381,6 +439,8 @@ int
 main(void)
 {
 	RUN(search_resumes_without_repeating_work);
+	RUN(a_long_list_is_whole_and_sorted_at_every_stop);
+	RUN(dead_neighbours_count_towards_the_overlap);
 	RUN(search_stops_at_its_limit);
 	RUN(routers_shorten_the_way);
 	RUN(dead_nodes_are_expanded_but_are_not_listed);
