@@ -22,7 +22,7 @@ from harness.host import CORES
 
 RECALLS = (0.95, 0.99)
 EFFORTS = (10, 14, 20, 32, 50, 80, 128, 200, 320, 500)
-ROUNDS = 3
+ROUNDS = 5
 BARE = "SELECT id FROM items WHERE $1::vector IS NOT NULL LIMIT 10"
 ROWS = {
     "ours": Row("vamana_gpu, µs"),
