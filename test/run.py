@@ -129,9 +129,7 @@ def main() -> None:
         "unit": lambda: run_programs("test/unit"),
         "asan": lambda: run_programs("test/unit", "build/asan"),
         "kernels": lambda: run_programs("test/gpu"),
-        "regress": lambda: run_suite(
-            "regress/pg_regress", ".", "sql/*.sql", options.device
-        ),
+        "regress": lambda: run_suite("regress/pg_regress", ".", "sql/*.sql", options.device),
         "isolation": lambda: run_suite(
             "isolation/pg_isolation_regress", "test", "specs/*.spec", options.device
         ),

@@ -78,7 +78,8 @@ select_short(Source source, Order order, Segments segments, uint32_t longest, Wi
 	if (segments.count >= MANY_SEGMENTS)
 	{
 		launch((NarrowWarpSelector<Order> *) nullptr, warp_reach<NarrowWarpSelector<Order>>(k, 3));
-		launch((WideWarpSelector<Order> *) nullptr, warp_reach<WideWarpSelector<Order>>(k, 6));
+		launch((WideWarpSelector<Order, OUTPUT> *) nullptr,
+			   warp_reach<WideWarpSelector<Order, OUTPUT>>(k, 6));
 	}
 	launch((SmallSelector<Order> *) nullptr, reach<SmallSelector<Order>>(k));
 	launch((MediumSelector<Order> *) nullptr, reach<MediumSelector<Order>>(k));

@@ -20,8 +20,9 @@ constexpr uint32_t MANY_SEGMENTS = 4096;
 template <typename Order>
 using NarrowWarpSelector = Selector<Warp, 4, Order>;
 
-template <typename Order>
-using WideWarpSelector = Selector<Warp, 8, Order>;
+/* More room spares second samples, which pays only where it need not be sorted. */
+template <typename Order, Output OUTPUT>
+using WideWarpSelector = Selector<Warp, OUTPUT == Output::SORTED ? 8 : 10, Order>;
 
 template <typename Order>
 using SmallSelector = Selector<Block<128>, 2, Order>;

@@ -6,9 +6,6 @@
 
 #define KEPT_BYTES ((Size) 8 << 20)
 
-/* The C library holds on to about this much by itself, beside what the rest of a query takes. */
-#define SMALL_BYTES ((Size) 64 << 10)
-
 static MemoryContext kept;
 
 MemoryContext
@@ -28,7 +25,7 @@ vamana_arena_take(void)
 void
 vamana_arena_return(MemoryContext arena)
 {
-	bool is_wanted = kept == NULL && MemoryContextMemAllocated(arena, false) > SMALL_BYTES;
+	bool is_wanted = kept == NULL;
 
 	if (is_wanted && IsA(arena, GenerationContext))
 	{

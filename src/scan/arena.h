@@ -1,8 +1,8 @@
 /*
  * Memory for a search's growing arrays, kept from one scan to the next.
  *
- * The C library gives large freed blocks back to the system, so a deep scan would otherwise take
- * hundreds of page faults.  A backend keeps one arena, from its first scan that needed much memory.
+ * The C library gives large freed blocks back to the system, so a scan would otherwise take from
+ * dozens to hundreds of page faults.  A backend keeps one arena, from its first scan on.
  */
 #ifndef VAMANA_SCAN_ARENA_H
 #define VAMANA_SCAN_ARENA_H

@@ -109,8 +109,7 @@ reindex_reason(const VamanaIndex *index, const int64 *counts, bool row_on_centre
 		return "It was stored in format 1, and has centres that are rows' vectors, which DELETE "
 			   "and VACUUM do not remove.";
 	if (layout->edge_bits > 0)
-		return "It was stored in format 1, and has room for edge codes, which are "
-			   "unused.";
+		return "It was stored in format 1, and has room for edge codes, which are unused.";
 	if ((uint32) options.degree != layout->degree ||
 		(options.code_bits != 0 && (uint32) options.code_bits != layout->code_bits))
 		return "Its options were changed after it was built.";

@@ -7,7 +7,6 @@ from harness import check_index, create_index, create_table, flush, index_info, 
 from harness.datasets import embed
 
 
-
 def load(db, vectors, **options):
     create_table(db, vectors[:0])
     create_index(db, **options)

@@ -17,8 +17,8 @@ from harness.datasets import embed
 from harness.table import with_clause
 
 pytestmark = pytest.mark.settings(
-        {"vamana_gpu.search_list_size": 24, "vamana_gpu.background_linking": None}
-    )
+    {"vamana_gpu.search_list_size": 24, "vamana_gpu.background_linking": None}
+)
 
 
 @pytest.mark.parametrize("dims", [16, 48], ids=["exact", "coded"])

@@ -147,7 +147,7 @@ def test_edge_codes_are_accepted_with_a_notice(db):
     create_index(db, edge_codes="on")
     assert [each.message for each in db.notices] == ['option "edge_codes" has no effect']
     assert index_info(db, "edge_bits") == 0
-    assert index_info(db, "reindex_reason") is None
+    assert db.one("SELECT reindex_reason FROM vamana_gpu_info('items_v')") is None
 
 
 def test_top_ten_takes_no_more_memory_in_a_larger_table(db):
@@ -184,13 +184,12 @@ def test_a_rescan_reuses_the_memory_of_the_scan_before(db):
     assert db.one(memory) == used
 
 
-def test_a_session_keeps_one_deep_scans_memory_however_its_scans_end(db):
+def test_a_session_keeps_one_scans_memory_however_its_scans_end(db):
     data = embed(24000, 16, queries=2)
     create_table(db, data.base)
     create_index(db, degree=16, passes=0)
     db.sql("SET vamana_gpu.search_list_size = 12; SET enable_seqscan = off")
     kept = "SELECT count(*) FROM pg_backend_memory_contexts WHERE name = 'vamana_gpu search'"
-    nearest(db, data.queries[0])
     assert db.one(kept) == 0
     expected = [nearest(db, query, k=4000) for query in data.queries]
     assert db.one(kept) == 1

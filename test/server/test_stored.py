@@ -80,7 +80,7 @@ def test_room_for_edge_codes_is_wiped_and_survives_a_merge(cluster):
     cluster.start()
     db = cluster.connect()
     assert index_info(db, "edge_bits") == 64
-    assert "edge codes" in index_info(db, "reindex_reason")
+    assert "format 1" in db.one("SELECT reindex_reason FROM vamana_gpu_info('items_v')")
     db.sql(f"INSERT INTO items {case.rows('generate_series(1001, 3000)')}")
     db.sql("DELETE FROM items WHERE id % 4 = 0")
     db.sql("VACUUM items")
