@@ -21,19 +21,21 @@
 /* A calibration holds until this share of the segment has come or gone. */
 #define STALE_SHARE 0.2
 
-/* The first queries of a round also serve the deeper curve, whose queries differ less. */
+/* Of the usual queries, a round's first also serve the deeper curve, whose queries differ less. */
 #define ROUND_QUERIES 16
 #define DEEP_QUERIES 4
 
 /*
- * Past the least queries, sampling ends after USUAL_BUDGET estimates or the usual queries.  In a
- * large index it goes on, for this many estimates for each vertex.
+ * Past the least queries, sampling ends with the budget of estimates.  Past the usual queries, it
+ * also ends once the misses at the default recall are known to within WANTED_ERROR.
  */
 #define LEAST_QUERIES 32
 #define USUAL_QUERIES 128
 #define MOST_QUERIES 1024
-#define USUAL_BUDGET 2e6
+#define LEAST_BUDGET 2e6
 #define BUDGET_PER_VERTEX 0.7
+#define DEFAULT_MISS 0.05
+#define WANTED_ERROR 0.006
 
 #define BINS 256
 
@@ -156,21 +158,35 @@ tally_round(Tally *tally, VamanaSample *sample)
 		tally->queries += trial->curves > 0;
 		tally->estimates += trial->estimates;
 	}
-	for (uint32 i = 0; i < VAMANA_CURVES; i++)
+	for (uint32 i = 0; i < (end <= USUAL_QUERIES ? VAMANA_CURVES : 1); i++)
 		tally->tops[i] = moved_top(tally->bins[i], tally->tops[i]);
+}
+
+/* The standard error of a bin's mean miss. */
+static double
+error_of(const Bin *bin)
+{
+	double mean = bin->misses / bin->queries;
+
+	return sqrt(Max(bin->squared_misses / bin->queries - mean * mean, 0) / bin->queries);
 }
 
 static bool
 wants_round(const Tally *tally, const VamanaMeta *meta)
 {
-	double budget = BUDGET_PER_VERTEX * vamana_largest_segment(meta)->vertices;
+	double budget = Max(LEAST_BUDGET, BUDGET_PER_VERTEX * vamana_largest_segment(meta)->vertices);
+	const Bin *bin = tally->bins[0];
 
 	/* Where most draws find no vertex, the index is nearly all duplicates or free slots. */
 	if (tally->trials >= MOST_QUERIES || 2 * tally->queries < tally->trials)
 		return false;
-	return tally->queries < LEAST_QUERIES ||
-		   (tally->queries < USUAL_QUERIES && tally->estimates < USUAL_BUDGET) ||
-		   tally->estimates < budget;
+	if (tally->queries < LEAST_QUERIES)
+		return true;
+	while (bin < &tally->bins[0][BINS - 1] && bin[1].queries > 0 &&
+		   bin->misses > DEFAULT_MISS * bin->queries)
+		bin++;
+	return tally->estimates < budget &&
+		   (tally->queries < USUAL_QUERIES || error_of(bin) > WANTED_ERROR);
 }
 
 Size
@@ -196,13 +212,14 @@ run_trials(VamanaSample *sample, VamanaGraph *graph)
 	for (;;)
 	{
 		uint32 number = pg_atomic_fetch_add_u32(&sample->claimed, 1);
+		bool is_deep = number < USUAL_QUERIES && number % ROUND_QUERIES < DEEP_QUERIES;
 
 		while (wants_round(tally, &graph->index.meta) && tally->trials + ROUND_QUERIES <= number)
 			tally_round(tally, sample);
 		if (!wants_round(tally, &graph->index.meta))
 			return;
-		vamana_trial_run(runner, number, number % ROUND_QUERIES < DEEP_QUERIES ? VAMANA_CURVES : 1,
-						 tally->tops, &sample->trials[number]);
+		vamana_trial_run(runner, number, is_deep ? VAMANA_CURVES : 1, tally->tops,
+						 &sample->trials[number]);
 		if (pg_atomic_add_fetch_u32(&sample->finished, 1) % ROUND_QUERIES == 0)
 			ConditionVariableBroadcast(&sample->round_ended);
 	}
@@ -237,9 +254,8 @@ fit_curve(const Bin *bins, uint32 top, VamanaCurvePoint *points)
 		for (; place + 1 < BINS && bin[1].queries >= bins[0].queries / 4; bin = &bins[++place])
 		{
 			double mean = bin->misses / bin->queries;
-			double variance = Max(bin->squared_misses / bin->queries - mean * mean, 0);
 
-			if (mean + Max(sqrt(variance / bin->queries) - HARMLESS_ERROR, 0) + unseen <=
+			if (mean + Max(error_of(bin) - HARMLESS_ERROR, 0) + unseen <=
 				ldexp(VAMANA_FIRST_MISS, -(int) i))
 				break;
 		}
