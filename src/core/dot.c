@@ -43,7 +43,7 @@ vamana_dot_choose(uint32_t code_bits)
 {
 	const VamanaDotKernels *kernels = vamana_dot_kernels[0];
 
-	for (size_t i = 1; !kernels->runs_here(); i++)
+	for (size_t i = 1; vamana_dot_kernels[i] != NULL && !kernels->runs_here(); i++)
 		kernels = vamana_dot_kernels[i];
 	return code_bits == 2 ? kernels->bits2 : code_bits == 4 ? kernels->bits4 : kernels->bits8;
 }

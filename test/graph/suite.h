@@ -275,7 +275,7 @@ rows_of_uneven_length_make_no_hubs(void)
 
 	for (uint32_t i = 0; i < rows.count; i++)
 	{
-		double length = exp(random_normal(&random));
+		double length = expf(random_normal(&random));
 
 		for (uint32_t j = 0; j < rows.dims; j++)
 			row_point(&rows, i)[j] = (float) (5 + length * random_normal(&random));
