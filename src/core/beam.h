@@ -28,7 +28,7 @@
 #define VAMANA_MATCHES_PER_EDGE 0.5
 
 /* A search that has cost this share of the alternative gives way if it is expected to cost more. */
-#define VAMANA_TRIAL_SHARE (1 / 8.0)
+#define VAMANA_GIVE_WAY_SHARE (1 / 8.0)
 
 /* The list that a row of this rank, counted from 1, lies well inside. */
 static inline double

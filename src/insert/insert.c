@@ -20,9 +20,6 @@
 #include "storage/slots.h"
 #include "storage/value.h"
 
-/* Subtracting a centre this many times farther than the origin would round the point away. */
-#define FARTHEST_CENTRE 1024.0
-
 struct VamanaInserter
 {
 	VamanaGraph *graph;
@@ -73,7 +70,7 @@ encode(VamanaInserter *inserter, const float *point)
 	}
 	encode_from(inserter, point, meta->insert_centre);
 	if (inserter->record->code.radius >
-		FARTHEST_CENTRE * sqrt(vamana_squared_length(point, meta->layout.dims)))
+		VAMANA_FARTHEST_CENTRE * sqrt(vamana_squared_length(point, meta->layout.dims)))
 		encode_from(inserter, point, VAMANA_ORIGIN);
 }
 

@@ -44,9 +44,6 @@
 /* Each centre costs a scan a rotation.  Past twice the engine's and this many, all are replaced. */
 #define SPARE_CENTRES 4
 
-/* Adding a centre this many times farther away than a point's radius would round the point away. */
-#define FARTHEST_CENTRE 1024.0
-
 typedef struct Rebuild
 {
 	VamanaJob *job;
@@ -115,7 +112,7 @@ choose_base(const Rebuild *rebuild)
 		const VamanaMember *member = member_of(rebuild, number);
 
 		if (member->is_coarse || member->is_at_origin ||
-			member->radius > FLT_MAX / (4 * FARTHEST_CENTRE))
+			member->radius > FLT_MAX / (4 * VAMANA_FARTHEST_CENTRE))
 			return NULL;
 		least_radius = Min(least_radius, member->radius);
 	}
@@ -128,7 +125,7 @@ choose_base(const Rebuild *rebuild)
 		centre = store->centre(store, job->centres.slots[slot]);
 		if (base == NULL)
 			base = memcpy(palloc(dims * sizeof(float)), centre, dims * sizeof(float));
-		if (sqrt(vamana_point_distance(base, centre, dims)) > FARTHEST_CENTRE * least_radius)
+		if (sqrt(vamana_point_distance(base, centre, dims)) > VAMANA_FARTHEST_CENTRE * least_radius)
 			return NULL;
 	}
 	return base;

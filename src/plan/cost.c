@@ -255,7 +255,7 @@ search_us(const IndexOptInfo *index, const Search *search, double rank, double s
 	tried = longest;
 	if (share < 1 &&
 		vamana_effort_usual_list(&search->effort, VAMANA_FIRST_ROWS / share) >= longest)
-		tried *= VAMANA_TRIAL_SHARE;
+		tried *= VAMANA_GIVE_WAY_SHARE;
 	return (first < tried ? tried * degree * EDGE_US(bytes) : 0) + rest;
 }
 

@@ -395,7 +395,7 @@ is_worth_searching(const VamanaCandidates *candidates, double list_size)
 	double share;
 
 	if (list_size >= longest || !is_filtered(candidates) ||
-		list_size < longest * VAMANA_TRIAL_SHARE)
+		list_size < longest * VAMANA_GIVE_WAY_SHARE)
 		return list_size < longest;
 	share = vamana_selectivity_share(&candidates->selectivity, candidates->matches.share);
 	return share > 0 &&

@@ -8,6 +8,9 @@
 
 #include "storage/page.h"
 
+/* Adding or subtracting a centre this many times longer than a vector rounds the vector away. */
+#define VAMANA_FARTHEST_CENTRE 1024.0
+
 /* The number of a centre that is all zeros, and is not stored.  It would lie on the metapage. */
 #define VAMANA_ORIGIN 0
 
