@@ -10,10 +10,11 @@
 /*
  * How many standard errors a lower bound lies below its estimate.  A row below its lower bound may
  * be found too late.  That is as rare as a miss by the search; after a sweep, it should not happen
- * at all.
+ * at all.  An exact scan uses a bound only to pass over a row beyond its limit on the distance.
  */
 #define VAMANA_SEARCH_SIGMAS 2.5
 #define VAMANA_SWEEP_SIGMAS 6.0
+#define VAMANA_EXACT_SIGMAS 12.0
 
 /*
  * The first list serves this many rows, and the rest of it is a margin.  For the same recall, the

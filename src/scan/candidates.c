@@ -13,9 +13,10 @@
 #include "core/beam.h"
 #include "filter/matches.h"
 #include "link/worker.h"
-#include "pg/sorter.h"
 #include "scan/candidates.h"
 #include "scan/effort.h"
+#include "scan/flat.h"
+#include "scan/scores.h"
 #include "scan/searches.h"
 #include "scan/selectivity.h"
 #include "storage/duplicates.h"
@@ -38,9 +39,12 @@
 #define LEAST_SEARCH_KB (32 * 1024)
 #define BYTES_PER_CANDIDATE (sizeof(Entry) + sizeof(VamanaKeyed))
 
-/* How many rows of a duplicate list, or of the sorter, go into the pool at once. */
-#define DUPLICATE_LIST_STEP 256
-#define SORTER_STEP 4096
+/* How many rows of a duplicate list, or of the scores, go into the pool at once. */
+#define POOL_STEP 256
+
+/* A first shortlist has this many rows, and this many more for each that is wanted. */
+#define LEAST_SHORTLIST 256
+#define SHORTLIST_PER_ROW 16
 
 /* Having read this share of the rows one by one, reading all the rest in order costs no more. */
 #define EXHAUST_SHARE 8
@@ -97,7 +101,7 @@ struct VamanaCandidates
 	uint32 list_size;
 	double served;		  /* the rank up to which the list is long enough */
 	bool swept;			  /* the search has given way to a sweep, or to the trees */
-	VamanaSorter *sorter; /* what that found, if it was too much for the pool */
+	VamanaScores *scores; /* what that found, and is not yet in the pool */
 
 	/* For a filter that has conditions. */
 	VamanaMatches matches;
@@ -181,19 +185,12 @@ vamana_candidates_note_distance(VamanaCandidates *candidates, uint64 digest, dou
 		known->distance = distance;
 }
 
-/*
- * A record's row.  The last duplicate of a list is given no digest: every update leaves a list of
- * one, whose distance is not worth remembering.
- */
 static VamanaSorted
 row_of(const VamanaCandidates *candidates, double lower_bound, uint32 node,
 	   const VamanaNode *record)
 {
 	return (VamanaSorted){lower_bound, vamana_node_row(record), node, record->version,
-						  (record->next != VAMANA_NONE || vamana_node_is_unlinked(record)) &&
-								  !candidates->is_exact
-							  ? vamana_node_digest(&candidates->graph->index.meta.layout, record)
-							  : 0};
+						  vamana_shared_digest(&candidates->graph->index.meta.layout, record)};
 }
 
 static void
@@ -201,7 +198,7 @@ add_row(VamanaCandidates *candidates, VamanaSorted item, bool counts)
 {
 	add_to_pool(candidates, item.key,
 				(Entry){.row = item.row,
-						.digest = item.digest,
+						.digest = candidates->is_exact ? 0 : item.digest,
 						.counts = counts,
 						.distance = NAN,
 						.node = item.node,
@@ -220,18 +217,21 @@ offer_row(VamanaCandidates *candidates, VamanaSorted item, bool counts)
 }
 
 static void
-fill_from_sorter(VamanaCandidates *candidates)
+fill_from_scores(VamanaCandidates *candidates)
 {
+	double cutoff = vamana_scores_cutoff(candidates->scores);
 	VamanaSorted item;
 
-	for (int i = 0; i < SORTER_STEP; i++)
+	for (int i = 0; i < POOL_STEP; i++)
 	{
-		if (!vamana_sorter_get(candidates->sorter, &item))
+		if (!vamana_scores_get(candidates->scores, &item))
 		{
-			vamana_sorter_close(&candidates->sorter);
-			candidates->beyond = INFINITY;
+			vamana_scores_close(&candidates->scores);
+			candidates->beyond = cutoff;
 			return;
 		}
+		if (cutoff < INFINITY)
+			(void) vamana_idset_add(&candidates->graph->store, &candidates->offered, item.node);
 		add_row(candidates, item, false);
 		candidates->beyond = item.key;
 	}
@@ -258,30 +258,39 @@ search_memory(void)
 	return (uint64) Max(work_mem, LEAST_SEARCH_KB) * 1024;
 }
 
-/* Add a row that passes the filter, unless the search has offered it. */
+/* The standard errors in a lower bound from a sweep, or 0 if the scan has no use for the codes. */
+static double
+sweep_sigmas(const VamanaCandidates *candidates)
+{
+	if (!candidates->is_exact)
+		return VAMANA_SWEEP_SIGMAS;
+	return candidates->filter->limit < INFINITY ? VAMANA_EXACT_SIGMAS : 0;
+}
+
+/* Keep a row that passes the filter's conditions, unless it is too far or was offered before. */
 static void
-score(void *context, uint32 node, const VamanaNode *record)
+add_score(VamanaCandidates *candidates, VamanaSorted item)
+{
+	if (item.key > candidates->filter->limit || vamana_idset_has(&candidates->offered, item.node))
+		return;
+	if (candidates->is_exact)
+		item.key = -INFINITY;
+	vamana_scores_put(candidates->scores, item);
+}
+
+static void
+score_match(void *context, uint32 node, const VamanaNode *record)
 {
 	VamanaCandidates *candidates = context;
-	VamanaSorted item = row_of(candidates, 0, node, record);
+	VamanaSorted item = row_of(candidates, -INFINITY, node, record);
+	double sigmas = sweep_sigmas(candidates);
 
-	if (vamana_idset_has(&candidates->offered, node))
-		return;
-	candidates->scored += candidates->by_trees;
-	item.key = candidates->is_exact
-				   ? -INFINITY
-				   : vamana_probe_estimate(vamana_searches_probe(candidates->searches),
-										   &record->code, VAMANA_SWEEP_SIGMAS)
-						 .lower_bound;
-	if (item.key > candidates->filter->limit)
-		return;
-	if (candidates->sorter == NULL &&
-		candidates->pool.count * BYTES_PER_CANDIDATE > search_memory())
-		candidates->sorter = vamana_sorter_open(work_mem);
-	if (candidates->sorter)
-		vamana_sorter_put(candidates->sorter, item);
-	else
-		add_row(candidates, item, false);
+	candidates->scored += !vamana_idset_has(&candidates->offered, node);
+	if (sigmas > 0)
+		item.key = vamana_probe_estimate(vamana_searches_probe(candidates->searches), &record->code,
+										 sigmas)
+					   .lower_bound;
+	add_score(candidates, item);
 }
 
 static void
@@ -290,17 +299,24 @@ score_every_page(VamanaCandidates *candidates)
 	VamanaIndex *index = &candidates->graph->index;
 	bool large = index->blocks > (BlockNumber) NBuffers / 4;
 	BufferAccessStrategy strategy = large ? GetAccessStrategy(BAS_BULKREAD) : NULL;
+	VamanaFlatRead read = {
+		index, vamana_searches_probe(candidates->searches), sweep_sigmas(candidates),
+		0,	   is_filtered(candidates) ? rejects : NULL,	candidates};
+	VamanaVisitedNode rows[VAMANA_MAX_DEGREE];
 	VamanaSweep sweep;
-	uint32 node;
+	Buffer buffer;
 
-	if (!is_filtered(candidates) &&
-		candidates->slots * BYTES_PER_CANDIDATE > (uint64) work_mem * 1024)
-		candidates->sorter = vamana_sorter_open(work_mem);
+	vamana_sweep_open(&sweep, index, strategy, VAMANA_SWEEP_CODES);
+	while ((buffer = vamana_sweep_buffer(&sweep)) != InvalidBuffer)
+	{
+		const VamanaVisitedNode *end = rows + vamana_flat_read(&read, buffer, rows);
+		double cutoff = vamana_scores_cutoff(candidates->scores);
 
-	vamana_sweep_open(&sweep, index, strategy, VAMANA_SWEEP_PAGES);
-	while ((node = vamana_sweep_row(&sweep)) != VAMANA_NONE)
-		if (!rejects(candidates, vamana_sweep_node(&sweep, node)))
-			score(candidates, node, vamana_sweep_node(&sweep, node));
+		for (const VamanaVisitedNode *row = rows; row < end; row++)
+			if (row->lower_bound <= cutoff)
+				add_score(candidates, (VamanaSorted){row->lower_bound, row->row, row->node,
+													 row->version, row->digest});
+	}
 	FreeAccessStrategy(strategy);
 }
 
@@ -326,7 +342,7 @@ forget_freed_centres(VamanaCandidates *candidates)
 	VamanaIndex *index = &candidates->graph->index;
 	uint32 epoch = index->meta.centre_epoch;
 
-	if (candidates->list_size == 0)
+	if (candidates->list_size == 0 && !candidates->swept)
 		return; /* it has only just begun */
 	vamana_index_refresh(index);
 	index->pages_read++;
@@ -334,21 +350,32 @@ forget_freed_centres(VamanaCandidates *candidates)
 		vamana_probe_forget_centres(vamana_searches_probe(candidates->searches));
 }
 
-/* Give up the search, and find all the rows that it has not offered. */
+/* The length of the shortlist, or 0 for none.  One that has run out is not tried again. */
+static uint32
+shortlist_for(const VamanaCandidates *candidates)
+{
+	uint64 rows = LEAST_SHORTLIST +
+				  SHORTLIST_PER_ROW * (uint64) Max(candidates->expected, candidates->served);
+
+	return candidates->swept || candidates->is_exact || rows * BYTES_PER_CANDIDATE > search_memory()
+			   ? 0
+			   : rows;
+}
+
+/* Give up the search, and find the rows that it has not offered. */
 static void
 sweep_the_rest(VamanaCandidates *candidates)
 {
 	forget_freed_centres(candidates);
+	candidates->scores = vamana_scores_open(&candidates->graph->store, shortlist_for(candidates));
 	candidates->swept = true;
-	candidates->beyond = INFINITY;
 	candidates->by_trees = is_filtered(candidates) &&
 						   candidates->matches.cost < (double) candidates->slots * MOST_BY_TREES;
 	if (candidates->by_trees)
-		vamana_matches_visit(&candidates->matches, candidates->graph, score, candidates);
+		vamana_matches_visit(&candidates->matches, candidates->graph, score_match, candidates);
 	else
 		score_every_page(candidates);
-	if (candidates->sorter)
-		fill_from_sorter(candidates);
+	fill_from_scores(candidates);
 }
 
 static void
@@ -440,7 +467,7 @@ vamana_candidates_start(VamanaCandidates *candidates, const VamanaCandidateQuery
 	candidates->entry_count = candidates->pool.count = 0;
 	candidates->first_unused = VAMANA_NONE;
 	candidates->expected = query->expected;
-	candidates->list_size = 0;
+	candidates->served = candidates->list_size = 0;
 	candidates->slots = (uint64) vamana_index_blocks(index) * index->nodes_per_page;
 	vamana_effort_choose(&candidates->effort, &index->meta, (double) candidates->slots);
 	candidates->is_exact = query->is_exact;
@@ -465,7 +492,7 @@ vamana_candidates_start(VamanaCandidates *candidates, const VamanaCandidateQuery
 void
 vamana_candidates_stop(VamanaCandidates *candidates)
 {
-	vamana_sorter_close(&candidates->sorter);
+	vamana_scores_close(&candidates->scores);
 	hash_destroy(candidates->distances);
 	candidates->distances = NULL;
 }
@@ -525,7 +552,7 @@ expand_duplicates(VamanaCandidates *candidates)
 	if (candidates->swept)
 		return;
 
-	for (int i = 0; i < DUPLICATE_LIST_STEP; i++)
+	for (int i = 0; i < POOL_STEP; i++)
 	{
 		uint32 node =
 			vamana_duplicates_next(candidates->graph, &rest.duplicate_list, candidates->duplicate);
@@ -595,8 +622,10 @@ vamana_candidates_prepare(VamanaCandidates *candidates)
 		}
 		else if (!candidates->swept && candidates->beyond < INFINITY)
 			widen(candidates, candidates->list_size * LEAST_GROWTH, candidates->served);
-		else if (candidates->sorter)
-			fill_from_sorter(candidates);
+		else if (candidates->scores)
+			fill_from_scores(candidates);
+		else if (candidates->beyond < INFINITY)
+			sweep_the_rest(candidates);
 		else
 			return false;
 	}
@@ -658,7 +687,8 @@ bool
 vamana_candidates_suit_exhaustion(const VamanaCandidates *candidates, uint64 reranked,
 								  Size bytes_held)
 {
-	if (candidates->is_exact && (candidates->sorter || candidates->pool.count > LEAST_EXHAUST_ROWS))
+	if (candidates->is_exact && candidates->scores &&
+		vamana_scores_count(candidates->scores) > LEAST_EXHAUST_ROWS)
 		return true;
 	return candidates->swept &&
 		   (bytes_held > (uint64) work_mem * 1024 ||

@@ -10,6 +10,7 @@
 
 #include "miscadmin.h"
 
+#include "scan/flat.h"
 #include "scan/searches.h"
 #include "storage/pending.h"
 
@@ -108,65 +109,13 @@ add_segments(VamanaSearches *searches, const VamanaMeta *meta)
 	}
 }
 
-/*
- * Estimate the pending rows of a page where they lie.  That reads no centre, which would take
- * another lock.  So where one is needed, the page's rows are estimated again from a copy.
- */
-static void
-read_pending_page(VamanaSearches *searches, BlockNumber block, uint32 linked_generation)
-{
-	VamanaIndex *index = &searches->graph->index;
-	const VamanaSearchQuery *query = &searches->query;
-	VamanaProbe *probe = vamana_searches_probe(searches);
-	VamanaVisitedNode *rows = searches->pending + searches->pending_count;
-	Buffer buffer = vamana_page_pin(index, block);
-	Page page = BufferGetPage(buffer);
-	const VamanaNode *records[VAMANA_MAX_DEGREE];
-	VamanaEstimate estimates[VAMANA_MAX_DEGREE];
-	uint32 first = block * index->nodes_per_page;
-	uint32 count = 0;
-	bool is_copied = false;
-	PGAlignedBlock copy;
-
-	LockBuffer(buffer, BUFFER_LOCK_SHARE);
-	for (uint32 node = first, end = first + (vamana_page_check(index, buffer) == VAMANA_NODE_PAGE
-												 ? index->nodes_per_page
-												 : 0);
-		 node < end; node++)
-	{
-		const VamanaNode *record = vamana_page_checked_node(index, page, node);
-
-		if (record->version <= linked_generation || vamana_node_row(record) == VAMANA_NO_ROW ||
-			(query->rejects && query->rejects(query->context, record)))
-			continue;
-		rows[count] = (VamanaVisitedNode){.row = vamana_node_row(record),
-										  .digest = vamana_node_digest(&index->meta.layout, record),
-										  .node = node,
-										  .version = record->version,
-										  .next = VAMANA_NONE};
-		records[count++] = record;
-	}
-	vamana_probe_estimate_many(probe, records, count, searches->sigmas, estimates);
-	for (uint32 i = 0; i < count && !is_copied; i++)
-		if ((is_copied = isnan(estimates[i].distance)))
-			memcpy(copy.data, page, BLCKSZ);
-	UnlockReleaseBuffer(buffer);
-
-	for (uint32 i = 0; i < count; i++)
-		rows[i].lower_bound =
-			(is_copied ? vamana_probe_estimate(
-							 probe, &vamana_page_node(index, copy.data, rows[i].node)->code,
-							 searches->sigmas)
-					   : estimates[i])
-				.lower_bound;
-	searches->pending_count += count;
-	searches->pending_estimates += count;
-}
-
 static void
 read_pending(VamanaSearches *searches, const VamanaDirectory *directory)
 {
 	VamanaGraph *graph = searches->graph;
+	VamanaFlatRead read = {&graph->index,			vamana_searches_probe(searches),
+						   searches->sigmas,		directory->linked_generation + 1,
+						   searches->query.rejects, searches->query.context};
 
 	for (uint32 i = 0; i < directory->count; i++)
 		for (BlockNumber block = directory->extents[i].first; block < directory->extents[i].end;
@@ -176,8 +125,11 @@ read_pending(VamanaSearches *searches, const VamanaDirectory *directory)
 			searches->pending = vamana_reserve(
 				&graph->store, searches->pending, &searches->pending_capacity,
 				searches->pending_count + graph->index.nodes_per_page, sizeof(VamanaVisitedNode));
-			read_pending_page(searches, block, directory->linked_generation);
+			searches->pending_count +=
+				vamana_flat_read(&read, vamana_page_pin(&graph->index, block),
+								 searches->pending + searches->pending_count);
 		}
+	searches->pending_estimates = searches->pending_count;
 }
 
 /* Returns false if a smaller segment's search has given up, and may have missed much of it. */

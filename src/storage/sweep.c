@@ -5,6 +5,7 @@
 #include "storage/read_stream.h"
 #endif
 
+#include "core/simd.h"
 #include "storage/sweep.h"
 
 void
@@ -60,9 +61,10 @@ pin_next(VamanaSweep *sweep)
 							  sweep->strategy);
 }
 
-/* Pin the next page, and prefetch the node headers of the one after: each is a cache miss. */
+/* Pin the next page, and prefetch the start of each record of the one after: each is a cache miss.
+ */
 static Buffer
-pin_and_prefetch(VamanaSweep *sweep)
+pin_and_prefetch(VamanaSweep *sweep, Size record_bytes)
 {
 	const VamanaIndex *index = sweep->index;
 	Buffer buffer = BufferIsValid(sweep->ahead) ? sweep->ahead : pin_next(sweep);
@@ -74,30 +76,42 @@ pin_and_prefetch(VamanaSweep *sweep)
 	sweep->ahead = pin_next(sweep);
 	records = PageGetContents(BufferGetPage(sweep->ahead));
 	for (uint32 slot = 0; slot < index->nodes_per_page; slot++)
-		__builtin_prefetch(records + slot * index->slot_size, 0, 2);
+		for (Size at = 0; at < record_bytes; at += VAMANA_CACHE_LINE)
+			__builtin_prefetch(records + slot * index->slot_size + at, 0, 2);
 	__builtin_prefetch(records + VAMANA_PAGE_CAPACITY, 0, 2);
 	return buffer;
+}
+
+Buffer
+vamana_sweep_buffer(VamanaSweep *sweep)
+{
+	if (sweep->block + 1 >= sweep->end)
+	{
+		vamana_sweep_close(sweep);
+		return InvalidBuffer;
+	}
+	CHECK_FOR_INTERRUPTS();
+	sweep->block++;
+	sweep->index->pages_read++;
+	if (sweep->mode == VAMANA_SWEEP_CODES)
+		return pin_and_prefetch(sweep, vamana_edges_offset(&sweep->index->meta.layout));
+	return sweep->mode == VAMANA_SWEEP_HEADERS ? pin_and_prefetch(sweep, sizeof(VamanaNode))
+											   : pin_next(sweep);
 }
 
 bool
 vamana_sweep_page(VamanaSweep *sweep)
 {
 	VamanaIndex *index = sweep->index;
-	bool of_headers = sweep->mode == VAMANA_SWEEP_HEADERS;
-	Buffer buffer;
+	Buffer buffer = vamana_sweep_buffer(sweep);
 
-	if (sweep->block + 1 >= sweep->end)
-	{
-		vamana_sweep_close(sweep);
+	if (!BufferIsValid(buffer))
 		return false;
-	}
-	CHECK_FOR_INTERRUPTS();
-	sweep->block++;
-	index->pages_read++;
-	buffer = of_headers ? pin_and_prefetch(sweep) : pin_next(sweep);
-	sweep->kind = vamana_buffer_copy(
-		index, buffer, of_headers ? sizeof(VamanaNode) : vamana_node_size(&index->meta.layout),
-		sweep->copy.data);
+	sweep->kind = vamana_buffer_copy(index, buffer,
+									 sweep->mode == VAMANA_SWEEP_HEADERS
+										 ? sizeof(VamanaNode)
+										 : vamana_node_size(&index->meta.layout),
+									 sweep->copy.data);
 	sweep->next = sweep->first = sweep->block * index->nodes_per_page;
 	sweep->limit = sweep->first + (sweep->kind == VAMANA_NODE_PAGE ? index->nodes_per_page : 0);
 	return true;

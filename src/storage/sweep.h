@@ -11,6 +11,7 @@ typedef enum VamanaSweepMode
 {
 	VAMANA_SWEEP_PAGES,
 	VAMANA_SWEEP_HEADERS, /* only the VamanaNode of each record is copied, which is quicker */
+	VAMANA_SWEEP_CODES,	  /* for vamana_sweep_buffer(), whose caller reads no edges */
 
 	/*
 	 * No pin is held between calls.  This is for a sweep that may pause, and for one whose ring
@@ -33,7 +34,7 @@ typedef struct VamanaSweep
 
 	struct ReadStream *stream;
 	BlockNumber requested; /* the last block that was asked for */
-	Buffer ahead;		   /* in a sweep of headers, the next page */
+	Buffer ahead;		   /* in a sweep of headers or codes, the next page */
 	PGAlignedBlock copy;
 } VamanaSweep;
 
@@ -43,6 +44,9 @@ extern void vamana_sweep_open(VamanaSweep *sweep, VamanaIndex *index, BufferAcce
 
 /* Release the pins of a sweep that has begun, and is not read to its end. */
 extern void vamana_sweep_close(VamanaSweep *sweep);
+
+/* Pin the next page, of whatever kind.  Returns InvalidBuffer after the last. */
+extern Buffer vamana_sweep_buffer(VamanaSweep *sweep);
 
 /* Copy the next page, of whatever kind.  Returns false after the last. */
 extern bool vamana_sweep_page(VamanaSweep *sweep);
