@@ -31,6 +31,26 @@ SET proallargtypes = pg_catalog.array_cat(proallargtypes, ARRAY['bigint', 'bigin
 	proargnames = pg_catalog.array_cat(proargnames, '{pending_rows,segments}')
 WHERE oid = 'vamana_gpu_info(regclass)'::regprocedure::oid;
 
+-- A limit on the distance needs no operator to reach the scan. The operator's function stays,
+-- since a dump may hold a change of its privileges.
+
+DO $$
+DECLARE
+	family text;
+BEGIN
+	FOR family IN
+		SELECT pg_catalog.format('%s.%I', opfnamespace::regnamespace, opfname)
+		FROM pg_catalog.pg_amop JOIN pg_catalog.pg_opfamily ON pg_opfamily.oid = amopfamily
+		WHERE amopopr = '<@<(internal, double precision)'::regoperator::oid
+	LOOP
+		EXECUTE pg_catalog.format('ALTER OPERATOR FAMILY %s USING vamana_gpu
+			DROP OPERATOR 2 (internal, double precision)', family);
+	END LOOP;
+END
+$$;
+
+DROP OPERATOR <@< (internal, double precision);
+
 CREATE FUNCTION vamana_gpu_flush(index regclass) RETURNS void
 	AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
 

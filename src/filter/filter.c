@@ -255,39 +255,31 @@ restrict_column(VamanaFilter *filter, VamanaCondition added)
 	return condition->takes_null || condition->count > 0;
 }
 
-/*
- * Add a key on the vector: a NULL test, or a limit on the distance (see plan/limit.h).  Returns
- * false if no row can pass any more.
- */
+/* Add a NULL test of the vector.  Returns false if no row can pass any more. */
 static bool
 restrict_vector(VamanaFilter *filter, const ScanKeyData *key)
 {
 	if (key->sk_flags & SK_SEARCHNULL)
 		filter->takes_vectors = false;
-	else if (key->sk_flags & SK_SEARCHNOTNULL)
-		filter->takes_nulls = false;
-	else if (key->sk_flags & SK_ISNULL)
-		return false;
 	else
-	{
-		/* Lower bounds say nothing of infinite distances, so ignore a limit that high. */
-		if (DatumGetFloat8(key->sk_argument) < FLT_MAX)
-			filter->limit = Min(filter->limit, DatumGetFloat8(key->sk_argument));
-		filter->takes_nulls = false;
-	}
-	return filter->takes_vectors || filter->takes_nulls;
+		filter->limit.takes_nulls = false;
+	return filter->takes_vectors || filter->limit.takes_nulls;
 }
 
 bool
 vamana_filter_compile(VamanaFilter *filter, const VamanaIndex *index, const ScanKeyData *keys,
-					  int count)
+					  int count, const Bitmapset *skipped, VamanaDistanceLimit limit)
 {
 	bool possible = true;
 
-	*filter = (VamanaFilter){
-		.columns = &index->columns, .takes_vectors = true, .takes_nulls = true, .limit = INFINITY};
-	for (const ScanKeyData *key = keys; key < keys + count; key++)
-		possible &= key->sk_attno == 1 ? restrict_vector(filter, key)
-									   : restrict_column(filter, condition_of(index, key));
+	/* A cosine that overflows is NaN, and its lower bound is 0. */
+	if (limit.takes_nans && index->meta.layout.metric == VAMANA_COSINE)
+		limit.most = Max(limit.most, 0);
+	*filter = (VamanaFilter){.columns = &index->columns, .takes_vectors = true, .limit = limit};
+	for (int i = 0; i < count; i++)
+		if (!bms_is_member(i, skipped))
+			possible &= keys[i].sk_attno == 1
+							? restrict_vector(filter, &keys[i])
+							: restrict_column(filter, condition_of(index, &keys[i]));
 	return possible;
 }

@@ -6,6 +6,7 @@
 
 #include "access/skey.h"
 
+#include "filter/linear.h"
 #include "storage/page.h"
 
 typedef struct VamanaCondition
@@ -25,15 +26,16 @@ typedef struct VamanaFilter
 
 	/* What is asked of the first column. */
 	bool takes_vectors;
-	bool takes_nulls;
-
-	/* Rows beyond this distance need not be returned.  Infinite if none; then NaN is within. */
-	double limit;
+	VamanaDistanceLimit limit;
 } VamanaFilter;
 
-/* Compile scan keys, in the current memory context.  Returns false if no row can pass. */
+/*
+ * Compile scan keys, but for those in the places `skipped`, in the current memory context.  Returns
+ * false if no row can pass.
+ */
 extern bool vamana_filter_compile(VamanaFilter *filter, const VamanaIndex *index,
-								  const ScanKeyData *keys, int count);
+								  const ScanKeyData *keys, int count, const Bitmapset *skipped,
+								  VamanaDistanceLimit limit);
 
 static inline bool
 vamana_condition_takes(const VamanaCondition *condition, VamanaKey key)
@@ -61,12 +63,6 @@ vamana_filter_passes(const VamanaFilter *filter, const uint32 *values)
 			return false;
 	}
 	return true;
-}
-
-static inline bool
-vamana_filter_is_within(const VamanaFilter *filter, double distance)
-{
-	return distance <= filter->limit || filter->limit == INFINITY;
 }
 
 #endif

@@ -10,15 +10,26 @@
 
 #include "nodes/execnodes.h"
 
-typedef struct VamanaPushdown VamanaPushdown;
+typedef struct VamanaPushdown
+{
+	IndexScanState *node;
+	ExprState *clauses;
+	ExprState *predicate; /* of a partial index */
+
+	/* The clauses include a policy, so a count of the rows that fail would tell where those lie. */
+	bool hides_rows;
+} VamanaPushdown;
 
 /* For the first `count` clauses of the node's filter.  Lives in the current memory context. */
-extern VamanaPushdown *vamana_pushdown_create(IndexScanState *node, int count);
+extern VamanaPushdown *vamana_pushdown_create(IndexScanState *node, int count, bool hides_rows);
 
 /*
  * Whether a visible row passes.  One that does not is counted for EXPLAIN.  With `recheck`, the
  * index's conditions are tested first.  The caller holds no buffer lock.
  */
 extern bool vamana_pushdown_passes(VamanaPushdown *pushdown, TupleTableSlot *row, bool recheck);
+
+/* The same for a row that did not come from the index, and so must meet its predicate too. */
+extern bool vamana_pushdown_passes_all(VamanaPushdown *pushdown, TupleTableSlot *row);
 
 #endif

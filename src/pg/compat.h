@@ -33,9 +33,13 @@
 #endif
 
 #if PG_VERSION_NUM >= 180000
+#define vamana_is_descending(key) ((key)->pk_cmptype == COMPARE_GT)
+#define vamana_set_ascending(key) ((key)->pk_cmptype = COMPARE_LT)
 #define vamana_vacuum_delay() vacuum_delay_point(false)
 #define vamana_toast_snapshot(data) (*(data) = *get_toast_snapshot())
 #else
+#define vamana_is_descending(key) ((key)->pk_strategy == BTGreaterStrategyNumber)
+#define vamana_set_ascending(key) ((key)->pk_strategy = BTLessStrategyNumber)
 #define vamana_vacuum_delay() vacuum_delay_point()
 #define vamana_toast_snapshot(data) init_toast_snapshot(data)
 #endif
@@ -58,11 +62,13 @@
 #include "nodes/miscnodes.h"
 #define vamana_cast_time(cast, value) \
 	cast##_safe(value, (Node *) &(ErrorSaveContext){.type = T_ErrorSaveContext})
+#define vamana_forget_unique_paths(rel) ((rel)->unique_rel = NULL)
 #define vamana_buffer_state(header) pg_atomic_read_u64(&(header)->state)
 #define vamana_beginscan_parallel(heap, shared) table_beginscan_parallel(heap, shared, SO_NONE)
 #define vamana_fetch_begin(heap) table_index_fetch_begin(heap, SO_NONE)
 #else
 #define vamana_cast_time(cast, value) cast##_opt_overflow(value, &(int){0})
+#define vamana_forget_unique_paths(rel) ((rel)->cheapest_unique_path = NULL)
 #define vamana_buffer_state(header) pg_atomic_read_u32(&(header)->state)
 #define vamana_beginscan_parallel table_beginscan_parallel
 #define vamana_fetch_begin table_index_fetch_begin

@@ -26,26 +26,31 @@
 #include "plan/approximate.h"
 #include "plan/clauses.h"
 #include "plan/cost.h"
-#include "plan/limit.h"
-#include "plan/pushdown.h"
 #include "scan/effort.h"
 #include "storage/options.h"
 
 /* Times in microseconds, fitted to `make bench-plans` with every page cached. */
 #define EDGE_US(bytes) (0.11 + (bytes) *0.00002)
-#define SWEPT_SLOT_US(bytes) (0.12 + (bytes) *0.00002)
+#define SWEPT_SLOT_US(bytes) (0.04 + (bytes) *0.00002)
 #define FETCH_US 1.0
 #define DISTANCE_US(bytes) (0.2 + (bytes) *0.0002)
 #define DETOAST_US(bytes) (2.5 + (bytes) *0.001)
-
-/* This one is an estimate, and was not fitted. */
-#define PENDING_SLOT_US(bytes) (0.02 + (bytes) *0.00001)
 
 /*
  * The cost of a microsecond.  With pages cached, the planner charges this much for 2 us of a
  * sequential scan, but for 0.4 us of a bitmap scan.  Our scan competes with both.
  */
 #define COST_OF_US(page_cost) ((page_cost) + 20 * cpu_tuple_cost)
+
+/* Each further rank lengthens the list by about this much. */
+#define PLACES_PER_RANK 0.3
+
+/* A limit on the distance is taken to leave this share of the rows to be measured. */
+#define SHARE_WITHIN_LIMIT 0.01
+
+/* A radius search is charged at least this share of its rival's cost, lest it look free to repeat.
+ */
+#define LEAST_RIVAL_SHARE 0.3
 
 #define RERANKED_PER_ROW 1.3
 #define USUAL_LIMIT 10
@@ -180,57 +185,14 @@ matching_share(PlannerInfo *root, const IndexPath *path)
 								  (int) path->indexinfo->rel->relid, JOIN_INNER, NULL);
 }
 
-/*
- * Whether a plan tests one clause before another.  It goes by row security's levels, then by cost,
- * and then by the query's order.  A cheap clause that cannot leak is of the first level.
- */
-static bool
-is_tested_before(PlannerInfo *root, RestrictInfo *one, RestrictInfo *other)
-{
-	RestrictInfo *both[] = {one, other};
-	QualCost costs[2];
-	Index levels[2];
-
-	for (int i = 0; i < 2; i++)
-	{
-		cost_qual_eval_node(&costs[i], (Node *) both[i], root);
-		levels[i] = both[i]->leakproof && costs[i].per_tuple < 10 * cpu_operator_cost
-						? 0
-						: both[i]->security_level;
-	}
-	return levels[0] != levels[1] ? levels[0] < levels[1] : costs[0].per_tuple < costs[1].per_tuple;
-}
-
 /* The share of fetched rows that pass the pushed-down quals, and so have their vectors read. */
 static double
-pushed_down_share(PlannerInfo *root, const IndexPath *path, Relation rel)
+pushed_down_share(PlannerInfo *root, const IndexPath *path)
 {
-	Index table = path->indexinfo->rel->relid;
-	RestrictInfo *unsuitable = NULL;
-	List *pushdown = NIL;
-	ListCell *cell;
-
 	if (vamana_max_scan_rows > 0)
 		return 1;
-	foreach (cell, path->indexinfo->indrestrictinfo)
-	{
-		RestrictInfo *clause = lfirst(cell);
-		ListCell *earlier;
-
-		if (is_redundant_with_indexclauses(clause, path->indexclauses) ||
-			(unsuitable && !is_tested_before(root, clause, unsuitable)))
-			continue;
-		if (vamana_pushdown_suits(rel, (Node *) clause->clause, table))
-		{
-			pushdown = lappend(pushdown, clause);
-			continue;
-		}
-		unsuitable = clause;
-		foreach (earlier, pushdown)
-			if (is_tested_before(root, unsuitable, lfirst(earlier)))
-				pushdown = foreach_delete_current(pushdown, earlier);
-	}
-	return clauselist_selectivity(root, pushdown, (int) table, JOIN_INNER, NULL);
+	return clauselist_selectivity(root, vamana_sort_clauses(root, path).pushed,
+								  (int) path->indexinfo->rel->relid, JOIN_INNER, NULL);
 }
 
 /* The time that a scan spends in the index to find the row of this rank among all. */
@@ -251,7 +213,7 @@ search_us(const IndexOptInfo *index, const Search *search, double rank, double s
 		rest = by_trees * degree * EDGE_US(bytes);
 	}
 	if (list < longest)
-		return list * degree * EDGE_US(bytes) + search->pending * PENDING_SLOT_US(bytes);
+		return list * degree * EDGE_US(bytes) + search->pending * SWEPT_SLOT_US(bytes);
 	tried = longest;
 	if (share < 1 &&
 		vamana_effort_usual_list(&search->effort, VAMANA_FIRST_ROWS / share) >= longest)
@@ -268,12 +230,10 @@ extra_us(PlannerInfo *root, const IndexPath *path, const Search *search, double 
 	static const double deviations[] = {-1.4, -0.53, 0, 0.53, 1.4};
 	IndexOptInfo *index = path->indexinfo;
 	Node *value = (Node *) linitial_node(TargetEntry, index->indextlist)->expr;
-	Relation rel = index_open(index->indexoid, NoLock);
 	double each = distance_us(root, index->rel, value);
-	double looked_up = FETCH_US + each * pushed_down_share(root, path, rel);
+	double looked_up = FETCH_US + each * pushed_down_share(root, path);
 	double total = 0;
 
-	index_close(rel, NoLock);
 	for (size_t i = 0; i < lengthof(deviations); i++)
 	{
 		double rank = last_rank(root, index, wanted, deviations[i]);
@@ -282,6 +242,55 @@ extra_us(PlannerInfo *root, const IndexPath *path, const Search *search, double 
 				 rank * share * RERANKED_PER_ROW * looked_up;
 	}
 	return total / lengthof(deviations) - index->rel->rows * each;
+}
+
+Cost
+vamana_cost_of_us(double microseconds)
+{
+	return microseconds * COST_OF_US(seq_page_cost);
+}
+
+VamanaScanTimes
+vamana_scan_times(PlannerInfo *root, const IndexPath *path)
+{
+	IndexOptInfo *index = path->indexinfo;
+	Node *value = (Node *) linitial_node(TargetEntry, index->indextlist)->expr;
+	Search search = describe_search(index);
+	double share = Max(matching_share(root, path), 1 / Max(index->tuples, 1));
+	VamanaScanTimes times = {.wanted = wanted_rows(root, index->rel),
+							 .rows = index->tuples * share,
+							 .row_us = FETCH_US + PLACES_PER_RANK * search.degree *
+													  EDGE_US(value_bytes(value)),
+							 .distance_us = distance_us(root, index->rel, value)};
+
+	times.is_exact = times.wanted == 0;
+	times.search_us =
+		search_us(index, &search, times.wanted / share, share, value_bytes(value)) +
+		Min(times.wanted * RERANKED_PER_ROW, times.rows) * (FETCH_US + times.distance_us);
+	return times;
+}
+
+/* The rival measures each row that passes its other clauses, and is not charged for that. */
+Cost
+vamana_radius_cost(PlannerInfo *root, const IndexPath *path, const VamanaClauses *clauses,
+				   const Path *rival)
+{
+	IndexOptInfo *index = path->indexinfo;
+	Node *value = (Node *) linitial_node(TargetEntry, index->indextlist)->expr;
+	Search search = describe_search(index);
+	double share = matching_share(root, path);
+	double each = distance_us(root, index->rel, value);
+	double rows = index->tuples * share;
+	double own = search_us(index, &search, index->tuples, share, value_bytes(value)) +
+				 rows * SHARE_WITHIN_LIMIT * (FETCH_US + each);
+	double spared =
+		rows * each *
+		clauselist_selectivity(root, list_difference_ptr(clauses->all, clauses->deferred),
+							   (int) index->rel->relid, JOIN_INNER, NULL);
+
+	return Max(
+		vamana_cost_of_us(own - spared),
+		Min(vamana_cost_of_us(own), rival ? LEAST_RIVAL_SHARE * rival->total_cost : INFINITY));
 }
 
 static Cost
@@ -349,7 +358,6 @@ vamana_cost_estimate(PlannerInfo *root, IndexPath *path, double loops, Cost *sta
 		return;
 	}
 	keep_first_distance(path);
-	vamana_add_limits(root, path);
 	search = describe_search(index);
 
 	get_tablespace_page_costs(index->reltablespace, &random_page, &sequential_page);

@@ -1,16 +1,27 @@
 /*
- * Telling a scan of a limit on its distance, as in WHERE v <-> $1 < 0.3 ORDER BY v <-> $1.
+ * Finding a limit on the distance in a clause, as in v <-> $1 < 0.3 or 1 - (v <=> $1) > 0.7.
  *
- * The planner matches no such clause to an index.  So the path is given a clause of our own, on the
- * first column, whose operator is true of every row and only carries the limit.  The user's clause
- * stays where it was, and decides.  The operator takes the type `internal`, so SQL cannot use it.
+ * The clause stays in the plan's filter, and decides.  The limit only lets the scan end.
  */
 #ifndef VAMANA_PLAN_LIMIT_H
 #define VAMANA_PLAN_LIMIT_H
 
-#include "nodes/pathnodes.h"
+#include "access/stratnum.h"
 
-/* Add a lossy clause for each limit on the one distance that the path is ordered by. */
-extern void vamana_add_limits(PlannerInfo *root, IndexPath *path);
+#include "plan/linear.h"
+
+/* The clause `form <strategy> bound`. */
+typedef struct VamanaLimitClause
+{
+	RestrictInfo *clause;
+	VamanaLinearExpr form;
+	StrategyNumber strategy;
+	Node *bound;
+	Node *condition; /* true if the clause's distance is the scan's */
+} VamanaLimitClause;
+
+/* The limit that a clause may put on the distance `order`, or on any if that is NULL; or NULL. */
+extern VamanaLimitClause *vamana_match_limit(PlannerInfo *root, RestrictInfo *clause,
+											 IndexOptInfo *index, const OpExpr *order);
 
 #endif

@@ -15,6 +15,7 @@
 #include "plan/approximate.h"
 #include "plan/cost.h"
 #include "plan/paths.h"
+#include "plan/search.h"
 #include "plan/top_k.h"
 
 static create_upper_paths_hook_type next_hook;
@@ -66,7 +67,8 @@ limits_our_scan(const LimitPath *limit)
 
 	if (IsA(below, ProjectionPath))
 		below = ((const ProjectionPath *) below)->subpath;
-	return limit->limitOption != LIMIT_OPTION_WITH_TIES && vamana_is_our_path(below);
+	return limit->limitOption != LIMIT_OPTION_WITH_TIES &&
+		   (vamana_is_our_path(below) || vamana_as_search_path(below));
 }
 
 /*

@@ -1,99 +1,162 @@
-/*
- * Qual pushdown: a scan tests cheap clauses of its plan's filter before it reads a row's vector.
- */
 #include "postgres.h"
 
-#include "executor/executor.h"
-#include "executor/instrument.h"
+#include "access/sysattr.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
-#include "utils/rel.h"
+#include "optimizer/paths.h"
 
+#include "plan/limit.h"
 #include "plan/pushdown.h"
-#include "scan/control.h"
 
 /*
- * A pushed-down clause must cost less than this many operators, the default cost of a PL/pgSQL
- * function.  Rows that pass are tested twice, and some that the LIMIT would not have reached.
+ * Unless it is a policy, a pushed-down clause must cost less than this many operators, the default
+ * cost of a PL/pgSQL function.  Rows that pass are tested twice, and some that the LIMIT would not
+ * have reached.
  */
 #define MOST_OPERATORS 100
 
-static ExecutorStart_hook_type next_hook;
-
-static Bitmapset *
-add_column(Bitmapset *columns, AttrNumber column)
+/*
+ * A subplan is shared by all the places that test it.  If it has a parameter of an outer query, the
+ * first place to notice a change of that hides it from the others, which keep their old hash
+ * tables.  A policy cannot refer to an outer query.
+ */
+bool
+vamana_may_repeat(PlannerInfo *root, Node *clause, bool is_policy)
 {
-	return bms_add_member(columns, column - FirstLowInvalidHeapAttributeNumber);
+	ListCell *cell;
+
+	if (contain_volatile_functions(clause))
+		return false;
+	if (!contain_subplans(clause))
+		return true;
+	foreach (cell, root->glob->subroots)
+		if (lfirst(cell) &&
+			contain_volatile_functions((Node *) lfirst_node(PlannerInfo, cell)->parse))
+			return false;
+	for (const PlannerInfo *level = root; level && !is_policy; level = level->parent_root)
+		if (level->hasRecursion || (level != root && level->plan_params != NIL))
+			return false;
+	return true;
 }
 
 static bool
-reads_vector(Relation rel, Node *clause, Index table)
+reads_vector(const IndexOptInfo *index, Node *clause)
 {
-	AttrNumber column = rel->rd_index->indkey.values[0];
-	Bitmapset *sources = add_column(add_column(NULL, column), InvalidAttrNumber);
+	Bitmapset *sources = bms_make_singleton(InvalidAttrNumber - FirstLowInvalidHeapAttributeNumber);
 	Bitmapset *read = NULL;
 
 	if (IsA(clause, NullTest) && IsA(((NullTest *) clause)->arg, Var))
 		return false;
-	if (column == InvalidAttrNumber)
-		pull_varattnos(linitial(RelationGetIndexExpressions(rel)), 1, &sources);
-	pull_varattnos(clause, table, &read);
+	pull_varattnos((Node *) linitial_node(TargetEntry, index->indextlist)->expr, index->rel->relid,
+				   &sources);
+	pull_varattnos(clause, index->rel->relid, &read);
 	return bms_overlap(read, sources);
 }
 
-bool
-vamana_pushdown_suits(Relation rel, Node *clause, Index table)
+static Cost
+cost_of(PlannerInfo *root, RestrictInfo *clause)
 {
 	QualCost cost;
 
-	if (contain_subplans(clause) || contain_volatile_functions(clause) ||
-		reads_vector(rel, clause, table))
-		return false;
-	cost_qual_eval_node(&cost, clause, NULL);
-	return cost.per_tuple < MOST_OPERATORS * cpu_operator_cost;
-}
-
-/* Give a scan its clauses up to the first unsuitable one, since row security needs their order. */
-static void
-attach_pushdown(IndexScanState *node)
-{
-	const Scan *plan = (const Scan *) node->ss.ps.plan;
-	int count = 0;
-
-	while (count < list_length(plan->plan.qual) &&
-		   vamana_pushdown_suits(node->iss_RelationDesc, list_nth(plan->plan.qual, count),
-								 plan->scanrelid))
-		count++;
-	if (count > 0)
-		vamana_control_of(node)->pushdown = vamana_pushdown_create(node, count);
+	cost_qual_eval_node(&cost, (Node *) clause, root);
+	return cost.per_tuple;
 }
 
 static bool
-visit_node(PlanState *node, void *context)
+suits_pushdown(PlannerInfo *root, const IndexOptInfo *index, RestrictInfo *clause)
 {
-	if (vamana_is_ordered_scan(node))
-		attach_pushdown((IndexScanState *) node);
-	return planstate_tree_walker(node, visit_node, context);
+	bool is_policy = vamana_is_policy(root, clause);
+
+	return vamana_may_repeat(root, (Node *) clause->clause, is_policy) &&
+		   (is_policy || (!reads_vector(index, (Node *) clause->clause) &&
+						  cost_of(root, clause) < MOST_OPERATORS * cpu_operator_cost));
 }
 
-static void
-start_executor(QueryDesc *query, int flags)
+/* A cheap clause that cannot leak is tested with those of row security's first level. */
+static Index
+level_of(PlannerInfo *root, RestrictInfo *clause)
 {
-	MemoryContext outer;
-
-	(next_hook ? next_hook : standard_ExecutorStart)(query, flags);
-	if (flags & EXEC_FLAG_EXPLAIN_ONLY)
-		return;
-	outer = MemoryContextSwitchTo(query->estate->es_query_cxt);
-	(void) visit_node(query->planstate, NULL);
-	MemoryContextSwitchTo(outer);
+	return clause->leakproof && cost_of(root, clause) < 10 * cpu_operator_cost
+			   ? 0
+			   : clause->security_level;
 }
 
-void
-vamana_hook_pushdown(void)
+/* Whether a plan tests one clause before another that comes earlier in the query. */
+static bool
+is_tested_before(PlannerInfo *root, RestrictInfo *one, RestrictInfo *other)
 {
-	next_hook = ExecutorStart_hook;
-	ExecutorStart_hook = start_executor;
+	return level_of(root, one) != level_of(root, other)
+			   ? level_of(root, one) < level_of(root, other)
+			   : cost_of(root, one) < cost_of(root, other);
+}
+
+/* Clauses are pushed down as far as the first unsuitable one, since row security needs their order.
+ */
+static List *
+choose_pushed(PlannerInfo *root, const IndexOptInfo *index, List *clauses)
+{
+	RestrictInfo *unsuitable = NULL;
+	List *pushed = NIL;
+	ListCell *cell;
+
+	foreach (cell, clauses)
+	{
+		RestrictInfo *clause = lfirst(cell);
+		ListCell *earlier;
+
+		if (unsuitable && !is_tested_before(root, clause, unsuitable))
+			continue;
+		if (suits_pushdown(root, index, clause))
+		{
+			pushed = lappend(pushed, clause);
+			continue;
+		}
+		unsuitable = clause;
+		foreach (earlier, pushed)
+			if (is_tested_before(root, unsuitable, lfirst(earlier)))
+				pushed = foreach_delete_current(pushed, earlier);
+	}
+	return pushed;
+}
+
+/* A limit ends the scan only if every policy is pushed down.  The executor would count hidden rows
+ * by distance. */
+VamanaClauses
+vamana_sort_clauses(PlannerInfo *root, const IndexPath *path)
+{
+	IndexOptInfo *index = path->indexinfo;
+	VamanaClauses clauses = {0};
+	bool may_limit = true;
+	ListCell *cell;
+
+	foreach (cell, index->indrestrictinfo)
+	{
+		RestrictInfo *clause = lfirst(cell);
+
+		if (clause->pseudoconstant || !list_member_ptr(index->rel->baserestrictinfo, clause) ||
+			is_redundant_with_indexclauses(clause, path->indexclauses))
+			continue;
+		clauses.all = lappend(clauses.all, clause);
+		if (!vamana_is_policy(root, clause) && reads_vector(index, (Node *) clause->clause) &&
+			!contain_volatile_functions((Node *) clause->clause))
+			clauses.deferred = lappend(clauses.deferred, clause);
+	}
+	clauses.pushed = choose_pushed(root, index, list_difference_ptr(clauses.all, clauses.deferred));
+	foreach (cell, clauses.all)
+		if (vamana_is_policy(root, lfirst(cell)))
+		{
+			clauses.has_policy |= list_member_ptr(clauses.pushed, lfirst(cell));
+			may_limit &= list_member_ptr(clauses.pushed, lfirst(cell));
+		}
+	foreach (cell, may_limit ? clauses.deferred : NIL)
+	{
+		VamanaLimitClause *limit =
+			vamana_match_limit(root, lfirst(cell), index, linitial(path->indexorderbys));
+
+		if (limit)
+			clauses.limits = lappend(clauses.limits, limit);
+	}
+	return clauses;
 }

@@ -12,7 +12,7 @@
 #include "utils/tuplestore.h"
 
 #include "plan/approximate.h"
-#include "plan/cost.h"
+#include "plan/stream.h"
 #include "plan/top_k.h"
 #include "scan/control.h"
 #include "storage/options.h"
@@ -52,124 +52,22 @@ static const CustomPathMethods path_methods = {.CustomName = NODE_NAME,
 											   .PlanCustomPath = create_plan_node};
 static const CustomScanMethods plan_methods = {NODE_NAME, create_state};
 
-/*
- * Two walks find the scans, one of paths and one of the executor's nodes.  Both go down only where
- * rows stream up one by one, and where a rescan reads its input again.  The first decides, so the
- * second must reach no scan that the first does not.
- */
-
-/* A join that returns the unmatched rows of its inner side needs all of the outer. */
-static bool
-streams_outer_side(JoinType type)
-{
-	return type == JOIN_INNER || type == JOIN_LEFT || type == JOIN_SEMI || type == JOIN_ANTI;
-}
-
-static List *
-streamed_inputs(Path *path)
-{
-	switch (nodeTag(path))
-	{
-		case T_AppendPath:
-			return ((AppendPath *) path)->subpaths;
-		case T_MergeAppendPath:
-			return ((MergeAppendPath *) path)->subpaths;
-		case T_NestPath:
-		case T_HashPath:
-			return streams_outer_side(((JoinPath *) path)->jointype)
-					   ? list_make1(((JoinPath *) path)->outerjoinpath)
-					   : NIL;
-		case T_SubqueryScanPath:
-			return list_make1(((SubqueryScanPath *) path)->subpath);
-		case T_ProjectionPath:
-			return list_make1(((ProjectionPath *) path)->subpath);
-		case T_ProjectSetPath:
-			return list_make1(((ProjectSetPath *) path)->subpath);
-		case T_IncrementalSortPath:
-			return list_make1(((SortPath *) path)->subpath);
-		case T_WindowAggPath:
-			return list_make1(((WindowAggPath *) path)->subpath);
-		case T_UniquePath:
-			return list_make1(((UniquePath *) path)->subpath);
-#if PG_VERSION_NUM < 190000
-		case T_UpperUniquePath:
-			return list_make1(((UpperUniquePath *) path)->subpath);
-#endif
-		case T_GroupPath:
-			return list_make1(((GroupPath *) path)->subpath);
-		case T_AggPath:
-			return ((AggPath *) path)->aggstrategy == AGG_SORTED
-					   ? list_make1(((AggPath *) path)->subpath)
-					   : NIL;
-		case T_LockRowsPath:
-			return list_make1(((LockRowsPath *) path)->subpath);
-		case T_LimitPath:
-			return vamana_is_limit(((LimitPath *) path)->limitCount)
-					   ? NIL
-					   : list_make1(((LimitPath *) path)->subpath);
-		default:
-			return NIL;
-	}
-}
-
-/*
- * Count the scans of ours that a path streams from, and the nodes of ours that would hold more than
- * the `needed` rows.  Returns false if one of the scans must be exact.
- */
-static bool
-count_scans(PlannerInfo *root, Path *path, double needed, int *count) /* NOLINT(*-no-recursion) */
-{
-	ListCell *cell;
-
-	check_stack_depth();
-	if (vamana_is_our_path(path))
-	{
-		++*count;
-		return vamana_may_approximate(root, path->parent);
-	}
-	if (IsA(path, CustomPath) && ((CustomPath *) path)->methods == &path_methods)
-		*count += path->rows > needed;
-	if (IsA(path, SubqueryScanPath))
-		root = path->parent->subroot;
-	foreach (cell, streamed_inputs(path))
-		if (root == NULL || !count_scans(root, lfirst(cell), needed, count))
-			return false;
-	return true;
-}
-
+/* An inner node of this kind counts if it would hold more rows than are needed. */
 bool
 vamana_top_k_suits(PlannerInfo *root, Path *path)
 {
 	double needed = vamana_is_limit(root->parse->limitCount) ? root->limit_tuples : INFINITY;
-	int count = 0;
+	ListCell *cell;
 
-	return count_scans(root, path, needed, &count) && count > 0;
-}
-
-static bool
-streams_outer_plan(const Plan *plan)
-{
-	switch (nodeTag(plan))
+	foreach (cell, vamana_streamed_paths(root, path))
 	{
-		case T_Result:
-		case T_ProjectSet:
-		case T_IncrementalSort:
-		case T_WindowAgg:
-		case T_Unique:
-		case T_Group:
-		case T_LockRows:
+		const CustomPath *start = lfirst(cell);
+
+		if (!IsA(start, CustomPath) ||
+			(start->methods == &path_methods && start->path.rows > needed))
 			return true;
-		case T_NestLoop:
-		case T_HashJoin:
-			return streams_outer_side(((const Join *) plan)->jointype);
-		case T_Agg:
-			return ((const Agg *) plan)->aggstrategy == AGG_SORTED &&
-				   ((const Agg *) plan)->groupingSets == NIL;
-		case T_Limit:
-			return !vamana_is_limit(((const Limit *) plan)->limitCount);
-		default:
-			return false;
 	}
+	return false;
 }
 
 /* Add an inner Nearest Rows node's scans, which may already search, to the outer node's. */
@@ -189,35 +87,25 @@ adopt_scans(TopK *top, TopK *inner)
 	top->row_marks = list_concat(top->row_marks, inner->row_marks);
 }
 
-/* Let the scans under a node search.  `rows` is the estimate for the Limit's input. */
+/* Visit a node that streams into the Limit, and let it search if it is a scan. */
 static void
-allow_searches(TopK *top, PlanState *node, double rows) /* NOLINT(*-no-recursion) */
+allow_search(PlanState *node, double share, void *context)
 {
-	check_stack_depth();
+	TopK *top = context;
+
 	if (vamana_is_ordered_scan(node))
 	{
 		VamanaScanControl *control = vamana_control_of((IndexScanState *) node);
 
 		control->may_search = true;
 		control->limits = top->limit ? list_make1(top->limit) : NIL;
-		control->share = Min(node->plan->plan_rows / Max(rows, 1), 1);
+		control->share = share;
 		top->controls = lappend(top->controls, control);
 	}
 	else if (top->limit && IsA(node, CustomScanState) &&
 			 ((CustomScan *) node->plan)->methods == &plan_methods)
 		adopt_scans(top, (TopK *) node);
-	else if (IsA(node, AppendState))
-		for (int i = 0; i < ((AppendState *) node)->as_nplans; i++)
-			allow_searches(top, ((AppendState *) node)->appendplans[i], rows);
-	else if (IsA(node, MergeAppendState))
-		for (int i = 0; i < ((MergeAppendState *) node)->ms_nplans; i++)
-			allow_searches(top, ((MergeAppendState *) node)->mergeplans[i], rows);
-	else if (IsA(node, SubqueryScanState))
-		allow_searches(top, ((SubqueryScanState *) node)->subplan, rows);
-	else if (outerPlanState(node) && streams_outer_plan(node->plan))
-		allow_searches(top, outerPlanState(node), rows);
-
-	if (IsA(node, LockRowsState))
+	else if (IsA(node, LockRowsState))
 		top->row_marks = list_concat(top->row_marks, ((LockRowsState *) node)->lr_arowMarks);
 }
 
@@ -243,7 +131,7 @@ begin_node(CustomScanState *node, EState *estate, int flags)
 
 	/* A cached plan may have outlived the setting. */
 	if (!(flags & EXEC_FLAG_EXPLAIN_ONLY) && (!is_cursor || vamana_approximate_cursors))
-		allow_searches(top, child, child->plan->plan_rows);
+		vamana_visit_stream(child, 1, allow_search, top);
 }
 
 /*

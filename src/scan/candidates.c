@@ -16,6 +16,8 @@
 #include "scan/candidates.h"
 #include "scan/effort.h"
 #include "scan/flat.h"
+#include "scan/narrow.h"
+#include "scan/order.h"
 #include "scan/scores.h"
 #include "scan/searches.h"
 #include "scan/selectivity.h"
@@ -56,7 +58,7 @@ typedef struct Entry
 	uint64 row;	   /* VAMANA_NO_ROW for a list */
 	uint64 digest; /* these two are as in VamanaCandidateRow */
 	bool counts;
-	bool offloaded; /* it was sent to the rerank service */
+	bool offloaded; /* it was sent to the rerank service, or cannot be */
 	union
 	{
 		struct
@@ -102,6 +104,7 @@ struct VamanaCandidates
 	double served;		  /* the rank up to which the list is long enough */
 	bool swept;			  /* the search has given way to a sweep, or to the trees */
 	VamanaScores *scores; /* what that found, and is not yet in the pool */
+	bool has_shortlist;
 
 	/* For a filter that has conditions. */
 	VamanaMatches matches;
@@ -109,7 +112,15 @@ struct VamanaCandidates
 	uint64 unmatched_lists; /* duplicate lists that turned out to hold no match */
 	uint64 duplicates_read;
 	bool by_trees;
-	uint64 scored; /* the rows that the trees led to */
+	uint64 scored; /* the rows that the trees, or a source, led to */
+
+	/* For a scan that has a source.  Its rows may have no known node, so they are told by TID. */
+	VamanaSource *source; /* the one that has narrowed the scan, or NULL */
+	const VamanaMeasure *measure;
+	bool notes_taken;
+	uint64 *taken;
+	uint32 taken_count;
+	uint32 taken_capacity;
 
 	/* Room for a request to the rerank service, or NULL. */
 	VamanaKeyed *ahead;
@@ -198,6 +209,7 @@ add_row(VamanaCandidates *candidates, VamanaSorted item, bool counts)
 {
 	add_to_pool(candidates, item.key,
 				(Entry){.row = item.row,
+						.offloaded = item.node == VAMANA_NONE,
 						.digest = candidates->is_exact ? 0 : item.digest,
 						.counts = counts,
 						.distance = NAN,
@@ -230,7 +242,7 @@ fill_from_scores(VamanaCandidates *candidates)
 			candidates->beyond = cutoff;
 			return;
 		}
-		if (cutoff < INFINITY)
+		if (cutoff < INFINITY && candidates->source == NULL)
 			(void) vamana_idset_add(&candidates->graph->store, &candidates->offered, item.node);
 		add_row(candidates, item, false);
 		candidates->beyond = item.key;
@@ -264,14 +276,15 @@ sweep_sigmas(const VamanaCandidates *candidates)
 {
 	if (!candidates->is_exact)
 		return VAMANA_SWEEP_SIGMAS;
-	return candidates->filter->limit < INFINITY ? VAMANA_EXACT_SIGMAS : 0;
+	return candidates->filter->limit.most < INFINITY ? VAMANA_EXACT_SIGMAS : 0;
 }
 
 /* Keep a row that passes the filter's conditions, unless it is too far or was offered before. */
 static void
 add_score(VamanaCandidates *candidates, VamanaSorted item)
 {
-	if (item.key > candidates->filter->limit || vamana_idset_has(&candidates->offered, item.node))
+	if (item.key > candidates->filter->limit.most ||
+		vamana_idset_has(&candidates->offered, item.node))
 		return;
 	if (candidates->is_exact)
 		item.key = -INFINITY;
@@ -294,11 +307,53 @@ score_match(void *context, uint32 node, const VamanaNode *record)
 }
 
 static void
+score_unless_rejected(void *context, uint32 node, const VamanaNode *record)
+{
+	if (!rejects(context, record))
+		score_match(context, node, record);
+}
+
+/* The row is measured again if it is taken.  That is at once if it is NaN, which may come first. */
+static void
+score_measured(void *context, uint64 row, double key)
+{
+	VamanaCandidates *candidates = context;
+
+	candidates->scored++;
+	if (vamana_is_within(&candidates->filter->limit, key))
+		add_score(candidates, (VamanaSorted){.key = key < FLT_MAX ? key : -INFINITY,
+											 .row = row,
+											 .node = VAMANA_NONE});
+}
+
+static int
+compare_rows(const void *a, const void *b)
+{
+	return (*(const uint64 *) a > *(const uint64 *) b) -
+		   (*(const uint64 *) a < *(const uint64 *) b);
+}
+
+static void
+score_source(VamanaCandidates *candidates)
+{
+	VamanaIndex *index = &candidates->graph->index;
+	VamanaNarrowing narrowing = {vamana_source_tids(candidates->source, index->heap),
+								 candidates->measure,
+								 candidates->taken,
+								 candidates->taken_count,
+								 score_unless_rejected,
+								 score_measured,
+								 candidates};
+
+	qsort(candidates->taken, candidates->taken_count, sizeof(uint64), compare_rows);
+	candidates->source->listed += vamana_narrow(&narrowing, index);
+}
+
+static void
 score_every_page(VamanaCandidates *candidates)
 {
 	VamanaIndex *index = &candidates->graph->index;
-	bool large = index->blocks > (BlockNumber) NBuffers / 4;
-	BufferAccessStrategy strategy = large ? GetAccessStrategy(BAS_BULKREAD) : NULL;
+	BufferAccessStrategy strategy = vamana_sweep_strategy(index);
 	VamanaFlatRead read = {
 		index, vamana_searches_probe(candidates->searches), sweep_sigmas(candidates),
 		0,	   is_filtered(candidates) ? rejects : NULL,	candidates};
@@ -342,7 +397,7 @@ forget_freed_centres(VamanaCandidates *candidates)
 	VamanaIndex *index = &candidates->graph->index;
 	uint32 epoch = index->meta.centre_epoch;
 
-	if (candidates->list_size == 0 && !candidates->swept)
+	if (candidates->list_size == 0 && candidates->taken_count == 0 && !candidates->swept)
 		return; /* it has only just begun */
 	vamana_index_refresh(index);
 	index->pages_read++;
@@ -366,12 +421,17 @@ shortlist_for(const VamanaCandidates *candidates)
 static void
 sweep_the_rest(VamanaCandidates *candidates)
 {
+	uint32 shortlist = shortlist_for(candidates);
+
 	forget_freed_centres(candidates);
-	candidates->scores = vamana_scores_open(&candidates->graph->store, shortlist_for(candidates));
+	candidates->scores = vamana_scores_open(&candidates->graph->store, shortlist);
+	candidates->has_shortlist = shortlist > 0;
 	candidates->swept = true;
 	candidates->by_trees = is_filtered(candidates) &&
 						   candidates->matches.cost < (double) candidates->slots * MOST_BY_TREES;
-	if (candidates->by_trees)
+	if (candidates->source)
+		score_source(candidates);
+	else if (candidates->by_trees)
 		vamana_matches_visit(&candidates->matches, candidates->graph, score_match, candidates);
 	else
 		score_every_page(candidates);
@@ -406,7 +466,7 @@ admit_vertex(void *context, const VamanaVisitedNode *vertex)
 static void
 admit_vertices(VamanaCandidates *candidates, double lower_bound)
 {
-	double limit = candidates->filter->limit;
+	double limit = candidates->filter->limit.most;
 
 	candidates->beyond =
 		vamana_searches_emit(candidates->searches, Min(lower_bound, limit), admit_vertex);
@@ -453,6 +513,24 @@ widen(VamanaCandidates *candidates, double list_size, double rank)
 	admit_vertices(candidates, vamana_searches_near_limit(candidates->searches));
 }
 
+bool
+vamana_candidates_may_narrow(const VamanaCandidates *candidates)
+{
+	return candidates->notes_taken && candidates->taken_count * sizeof(uint64) < search_memory();
+}
+
+void
+vamana_candidates_narrow(VamanaCandidates *candidates, VamanaSource *source)
+{
+	vamana_scores_close(&candidates->scores);
+	vamana_idset_clear(&candidates->offered);
+	candidates->entry_count = candidates->pool.count = 0;
+	candidates->first_unused = VAMANA_NONE;
+	candidates->source = source;
+	candidates->swept = false;
+	sweep_the_rest(candidates);
+}
+
 void
 vamana_candidates_start(VamanaCandidates *candidates, const VamanaCandidateQuery *query)
 {
@@ -472,6 +550,10 @@ vamana_candidates_start(VamanaCandidates *candidates, const VamanaCandidateQuery
 	vamana_effort_choose(&candidates->effort, &index->meta, (double) candidates->slots);
 	candidates->is_exact = query->is_exact;
 	candidates->swept = candidates->by_trees = false;
+	candidates->source = NULL;
+	candidates->measure = query->measure;
+	candidates->notes_taken = query->has_source;
+	candidates->taken_count = 0;
 	candidates->unmatched_lists = candidates->duplicates_read = candidates->scored = 0;
 	vamana_selectivity_clear(&candidates->selectivity);
 	if (is_filtered(candidates))
@@ -482,7 +564,9 @@ vamana_candidates_start(VamanaCandidates *candidates, const VamanaCandidateQuery
 											   is_filtered(candidates) ? rejects : NULL,
 											   candidates});
 	vamana_remind_worker(index);
-	if (query->is_exact)
+	if (query->first_source)
+		vamana_candidates_narrow(candidates, query->first_source);
+	else if (query->is_exact)
 		sweep_the_rest(candidates);
 	else
 		widen(candidates, vamana_effort_first_list(&candidates->effort, VAMANA_FIRST_ROWS),
@@ -572,7 +656,10 @@ expand_duplicates(VamanaCandidates *candidates)
 	add_to_pool(candidates, lower_bound, rest);
 }
 
-/* If a duplicate of the pool's first was measured, make that its lower bound, and return true. */
+/*
+ * If a duplicate of the pool's first was measured, make that its lower bound, or drop it if that is
+ * too far, and return true.
+ */
 static bool
 raise_lower_bound(VamanaCandidates *candidates)
 {
@@ -581,8 +668,13 @@ raise_lower_bound(VamanaCandidates *candidates)
 
 	if (first.key >= distance)
 		return false;
-	(void) vamana_heap_pop(&candidates->pool);
-	vamana_heap_push(&candidates->graph->store, &candidates->pool, distance, first.id);
+	if (!vamana_is_within(&candidates->filter->limit, distance))
+		(void) take_from_pool(candidates);
+	else
+	{
+		(void) vamana_heap_pop(&candidates->pool);
+		vamana_heap_push(&candidates->graph->store, &candidates->pool, distance, first.id);
+	}
 	return true;
 }
 
@@ -637,6 +729,15 @@ vamana_candidates_take(VamanaCandidates *candidates)
 {
 	Entry entry = take_from_pool(candidates);
 
+	/* A source's shortlist may run out, and the rest must then be told from it. */
+	if (vamana_candidates_may_narrow(candidates) ||
+		(candidates->source && candidates->has_shortlist))
+	{
+		candidates->taken = vamana_reserve(&candidates->graph->store, candidates->taken,
+										   &candidates->taken_capacity, candidates->taken_count + 1,
+										   sizeof(uint64));
+		candidates->taken[candidates->taken_count++] = entry.row;
+	}
 	return (VamanaCandidateRow){entry.row,	entry.digest,  entry.distance,
 								entry.node, entry.version, entry.counts};
 }
@@ -702,5 +803,5 @@ vamana_candidates_report(const VamanaCandidates *candidates, VamanaScanWork *wor
 	work->pages = candidates->graph->index.pages_read - candidates->pages_before;
 	vamana_searches_report(candidates->searches, work);
 	work->matches = candidates->scored;
-	work->swept = candidates->swept && !candidates->by_trees;
+	work->swept = candidates->swept && !candidates->by_trees && candidates->source == NULL;
 }

@@ -11,6 +11,7 @@
 
 #include "filter/filter.h"
 #include "offload/offload.h"
+#include "scan/source.h"
 #include "scan/work.h"
 #include "storage/graph.h"
 
@@ -24,6 +25,11 @@ typedef struct VamanaCandidateQuery
 	uint32 excluded;			/* a node to leave out, or VAMANA_NONE */
 	uint32 expected;			/* how many rows are likely to be taken, or 0 */
 	bool is_exact;				/* sweep at once, and give every row a bound of minus infinity */
+
+	/* For a scan that may be narrowed: see scan/source.h. */
+	bool has_source;
+	VamanaSource *first_source; /* narrow it at once, unless this is NULL */
+	const VamanaMeasure *measure;
 } VamanaCandidateQuery;
 
 typedef struct VamanaCandidateRow
@@ -31,7 +37,7 @@ typedef struct VamanaCandidateRow
 	uint64 row;
 	uint64 digest;	 /* shared with any exact duplicates of the row, or 0 */
 	double distance; /* NaN unless the rerank service has measured it */
-	uint32 node;
+	uint32 node;	 /* VAMANA_NONE if it is not known */
 	uint32 version;
 	bool counts; /* towards the rank in the graph: of a vertex's rows, only the first does */
 } VamanaCandidateRow;
@@ -42,6 +48,10 @@ extern VamanaCandidates *vamana_candidates_create(VamanaGraph *graph);
 /* Begin a query.  The caller has just read the index's metapage. */
 extern void vamana_candidates_start(VamanaCandidates *candidates,
 									const VamanaCandidateQuery *query);
+
+/* From now on, give only those of a source's rows that were not yet taken, if that may be done. */
+extern bool vamana_candidates_may_narrow(const VamanaCandidates *candidates);
+extern void vamana_candidates_narrow(VamanaCandidates *candidates, VamanaSource *source);
 
 /* Release what is not memory. */
 extern void vamana_candidates_stop(VamanaCandidates *candidates);

@@ -7,12 +7,15 @@
 #include "access/amapi.h"
 #include "utils/rel.h"
 
+#include "core/beam.h"
 #include "scan/control.h"
 #include "scan/scan.h"
 #include "storage/options.h"
 
 /* Says that the key's fn_extra is a control.  The upper half of sk_flags is the access method's. */
 #define SK_HAS_CONTROL (1 << 16)
+
+const VamanaScanControl vamana_default_control = {.limit = {INFINITY, true, true}};
 
 bool
 vamana_is_ordered_scan(const PlanState *node)
@@ -31,7 +34,8 @@ vamana_control_of(IndexScanState *node)
 	if (!(order->sk_flags & SK_HAS_CONTROL))
 	{
 		order->sk_func.fn_extra =
-			MemoryContextAllocZero(node->ss.ps.state->es_query_cxt, sizeof(VamanaScanControl));
+			MemoryContextAlloc(node->ss.ps.state->es_query_cxt, sizeof(VamanaScanControl));
+		*(VamanaScanControl *) order->sk_func.fn_extra = vamana_default_control;
 		order->sk_flags |= SK_HAS_CONTROL;
 	}
 	return order->sk_func.fn_extra;
@@ -49,29 +53,46 @@ vamana_control_take(ScanKey order)
 	return control;
 }
 
-/* The rows that the scan is expected to return before a Limit stops it. */
+/* The rows after which a Limit stops the plan. */
 static double
-expected_rows(const VamanaScanControl *control)
+limit_rows(const VamanaScanControl *control)
 {
 	double least = INFINITY;
 	ListCell *cell;
 
 	foreach (cell, control->limits)
 		least = Min(least, vamana_rows_needed(lfirst(cell)));
-	return least * control->share;
+	return least;
+}
+
+static void
+tell_sources(const VamanaScanControl *control)
+{
+	ListCell *cell;
+
+	foreach (cell, control->sources)
+	{
+		VamanaSource *source = lfirst(cell);
+
+		source->needed = control->limits == NIL ? VAMANA_FIRST_ROWS
+												: Min(limit_rows(control), PG_UINT32_MAX) *
+													  (source->is_join ? 1 : control->share);
+	}
 }
 
 VamanaOrdering
-vamana_control_ordering(const VamanaScanControl *control, bool has_distance_limit)
+vamana_control_ordering(const VamanaScanControl *control)
 {
 	static const VamanaOrdering exact = {.is_exact = true};
 	double presorted;
 
-	if (vamana_wants_exact_scans())
+	tell_sources(control);
+	if (vamana_wants_exact_scans() || !vamana_sorts_nearest_first(&control->sort) ||
+		control->is_radius)
 		return exact;
 	if (!vamana_strict_order)
 		return (VamanaOrdering){.returns_late = true};
-	if (control == NULL || !control->may_search)
+	if (!control->may_search)
 		return exact;
 	if (control->limits == NIL)
 		return (VamanaOrdering){0};
@@ -79,9 +100,9 @@ vamana_control_ordering(const VamanaScanControl *control, bool has_distance_limi
 		return exact;
 
 	/* A scan that lost rows had read all of them, unless a limit on the distance ended it. */
-	if (control->repeats > (has_distance_limit ? 1 : 0))
+	if (control->repeats > (control->limit.most < INFINITY ? 1 : 0))
 		return exact;
-	presorted = control->repeats > 0 ? INFINITY : expected_rows(control);
+	presorted = control->repeats > 0 ? INFINITY : limit_rows(control) * control->share;
 	if (vamana_max_scan_rows > 0)
 		presorted = Min(presorted, vamana_max_scan_rows);
 	return (VamanaOrdering){.presorted = (uint32) Min(presorted, VAMANA_MAX_PRESORTED),

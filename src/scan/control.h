@@ -14,7 +14,14 @@
 
 typedef struct VamanaScanControl
 {
+	/* These are set by plan/search.c, which renews their values before each scan starts. */
 	VamanaPushdown *pushdown; /* or NULL */
+	VamanaSortKey sort;
+	VamanaDistanceLimit limit;
+	bool is_radius; /* the query has no order, and wants every row within the limit */
+	bool is_empty;	/* no row can be within the limit */
+	const Bitmapset *skipped_keys; /* the places of scan keys that do not hold for now */
+	List *sources;				   /* of VamanaSource, the innermost first */
 
 	bool may_search;
 	List *limits; /* the LimitStates above the scan, innermost first; none for a cursor */
@@ -33,9 +40,12 @@ extern VamanaScanControl *vamana_control_of(IndexScanState *node);
 /* Take the control, if any, out of a scan's own copy of its ordering key. */
 extern VamanaScanControl *vamana_control_take(ScanKey order);
 
-/* How a scan that starts now is to order its rows.  control may be NULL. */
-extern VamanaOrdering vamana_control_ordering(const VamanaScanControl *control,
-											  bool has_distance_limit);
+/* The control of a scan that has none of its own. */
+extern const VamanaScanControl vamana_default_control;
+
+/* How a scan that starts now is to order its rows.  This also tells its sources how many are
+ * needed. */
+extern VamanaOrdering vamana_control_ordering(const VamanaScanControl *control);
 
 /* OFFSET + LIMIT of a Limit that has begun to run, or infinity. */
 static inline double

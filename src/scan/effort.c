@@ -17,19 +17,24 @@
 #define LEAST_STEP 1.2
 #define LONGEST_STEP 3.0
 
-/* An out-of-distribution query needs more overlap, by its distance ratio and its ruggedness
+/* Whatever the curve, an out-of-distribution query needs this much for each halving of the misses.
+ */
+#define LEAST_OVERLAP_PER_HALVING 0.6
+
+/* It needs more overlap, by its distance ratio and its ruggedness
  * squared. */
-#define OVERLAP_PER_RUGGEDNESS 20
-#define HIGHEST_RATIO 5
-#define MOST_ADDED_OVERLAP 16
+#define OVERLAP_PER_RUGGEDNESS 30
+#define HIGHEST_RATIO 2
+#define MOST_ADDED_OVERLAP 6
 
 /* From this many times the usual distance ratio, it must also have stopped finding near rows. */
-#define REMOTE_RATIO 1.5
+#define REMOTE_RATIO 2
 #define REMOTE_STEP 1.5
+#define LATE_PER_MISS 0.5
 
 /* The list that gives a recall on most data is this one, divided by this power of the misses. */
-#define SAFE_LIST 10
-#define SAFE_LIST_POWER 0.75
+#define SAFE_LIST 25
+#define SAFE_LIST_POWER 0.4
 
 /* From this many times that list, a query is treated as any other, so that its time is bounded. */
 #define MOST_SAFE_LISTS 32
@@ -122,13 +127,12 @@ list_for_overlap(double list_size, double overlap, double wanted)
 /* The next list, or 0, for a search that has the overlap which queries like the rows need. */
 static double
 list_out_of_distribution(const VamanaEffort *effort, VamanaConvergence *convergence,
-						 double list_size, double rank, double overlap)
+						 double list_size, double rank, double overlap, double wanted)
 {
 	double usual_ratio = fmax(effort->calibration.distance_ratio, 1);
 	double safe_list = vamana_list_for_rank(SAFE_LIST / pow(effort->miss, SAFE_LIST_POWER), rank);
 	double ratio = list_size < MOST_SAFE_LISTS * safe_list ? vamana_distance_ratio(convergence) : 0;
 	double times = ratio / usual_ratio;
-	double wanted = point_for(effort, rank).overlap;
 	double ruggedness;
 	double next;
 
@@ -136,7 +140,7 @@ list_out_of_distribution(const VamanaEffort *effort, VamanaConvergence *converge
 		return 0;
 
 	/* That the rows find each other easily says little about such a query. */
-	wanted += Min(times - 1, 1) * Max(-VAMANA_OVERLAP_PER_HALVING * log2(effort->miss) - wanted, 0);
+	wanted += Min(times - 1, 1) * Max(-LEAST_OVERLAP_PER_HALVING * log2(effort->miss) - wanted, 0);
 	ruggedness = vamana_ruggedness(convergence);
 	wanted += Min(OVERLAP_PER_RUGGEDNESS * Max(Min(ratio, HIGHEST_RATIO) - usual_ratio, 0) *
 					  ruggedness * ruggedness,
@@ -146,7 +150,8 @@ list_out_of_distribution(const VamanaEffort *effort, VamanaConvergence *converge
 	next = Max(next > list_size ? Max(next, list_size * LEAST_STEP) : 0,
 			   list_for_overlap(list_size, overlap, wanted));
 	if (times >= REMOTE_RATIO &&
-		vamana_late_share(convergence, (uint32) Max(rank, 2 * VAMANA_FIRST_ROWS)) > effort->miss)
+		vamana_late_share(convergence, (uint32) Max(rank, 2 * VAMANA_FIRST_ROWS)) >
+			LATE_PER_MISS * effort->miss)
 		next = Max(next, list_size * REMOTE_STEP);
 	return next;
 }
@@ -156,13 +161,16 @@ vamana_effort_next_list(const VamanaEffort *effort, VamanaConvergence *convergen
 						VamanaSearch *search, double list_size, double rank)
 {
 	double overlap;
+	double wanted;
 	double next;
 
 	if (effort->miss == 0)
 		return 0;
 	vamana_convergence_inspect(convergence, search);
 	overlap = vamana_overlap(convergence, (uint32) rank);
-	next = list_for_overlap(list_size, overlap, point_for(effort, rank).overlap);
-	return next > 0 ? next
-					: list_out_of_distribution(effort, convergence, list_size, rank, overlap);
+	wanted = point_for(effort, rank).overlap;
+	next = list_for_overlap(list_size, overlap, wanted);
+	return next > 0
+			   ? next
+			   : list_out_of_distribution(effort, convergence, list_size, rank, overlap, wanted);
 }

@@ -4,8 +4,10 @@
 
 #include "scan/exhaust.h"
 
+/* The service knows a row by its node, so a row with none goes straight among the unread. */
 static int
-take_rows(VamanaCandidates *candidates, VamanaOffloadRow *batch)
+take_rows(VamanaCandidates *candidates, VamanaOffloadRow *batch, VamanaSorter *unread,
+		  VamanaExhausted *counts)
 {
 	int count = 0;
 
@@ -13,14 +15,28 @@ take_rows(VamanaCandidates *candidates, VamanaOffloadRow *batch)
 	{
 		VamanaCandidateRow next = vamana_candidates_take(candidates);
 
-		batch[count++] = (VamanaOffloadRow){next.row, next.node, next.version, 0, NAN};
+		CHECK_FOR_INTERRUPTS();
+		counts->taken++;
+		if (next.node != VAMANA_NONE)
+			batch[count++] = (VamanaOffloadRow){next.row, next.node, next.version, 0, NAN};
+		else
+			vamana_sorter_put(unread, (VamanaSorted){.key = (double) next.row, .row = next.row});
 	}
 	return count;
 }
 
+static void
+put_measured(const VamanaExhaustion *exhaustion, double key, uint64 row)
+{
+	if (vamana_is_within(exhaustion->limit, key))
+		vamana_sorter_put(
+			exhaustion->sorter,
+			(VamanaSorted){.key = vamana_sort_key(exhaustion->sort, key), .row = row});
+}
+
 VamanaExhausted
 vamana_exhaust(VamanaCandidates *candidates, const VamanaMeasure *measure, bool uses_service,
-			   VamanaSorter *measured)
+			   const VamanaExhaustion *exhaustion)
 {
 	VamanaOffloadRow *batch = palloc(VAMANA_OFFLOAD_MAX_ROWS * sizeof(VamanaOffloadRow));
 	VamanaSorter *unread = vamana_sorter_open(work_mem);
@@ -28,20 +44,18 @@ vamana_exhaust(VamanaCandidates *candidates, const VamanaMeasure *measure, bool 
 	VamanaSorted item;
 	int count;
 
-	while ((count = take_rows(candidates, batch)) > 0)
+	while ((count = take_rows(candidates, batch, unread, &counts)) > 0)
 	{
-		CHECK_FOR_INTERRUPTS();
 		uses_service = uses_service && vamana_offload_measure(measure, batch, count);
 		for (const VamanaOffloadRow *row = batch; row < batch + count; row++)
-		{
-			bool is_measured = !isnan(row->distance);
-
-			counts.gpu_rows += is_measured;
-			vamana_sorter_put(is_measured ? measured : unread,
-							  (VamanaSorted){.key = is_measured ? row->distance : (double) row->row,
-											 .row = row->row});
-		}
-		counts.taken += count;
+			if (isnan(row->distance))
+				vamana_sorter_put(unread,
+								  (VamanaSorted){.key = (double) row->row, .row = row->row});
+			else
+			{
+				put_measured(exhaustion, row->distance, row->row);
+				counts.gpu_rows++;
+			}
 	}
 	pfree(batch);
 
@@ -50,7 +64,7 @@ vamana_exhaust(VamanaCandidates *candidates, const VamanaMeasure *measure, bool 
 		CHECK_FOR_INTERRUPTS();
 		if (vamana_measure_row(measure, item.row, &item.key))
 		{
-			vamana_sorter_put(measured, item);
+			put_measured(exhaustion, item.key, item.row);
 			counts.cpu_rows++;
 		}
 	}

@@ -7,6 +7,15 @@
 
 #include "pg/sorter.h"
 #include "scan/candidates.h"
+#include "scan/order.h"
+
+/* Where the measured rows go: those within the limit, by their sort keys. */
+typedef struct VamanaExhaustion
+{
+	const VamanaDistanceLimit *limit;
+	const VamanaSortKey *sort;
+	VamanaSorter *sorter;
+} VamanaExhaustion;
 
 typedef struct VamanaExhausted
 {
@@ -15,8 +24,8 @@ typedef struct VamanaExhausted
 	uint64 cpu_rows; /* or found to be wanted, and measured here */
 } VamanaExhausted;
 
-/* Take all the remaining candidates, and put them in `measured` by the keys of their distances. */
+/* Take all the remaining candidates, and measure them. */
 extern VamanaExhausted vamana_exhaust(VamanaCandidates *candidates, const VamanaMeasure *measure,
-									  bool uses_service, VamanaSorter *measured);
+									  bool uses_service, const VamanaExhaustion *exhaustion);
 
 #endif

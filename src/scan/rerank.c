@@ -25,7 +25,7 @@
 
 typedef struct MeasuredRow
 {
-	double key;		/* see heap/measure.h */
+	double key;		/* see scan/order.h */
 	uint64 row;		/* in a free place of `rows`, the next free one */
 	uint32 dropped; /* the reranker's count of that name when this row was measured */
 	bool counts;	/* see VamanaCandidateRow */
@@ -40,6 +40,9 @@ struct VamanaReranker
 	float *point;
 	const VamanaFilter *filter;
 	VamanaOrdering ordering;
+	const VamanaSortKey *sort;
+	List *sources;
+	int narrowed; /* this many of the sources have narrowed the scan, or have no more to give */
 
 	/* The measured rows that wait to be returned.  The heap's ids are places in the array. */
 	VamanaHeap waiting;
@@ -113,6 +116,35 @@ take_waiting(VamanaReranker *reranker)
 	return row;
 }
 
+/* Let a measured row wait, unless it is beyond the limit. */
+static void
+add_measured(VamanaReranker *reranker, MeasuredRow row)
+{
+	if (!vamana_is_within(&reranker->filter->limit, row.key))
+		return;
+	row.key = vamana_sort_key(reranker->sort, row.key);
+	add_waiting(reranker, row);
+}
+
+/* A later source belongs to a join above the earlier ones, and so has fewer rows. */
+static VamanaSource *
+choose_source(VamanaReranker *reranker, bool is_first)
+{
+	for (int i = reranker->narrowed; i < list_length(reranker->sources); i++)
+	{
+		VamanaSource *source = list_nth(reranker->sources, i);
+
+		if (is_first
+				? vamana_source_goes_first(source, &reranker->measure, reranker->ordering.is_exact)
+				: vamana_source_is_due(source))
+		{
+			reranker->narrowed = i + 1;
+			return source;
+		}
+	}
+	return NULL;
+}
+
 bool
 vamana_reranker_start(VamanaReranker *reranker, const VamanaScanQuery *query)
 {
@@ -121,7 +153,9 @@ vamana_reranker_start(VamanaReranker *reranker, const VamanaScanQuery *query)
 								   .filter = query->filter,
 								   .excluded = query->excluded,
 								   .expected = query->ordering.expected,
-								   .is_exact = query->ordering.is_exact};
+								   .is_exact = query->ordering.is_exact,
+								   .has_source = query->sources != NIL,
+								   .measure = &reranker->measure};
 
 	vamana_reranker_stop(reranker);
 	memcpy(reranker->floats, vamana_rows_floats(reranker->measure.rows, index, query->value),
@@ -136,6 +170,9 @@ vamana_reranker_start(VamanaReranker *reranker, const VamanaScanQuery *query)
 	reranker->measure.recheck = query->filter->hashed;
 	reranker->filter = query->filter;
 	reranker->ordering = query->ordering;
+	reranker->sort = query->sort;
+	reranker->sources = query->sources;
+	reranker->narrowed = 0;
 	reranker->waiting.count = reranker->row_count = 0;
 	reranker->first_unused = VAMANA_NONE;
 	reranker->farthest = -INFINITY;
@@ -144,10 +181,11 @@ vamana_reranker_start(VamanaReranker *reranker, const VamanaScanQuery *query)
 	reranker->passed = reranker->kept = reranker->offload_from = reranker->dropped = 0;
 	reranker->expected = last_index == RelationGetRelid(index->rel) ? last_depth : 0;
 	reranker->work = (VamanaScanWork){0};
+	wanted.first_source = choose_source(reranker, true);
 	vamana_candidates_start(reranker->candidates, &wanted);
 
 	if (BlockNumberIsValid(index->meta.side_list_first[VAMANA_SIDE_LIST_ZERO]))
-		add_waiting(
+		add_measured(
 			reranker,
 			(MeasuredRow){.key = index->meta.layout.metric == VAMANA_COSINE ? VAMANA_NAN_KEY : 0,
 						  .row = VAMANA_ZERO_ROWS});
@@ -214,19 +252,28 @@ rerank_row(VamanaReranker *reranker, const VamanaCandidateRow *candidate)
 {
 	MeasuredRow row = {candidate->distance, candidate->row, reranker->dropped, candidate->counts};
 	bool on_gpu = !isnan(candidate->distance);
+	bool is_kept = on_gpu ? vamana_measure_wants(&reranker->measure, row.row)
+						  : vamana_measure_row(&reranker->measure, row.row, &row.key);
+	ListCell *cell;
 
+	foreach (cell, reranker->sources)
+	{
+		((VamanaSource *) lfirst(cell))->examined++;
+		((VamanaSource *) lfirst(cell))->kept += is_kept;
+	}
 	reranker->work.gpu_rows += on_gpu;
-	if (on_gpu ? !vamana_measure_wants(&reranker->measure, row.row)
-			   : !vamana_measure_row(&reranker->measure, row.row, &row.key))
+	if (!is_kept)
 	{
 		reranker->dropped += row.counts;
 		return;
 	}
-	if (candidate->digest != 0)
+
+	/* A NaN that comes first is no lower bound. */
+	if (candidate->digest != 0 && !(row.key == VAMANA_NAN_KEY && reranker->sort->is_descending))
 		vamana_candidates_note_distance(reranker->candidates, candidate->digest, row.key);
 	reranker->kept++;
 	reranker->cpu_rows += !on_gpu;
-	add_waiting(reranker, row);
+	add_measured(reranker, row);
 }
 
 /* Rerank the next batch, in the table's order.  Returns false if no candidate is left. */
@@ -268,8 +315,9 @@ exhaust(VamanaReranker *reranker)
 		CHECK_FOR_INTERRUPTS();
 		vamana_sorter_put(reranker->sorted, (VamanaSorted){.key = row.key, .row = row.row});
 	}
-	counts =
-		vamana_exhaust(reranker->candidates, &reranker->measure, uses_service, reranker->sorted);
+	counts = vamana_exhaust(
+		reranker->candidates, &reranker->measure, uses_service,
+		&(VamanaExhaustion){&reranker->filter->limit, reranker->sort, reranker->sorted});
 	reranker->work.reranked += counts.taken;
 	reranker->work.gpu_rows += counts.gpu_rows;
 	reranker->cpu_rows += counts.cpu_rows;
@@ -299,6 +347,13 @@ find_nearest(VamanaReranker *reranker, MeasuredRow *nearest)
 
 	while (reranker->sorted == NULL)
 	{
+		VamanaSource *source =
+			!reranker->ordering.is_exact && vamana_candidates_may_narrow(candidates)
+				? choose_source(reranker, false)
+				: NULL;
+
+		if (source)
+			vamana_candidates_narrow(candidates, source);
 		vamana_candidates_keep_ahead(candidates, rank_of_next(reranker));
 		if (waiting->count > 0 &&
 			vamana_heap_least(waiting) <= vamana_candidates_lower_bound(candidates))
@@ -348,7 +403,7 @@ compare_rows(const void *a, const void *b)
 	return (one->row > other->row) - (one->row < other->row);
 }
 
-/* Find the first rows, up to one that is beyond the filter's limit, and put them in order. */
+/* Find the first rows, and put them in order. */
 static void
 presort(VamanaReranker *reranker)
 {
@@ -361,8 +416,6 @@ presort(VamanaReranker *reranker)
 											 &reranker->presorted_capacity,
 											 reranker->presorted_count + 1, sizeof(MeasuredRow));
 		reranker->presorted[reranker->presorted_count++] = next;
-		if (!vamana_filter_is_within(reranker->filter, vamana_key_distance(next.key)))
-			break;
 
 		/* The zero vectors are not counted, since it may be that none is visible. */
 		reranker->ordering.presorted -= next.row != VAMANA_ZERO_ROWS;
@@ -398,7 +451,10 @@ vamana_reranker_next(VamanaReranker *reranker, double *distance)
 {
 	MeasuredRow next;
 	bool found = next_to_return(reranker, &next);
+	ListCell *cell;
 
+	foreach (cell, reranker->sources)
+		((VamanaSource *) lfirst(cell))->returned += found;
 	vamana_rows_release(reranker->measure.rows);
 	last_index = RelationGetRelid(reranker->graph->index.rel);
 	last_depth = reranker->kept;
@@ -429,5 +485,10 @@ vamana_reranker_work(const VamanaReranker *reranker)
 	VamanaScanWork work = reranker->work;
 
 	vamana_candidates_report(reranker->candidates, &work);
+	if (reranker->measure.pushdown && reranker->measure.pushdown->hides_rows)
+	{
+		work.reranked = reranker->kept;
+		work.gpu_rows = Min(work.gpu_rows, work.reranked);
+	}
 	return work;
 }

@@ -7,6 +7,8 @@
 #include "filter/filter.h"
 #include "heap/pushdown.h"
 #include "heap/rows.h"
+#include "scan/order.h"
+#include "scan/source.h"
 #include "scan/work.h"
 #include "storage/graph.h"
 
@@ -35,6 +37,8 @@ typedef struct VamanaScanQuery
 	VamanaPushdown *pushdown; /* or NULL */
 	uint32 excluded;		  /* a node to leave out, or VAMANA_NONE */
 	VamanaOrdering ordering;
+	const VamanaSortKey *sort; /* unless it sorts the nearest first, the scan must be exact */
+	List *sources;			   /* of VamanaSource, which need a pushdown */
 } VamanaScanQuery;
 
 /* Lives in the current memory context and the graph's. */
@@ -47,8 +51,8 @@ extern VamanaReranker *vamana_reranker_create(VamanaGraph *graph, VamanaRows *ro
 extern bool vamana_reranker_start(VamanaReranker *reranker, const VamanaScanQuery *query);
 
 /*
- * The next visible row, or VAMANA_NO_ROW after the last.  Its distance is the operator's.
- *  No pin is held on return.
+ * The next visible row within the filter's limit, or VAMANA_NO_ROW after the last.  Where rows are
+ * sorted by distance, that is the operator's.  No pin is held on return.
  */
 extern uint64 vamana_reranker_next(VamanaReranker *reranker, double *distance);
 

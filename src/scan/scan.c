@@ -2,7 +2,7 @@
  * An ordered scan, from the access method's callbacks down:
  *
  * - this file compiles the scan keys, and puts the rows that are outside the graph in their places:
- *   zero vectors among the others by their distance, and NULLs last;
+ *   zero vectors among the others by their distance, and NULLs first or last;
  * - rerank.c measures candidate rows by the operator, and returns them nearest first;
  * - candidates.c finds those by Vamana's GreedySearch on the codes (core/search.c), or by a sweep.
  *
@@ -28,6 +28,7 @@
 typedef enum Stage
 {
 	STAGE_START,
+	STAGE_FIRST_NULLS,
 	STAGE_ORDERED,
 	STAGE_UNORDERED, /* the query is NULL or has no direction, so all distances are the same */
 	STAGE_ZEROS,
@@ -44,7 +45,9 @@ typedef struct OrderedScan
 	VamanaReranker *reranker;
 
 	VamanaFilter filter;
-	VamanaScanControl *control; /* or NULL */
+	VamanaScanControl *control;
+	VamanaScanControl own_control; /* unless the plan has given it one */
+	ScanKey order;
 	Stage stage;
 	bool ordered;
 	double distance;
@@ -72,6 +75,9 @@ vamana_begin_scan(Relation rel, int key_count, int order_count)
 	state->query_memory =
 		AllocSetContextCreate(state->memory, "vamana_gpu query", ALLOCSET_SMALL_SIZES);
 	state->excluded = VAMANA_NONE;
+	state->own_control = vamana_default_control;
+	state->control = &state->own_control;
+	state->order = scan->orderByData;
 	scan->opaque = state;
 	scan->xs_orderbyvals = palloc0(Max(order_count, 1) * sizeof(Datum));
 	scan->xs_orderbynulls = palloc0(Max(order_count, 1) * sizeof(bool));
@@ -89,6 +95,8 @@ vamana_rescan(IndexScanDesc scan, ScanKey keys, int key_count, ScanKey orders, i
 	{
 		memmove(scan->orderByData, orders, scan->numberOfOrderBys * sizeof(ScanKeyData));
 		state->control = vamana_control_take(scan->orderByData);
+		if (state->control == NULL)
+			state->control = &state->own_control;
 	}
 	state->stage = STAGE_START;
 	state->returned = 0;
@@ -130,14 +138,7 @@ enter_list(OrderedScan *state, VamanaSideList list)
 	if (list == VAMANA_SIDE_LIST_ZERO)
 		state->stage = STAGE_ZEROS;
 	else
-		state->stage = state->filter.takes_nulls ? STAGE_NULLS : STAGE_END;
-}
-
-/* max_scan_rows counts the rows that the plan's filter drops, so the executor must see them all. */
-static VamanaPushdown *
-pushdown_of(const OrderedScan *state)
-{
-	return state->control && vamana_max_scan_rows == 0 ? state->control->pushdown : NULL;
+		state->stage = state->filter.limit.takes_nulls ? STAGE_NULLS : STAGE_END;
 }
 
 /* A batch sorts the rows itself. */
@@ -146,20 +147,30 @@ ordering_of(const OrderedScan *state)
 {
 	if (state->batch_rows > 0)
 		return (VamanaOrdering){.expected = state->batch_rows, .returns_late = true};
-	return vamana_control_ordering(state->control, state->filter.limit != INFINITY);
+	return vamana_control_ordering(state->control);
 }
 
 static void
-start_graph(OrderedScan *state, ScanKey key)
+start_graph(OrderedScan *state)
 {
+	const VamanaScanControl *control = state->control;
+	ScanKey key = state->order;
+
+	/* max_scan_rows counts the rows that the plan's filter drops, so the executor must see them
+	 * all. */
+	bool may_drop = vamana_max_scan_rows == 0;
+
 	state->ordered = false;
 	if (!(key->sk_flags & SK_ISNULL))
 	{
 		VamanaScanQuery query = {.function = &key->sk_func,
 								 .filter = &state->filter,
-								 .pushdown = pushdown_of(state),
+								 .pushdown = may_drop ? control->pushdown : NULL,
 								 .excluded = state->excluded,
-								 .ordering = ordering_of(state)};
+								 .ordering = ordering_of(state),
+								 .sort = &control->sort,
+								 .sources =
+									 may_drop && state->graph->index.heap ? control->sources : NIL};
 
 		MemoryContextSwitchTo(state->query_memory);
 		query.value = PointerGetDatum(PG_DETOAST_DATUM(key->sk_argument));
@@ -176,7 +187,7 @@ start_graph(OrderedScan *state, ScanKey key)
 						  : get_float8_nan();
 	state->sweep = MemoryContextAlloc(state->query_memory, sizeof(VamanaSweep));
 	vamana_sweep_open(state->sweep, &state->graph->index, NULL, VAMANA_SWEEP_UNPINNED);
-	if (!vamana_filter_is_within(&state->filter, state->distance))
+	if (!vamana_is_within(&state->filter.limit, isnan(state->distance) ? VAMANA_NAN_KEY : 0))
 		state->stage = STAGE_END;
 }
 
@@ -198,15 +209,22 @@ start(IndexScanDesc scan, OrderedScan *state)
 
 	MemoryContextSwitchTo(state->query_memory);
 	possible = vamana_filter_compile(&state->filter, &state->graph->index, scan->keyData,
-									 scan->numberOfKeys);
+									 scan->numberOfKeys, state->control->skipped_keys,
+									 state->control->limit);
 	MemoryContextSwitchTo(state->memory);
 
-	if (!possible)
+	if (!possible || state->control->is_empty)
 		state->stage = STAGE_END;
-	else if (state->filter.takes_vectors)
-		start_graph(state, scan->orderByData);
-	else
+	else if (!state->filter.takes_vectors)
 		enter_list(state, VAMANA_SIDE_LIST_NULL);
+	else if (state->control->sort.nulls_first && state->filter.limit.takes_nulls)
+	{
+		enter_list(state, VAMANA_SIDE_LIST_NULL);
+		state->stage = STAGE_FIRST_NULLS;
+		state->filter.limit.takes_nulls = false;
+	}
+	else
+		start_graph(state);
 }
 
 static bool
@@ -232,15 +250,12 @@ step_ordered(OrderedScan *state, ItemPointerData *tid)
 
 	state->work = vamana_reranker_work(state->reranker);
 	*tid = vamana_row_to_tid(row);
-	if (row != VAMANA_NO_ROW && !vamana_filter_is_within(&state->filter, state->distance))
-		state->stage = STAGE_END;
-	else if (row == VAMANA_NO_ROW || row == VAMANA_ZERO_ROWS)
-		enter_list(state, row == VAMANA_ZERO_ROWS ? VAMANA_SIDE_LIST_ZERO : VAMANA_SIDE_LIST_NULL);
-	else
+	if (row != VAMANA_NO_ROW && row != VAMANA_ZERO_ROWS)
 		return true;
+	enter_list(state, row == VAMANA_ZERO_ROWS ? VAMANA_SIDE_LIST_ZERO : VAMANA_SIDE_LIST_NULL);
 
 	/* No row that is still to come has a distance, so none can stand in for a skipped one. */
-	if (state->control && (state->stage != STAGE_ZEROS || isnan(state->distance)))
+	if (state->stage != STAGE_ZEROS || isnan(state->distance))
 		state->control->lost_rows = vamana_reranker_has_skipped(state->reranker);
 	return false;
 }
@@ -262,6 +277,8 @@ step(OrderedScan *state, ItemPointerData *tid)
 				return vamana_filter_passes(&state->filter, state->side_list->values);
 			if (state->stage == STAGE_NULLS)
 				state->stage = STAGE_END;
+			else if (state->stage == STAGE_FIRST_NULLS)
+				start_graph(state);
 			else if (state->ordered)
 				state->stage = STAGE_ORDERED;
 			else
@@ -291,8 +308,8 @@ vamana_get_tuple(IndexScanDesc scan, ScanDirection direction)
 	scan->xs_recheck = state->filter.hashed;
 	scan->xs_recheckorderby = false;
 	scan->xs_orderbyvals[0] = Float8GetDatum(state->distance);
-	scan->xs_orderbynulls[0] =
-		state->stage == STAGE_NULLS || (scan->orderByData->sk_flags & SK_ISNULL);
+	scan->xs_orderbynulls[0] = state->stage == STAGE_NULLS || state->stage == STAGE_FIRST_NULLS ||
+							   (scan->orderByData->sk_flags & SK_ISNULL);
 	return found;
 }
 

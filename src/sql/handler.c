@@ -15,8 +15,9 @@
 #include "plan/cost.h"
 #include "plan/ddl_hook.h"
 #include "plan/explain.h"
+#include "plan/join_paths.h"
 #include "plan/paths.h"
-#include "plan/pushdown.h"
+#include "plan/scan_paths.h"
 #include "plan/top_k.h"
 #include "scan/scan.h"
 #include "storage/opclass.h"
@@ -38,7 +39,8 @@ _PG_init(void)
 	vamana_register_top_k();
 	vamana_hook_ddl();
 	vamana_hook_explain();
-	vamana_hook_pushdown();
+	vamana_hook_scan_paths();
+	vamana_hook_join_paths();
 	vamana_hook_upper_paths();
 	MarkGUCPrefixReserved("vamana_gpu");
 }

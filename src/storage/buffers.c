@@ -203,24 +203,41 @@ vamana_remember_buffer(Relation rel, BlockNumber block, Buffer buffer)
 		remember_run(rel, block, buffer);
 }
 
-Buffer
-vamana_lock_node_page(VamanaIndex *index, BlockNumber block)
+static inline Buffer
+lock_page(VamanaIndex *index, BlockNumber block, bool may_be_other)
 {
 	Guess *guess = remembered_guess(index->rel, block);
 	Buffer buffer = pin_remembered(index->rel, block);
+	bool is_checked = buffer != InvalidBuffer && guess->checked;
 
 	if (buffer != InvalidBuffer)
-	{
 		index->pages_read++;
-		LockBuffer(buffer, BUFFER_LOCK_SHARE);
-		if (guess->checked)
-			return buffer;
-		vamana_page_expect(index, buffer, VAMANA_NODE_PAGE);
-	}
 	else
-		buffer = vamana_page_read(index, block, VAMANA_NODE_PAGE, BUFFER_LOCK_SHARE);
+		buffer = vamana_page_pin(index, block);
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	if (is_checked)
+		return buffer;
+	if (!may_be_other)
+		vamana_page_expect(index, buffer, VAMANA_NODE_PAGE);
+	else if (vamana_page_check(index, buffer) != VAMANA_NODE_PAGE)
+	{
+		UnlockReleaseBuffer(buffer);
+		return InvalidBuffer;
+	}
 	vamana_remember_buffer(index->rel, block, buffer);
 	if (!BufferIsLocal(buffer))
 		guess->checked = true;
 	return buffer;
+}
+
+Buffer
+vamana_lock_node_page(VamanaIndex *index, BlockNumber block)
+{
+	return lock_page(index, block, false);
+}
+
+Buffer
+vamana_lock_if_node_page(VamanaIndex *index, BlockNumber block)
+{
+	return lock_page(index, block, true);
 }

@@ -35,6 +35,9 @@ extern const VamanaNode *vamana_locate_node(VamanaIndex *index, uint32 node);
 /* Return a node page pinned, and locked in shared mode. */
 extern Buffer vamana_lock_node_page(VamanaIndex *index, BlockNumber block);
 
+/* The same, or InvalidBuffer if the page is of another kind. */
+extern Buffer vamana_lock_if_node_page(VamanaIndex *index, BlockNumber block);
+
 /* The page that a block was last seen in, or NULL.  It is not pinned, so it may change. */
 extern const char *vamana_guess_page(Relation rel, BlockNumber block);
 

@@ -23,6 +23,19 @@ vamana_sweep_open(VamanaSweep *sweep, VamanaIndex *index, BufferAccessStrategy s
 }
 
 void
+vamana_sweep_restrict(VamanaSweep *sweep, BlockNumber after, uint64 pages)
+{
+	sweep->block = sweep->requested = after;
+	sweep->end = Min(sweep->end, after + 1 + pages);
+}
+
+BufferAccessStrategy
+vamana_sweep_strategy(const VamanaIndex *index)
+{
+	return index->blocks > (BlockNumber) NBuffers / 4 ? GetAccessStrategy(BAS_BULKREAD) : NULL;
+}
+
+void
 vamana_sweep_close(VamanaSweep *sweep)
 {
 	if (BufferIsValid(sweep->ahead))

@@ -42,6 +42,12 @@ typedef struct VamanaSweep
 extern void vamana_sweep_open(VamanaSweep *sweep, VamanaIndex *index, BufferAccessStrategy strategy,
 							  VamanaSweepMode mode);
 
+/* Before its first page: have a sweep read only this many, from the one after this block. */
+extern void vamana_sweep_restrict(VamanaSweep *sweep, BlockNumber after, uint64 pages);
+
+/* The strategy for a query's sweep: as for a table, a ring if the index is large, or else NULL. */
+extern BufferAccessStrategy vamana_sweep_strategy(const VamanaIndex *index);
+
 /* Release the pins of a sweep that has begun, and is not read to its end. */
 extern void vamana_sweep_close(VamanaSweep *sweep);
 

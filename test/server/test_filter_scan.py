@@ -186,7 +186,7 @@ def test_odd_limits_give_the_rows_that_the_table_does(db, metric):
         db.set("plan_cache_mode", "force_generic_plan")
         for limit in ("'-inf'", -1, 0, 1, 2, 1e39, "'inf'", "'nan'", "NULL"):
             statement = f"EXECUTE q ({query}, {limit})"
-            assert "<@<" in "".join(db.column(f"EXPLAIN {statement}"))
+            assert "Distance Limit" in "".join(db.column(f"EXPLAIN {statement}"))
             plain = f"SELECT id FROM items WHERE v {metric.operator} {query}::vector <= {limit}"
             assert sorted(db.column(statement)) == sorted(db.column(plain)), statement
         db.sql("DEALLOCATE q")
@@ -233,7 +233,7 @@ def test_rows_at_the_very_limit_are_returned(engine_db, dims):
             f"SELECT q.id FROM items q, LATERAL (SELECT id FROM items WHERE {distance} <= {itself}"
             f" ORDER BY {distance} LIMIT 1000) n WHERE q.id < 30 AND n.id = q.id ORDER BY 1"
         )
-        assert "<@<" in "".join(db.column(f"EXPLAIN {statement}"))
+        assert "Distance Limit" in "".join(db.column(f"EXPLAIN {statement}"))
         assert db.column(statement) == [*range(30)], (kind, metric)
         db.sql("DROP INDEX one")
 
@@ -322,7 +322,7 @@ def test_row_security_policy_is_applied_by_the_index(engine_db):
         assert last_scan(db)["matches"] == 80
 
     limited = f"EXPLAIN SELECT id FROM items WHERE {distance} < 0.5 ORDER BY {distance} LIMIT 10"
-    assert "<@<" in "".join(db.column(limited))
+    assert "Distance Limit" in "".join(db.column(limited))
     db.sql("RESET ROLE; ALTER POLICY own ON items USING (id % 2 = 0); SET ROLE reader")
     db.set("enable_sort", "off")
-    assert "<@<" not in "".join(db.column(limited))
+    assert "Distance Limit" not in "".join(db.column(limited))

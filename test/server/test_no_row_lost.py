@@ -339,7 +339,7 @@ def test_distance_limit_needs_no_right_on_a_function_that_is_not_named(db, other
             SELECT id FROM items WHERE v <-> $1 < 0.1 ORDER BY v <-> {other} LIMIT 5""")
     db.set("vamana_gpu.search_list_size", 200)
     statement = f"EXECUTE near ({literal(BASE[7])}, {literal(BASE[7])})"
-    assert "<@<" in "".join(db.column(f"EXPLAIN {statement}"))
+    assert "Distance Limit" in "".join(db.column(f"EXPLAIN {statement}"))
     assert db.column(statement) == [7]
     assert last_scan(db, "reranked") < 20
     db.sql("ROLLBACK")

@@ -1,0 +1,128 @@
+#include "postgres.h"
+
+#include "access/sysattr.h"
+#include "catalog/pg_type_d.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/cost.h"
+#include "optimizer/optimizer.h"
+#include "optimizer/pathnode.h"
+#include "optimizer/tlist.h"
+
+#include "plan/adaptive.h"
+
+/* Microseconds with every page cached: of a unit of cost, in a plan that looks rows up; */
+#define LOOKUP_COST_US 0.5
+
+/* of a page and of a row, in a sequential scan; and of starting parallel workers. */
+#define SCANNED_PAGE_US 0.3
+#define SCANNED_ROW_US 0.1
+#define WORKERS_START_US 3000
+
+List *
+vamana_row_identity(Index table)
+{
+	return list_make2(
+		makeVar((int) table, SelfItemPointerAttributeNumber, TIDOID, -1, InvalidOid, 0),
+		makeVar((int) table, TableOidAttributeNumber, OIDOID, -1, InvalidOid, 0));
+}
+
+/* A path that costs as much as reading the table is taken to read it. */
+static double
+path_us(const Path *path, const RelOptInfo *table)
+{
+	Cost scan = Max(table->pages * seq_page_cost + table->tuples * cpu_tuple_cost, 1);
+
+	if (path->total_cost < scan)
+		return path->total_cost * LOOKUP_COST_US;
+	return path->total_cost / scan *
+		   (table->pages * SCANNED_PAGE_US + table->tuples * SCANNED_ROW_US);
+}
+
+void
+vamana_add_row_source(PlannerInfo *root, VamanaSearchPath *search, const RelOptInfo *table,
+					  Path *serial, Path *partial, double more_us)
+{
+	RelOptInfo *rel = search->custom.path.parent;
+	PathTarget *target = create_empty_pathtarget();
+	double microseconds = path_us(serial, table) + more_us;
+	Path *source;
+
+	target->exprs = vamana_row_identity(table->relid);
+	source =
+		(Path *) create_projection_path(root, rel, serial, set_pathtarget_cost_width(root, target));
+	if (partial && !vamana_is_disabled(partial))
+	{
+		Path *gather = (Path *) create_gather_path(
+			root, rel, (Path *) create_projection_path(root, rel, partial, target), target, NULL,
+			NULL);
+
+		if (gather->total_cost < source->total_cost)
+		{
+			source = gather;
+			microseconds = WORKERS_START_US + microseconds / (partial->parallel_workers + 1);
+		}
+	}
+	vamana_search_set_source(search, source, microseconds);
+}
+
+bool
+vamana_is_disabled(const Path *path)
+{
+#if PG_VERSION_NUM >= 180000
+	if (path->disabled_nodes > 0)
+		return true;
+#endif
+	return path->total_cost >= disable_cost;
+}
+
+/* Whether a clause's estimate comes from a column's statistics, for a value that is known. */
+static bool
+is_well_estimated(const RestrictInfo *clause)
+{
+	List *operands = is_opclause(clause->clause) ? ((OpExpr *) clause->clause)->args
+					 : IsA(clause->clause, ScalarArrayOpExpr)
+						 ? ((ScalarArrayOpExpr *) clause->clause)->args
+						 : list_make1(clause->clause);
+	ListCell *cell;
+
+	foreach (cell, operands)
+	{
+		const Node *operand = strip_implicit_coercions(lfirst(cell));
+
+		if (!IsA(operand, Var) && !IsA(operand, Const))
+			return false;
+	}
+	return true;
+}
+
+bool
+vamana_search_is_safer(const VamanaScanTimes *times, const Path *rival, List *clauses)
+{
+	ListCell *cell;
+
+	if (times->search_us >= times->rows * (SCANNED_ROW_US + times->distance_us))
+		return false;
+	foreach (cell, clauses)
+		if (!is_well_estimated(lfirst(cell)))
+			return true;
+	return rival == NULL ||
+		   rival->total_cost * LOOKUP_COST_US + rival->rows * times->distance_us > times->search_us;
+}
+
+/*
+ * The total cost must be low too: the planner takes all of it if it expects fewer rows than the
+ * LIMIT, and would then compile the plan.
+ */
+void
+vamana_prefer_search(VamanaSearchPath *search, const Path *rival)
+{
+	Path *path = &search->custom.path;
+	Cost most = rival ? 0.9 * rival->total_cost : INFINITY;
+
+	path->startup_cost = Min(vamana_cost_of_us(search->costs.search_us), most / 2);
+	path->total_cost =
+		Min(path->startup_cost + vamana_cost_of_us(Max(path->rows * search->costs.row_us,
+													   search->costs.search_us / 4)),
+			most);
+}

@@ -1,0 +1,198 @@
+/*
+ * The path and the plan of the node Vector Search.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type_d.h"
+#include "nodes/makefuncs.h"
+#include "utils/builtins.h"
+
+#include "pg/compat.h"
+#include "plan/limit.h"
+#include "plan/search.h"
+
+static Plan *create_plan_node(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *columns,
+							  List *clauses, List *children);
+
+static const CustomPathMethods path_methods = {.CustomName = VAMANA_SEARCH_NODE,
+											   .PlanCustomPath = create_plan_node};
+
+VamanaSearchPath *
+vamana_search_path(RelOptInfo *rel, Path *below)
+{
+	VamanaSearchPath *search = palloc0(sizeof(VamanaSearchPath));
+	Path *path = &search->custom.path;
+
+	*path = *below;
+	path->type = T_CustomPath;
+	path->pathtype = T_CustomScan;
+	path->parent = rel;
+	path->pathtarget = rel->reltarget;
+	path->rows = rel->rows;
+	search->custom.flags = CUSTOMPATH_SUPPORT_PROJECTION;
+	search->custom.custom_paths = list_make1(below);
+	search->custom.methods = &path_methods;
+	return search;
+}
+
+const VamanaSearchPath *
+vamana_as_search_path(const Path *path)
+{
+	return IsA(path, CustomPath) && ((const CustomPath *) path)->methods == &path_methods
+			   ? (const VamanaSearchPath *) path
+			   : NULL;
+}
+
+void
+vamana_search_set_source(VamanaSearchPath *search, Path *source, double microseconds)
+{
+	search->custom.custom_paths = lappend(search->custom.custom_paths, source);
+	search->custom.path.parallel_safe &= source->parallel_safe;
+	search->costs.source_us = microseconds;
+}
+
+/* The scan of a one-table plan, which may lie under a Result or a Gather. */
+static Plan *
+scan_under(Plan *plan)
+{
+	while ((IsA(plan, Result) || IsA(plan, Gather)) && outerPlan(plan))
+		plan = outerPlan(plan);
+	return plan;
+}
+
+/* Take from *filter the expressions of these clauses, in the filter's order. */
+static List *
+take_clauses(List **filter, List *clauses)
+{
+	List *taken = NIL;
+	ListCell *expression;
+	ListCell *clause;
+
+	foreach (expression, *filter)
+		foreach (clause, clauses)
+			if (lfirst(expression) == lfirst_node(RestrictInfo, clause)->clause)
+			{
+				taken = lappend(taken, lfirst(expression));
+				break;
+			}
+	*filter = list_difference_ptr(*filter, taken);
+	return taken;
+}
+
+/* Put the pushed-down clauses first in the scan's filter, and return their count. */
+static int
+order_filter(Plan *scan, const VamanaClauses *clauses)
+{
+	List *pushed = take_clauses(&scan->qual, clauses->pushed);
+	List *deferred = take_clauses(&scan->qual, clauses->deferred);
+
+	scan->qual = list_concat(list_concat_copy(pushed, scan->qual), deferred);
+	return list_length(pushed);
+}
+
+/* A source of rows need not test the limits, each of which takes a vector. */
+static Plan *
+make_source(Plan *source, const VamanaSearchPath *search)
+{
+	Plan *scan = scan_under(source);
+	ListCell *cell;
+
+	if (IS_JOIN_REL(search->custom.path.parent))
+		return source;
+	if (IsA(lsecond(search->custom.custom_paths), BitmapHeapPath))
+		return outerPlan(scan);
+	(void) order_filter(scan, &search->clauses);
+	foreach (cell, search->clauses.limits)
+		scan->qual =
+			list_delete_ptr(scan->qual, ((VamanaLimitClause *) lfirst(cell))->clause->clause);
+	return source;
+}
+
+static List *
+implied_keys(const IndexPath *scan, List *implied)
+{
+	List *places = NIL;
+	int place = 0;
+	ListCell *cell;
+
+	foreach (cell, scan->indexclauses)
+	{
+		const IndexClause *clause = lfirst(cell);
+
+		for (int i = 0; i < list_length(clause->indexquals); i++, place++)
+			if (list_member_ptr(implied, clause->rinfo))
+				places = lappend_int(places, place);
+	}
+	return places;
+}
+
+static void
+describe_scan(const VamanaSearchPath *search, Plan *scan, void **items)
+{
+	const PathKey *key = search->is_radius ? NULL : linitial(search->custom.path.pathkeys);
+	ListCell *cell;
+
+	items[VAMANA_SEARCH_IS_RADIUS] = makeInteger(search->is_radius);
+	items[VAMANA_SEARCH_IS_DESCENDING] = makeInteger(key && vamana_is_descending(key));
+	items[VAMANA_SEARCH_NULLS_FIRST] = makeInteger(key && key->pk_nulls_first);
+	items[VAMANA_SEARCH_PUSHED_COUNT] = makeInteger(order_filter(scan, &search->clauses));
+	items[VAMANA_SEARCH_HAS_POLICY] = makeInteger(search->clauses.has_policy);
+	items[VAMANA_SEARCH_SORT_OPERATIONS] = search->sort.operations;
+	items[VAMANA_SEARCH_IMPLIED_KEYS] =
+		implied_keys(linitial(search->custom.custom_paths), search->implied.clauses);
+	foreach (cell, search->clauses.limits)
+	{
+		const VamanaLimitClause *limit = lfirst(cell);
+
+		items[VAMANA_SEARCH_LIMIT_OPERATIONS] =
+			lappend(items[VAMANA_SEARCH_LIMIT_OPERATIONS],
+					list_concat(list_make1_int(limit->strategy), limit->form.operations));
+	}
+}
+
+static List *
+expressions_of(const VamanaSearchPath *search, bool has_implied_keys)
+{
+	List *limits = NIL;
+	ListCell *cell;
+
+	foreach (cell, search->clauses.limits)
+	{
+		const VamanaLimitClause *limit = lfirst(cell);
+
+		limits = lappend(
+			limits, list_concat(list_make2(limit->condition, limit->bound), limit->form.operands));
+	}
+	return copyObject(
+		list_make3(search->sort.operands, limits,
+				   has_implied_keys || search->is_guarded ? search->implied.guards : NIL));
+}
+
+static Plan *
+create_plan_node(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *columns, List *clauses,
+				 List *children)
+{
+	const VamanaSearchPath *search = (const VamanaSearchPath *) path;
+	CustomScan *plan = makeNode(CustomScan);
+	void *items[VAMANA_SEARCH_ITEMS] = {0};
+	Datum costs = PointerGetDatum(
+		cstring_to_text_with_len((const char *) &search->costs, sizeof(search->costs)));
+
+	outerPlan(plan) = linitial(children);
+	if (list_length(children) > 1)
+		innerPlan(plan) = make_source(lsecond(children), search);
+	items[VAMANA_SEARCH_IS_JOIN] = makeInteger(IS_JOIN_REL(rel));
+	items[VAMANA_SEARCH_IS_GUARDED] = makeInteger(search->is_guarded);
+	items[VAMANA_SEARCH_COSTS] = makeConst(BYTEAOID, -1, InvalidOid, -1, costs, false, false);
+	if (!IS_JOIN_REL(rel))
+		describe_scan(search, scan_under(outerPlan(plan)), items);
+	for (int i = 0; i < VAMANA_SEARCH_ITEMS; i++)
+		plan->custom_private = lappend(plan->custom_private, items[i]);
+
+	plan->custom_exprs = expressions_of(search, items[VAMANA_SEARCH_IMPLIED_KEYS] != NIL);
+	plan->scan.plan.targetlist = columns;
+	plan->custom_scan_tlist = copyObject(outerPlan(plan)->targetlist);
+	plan->flags = path->flags;
+	plan->methods = &vamana_search_methods;
+	return (Plan *) plan;
+}

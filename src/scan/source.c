@@ -1,0 +1,197 @@
+#include "postgres.h"
+
+#include "executor/executor.h"
+#include "miscadmin.h"
+
+#include "scan/source.h"
+
+/* Microseconds: to make and read a bitmap's TID, and score its code; the same for a plan's row. */
+#define BITMAP_ROW_US 0.3
+#define PLAN_ROW_US 1.2
+
+/* To test a row of a block that is read whole. */
+#define TESTED_ROW_US 0.3
+
+/* A source goes first if it is estimated to take less than this many searches. */
+#define FIRST_SEARCHES 3
+
+/* A plan of rows is then given the time of this many.  A bitmap cannot be broken off. */
+#define TRIAL_SEARCHES 0.5
+
+/* So rows are sampled before that, and if this many pass, the estimate is taken to be wrong. */
+#define SAMPLED_ROWS 24
+#define TOO_MANY_PASSING 3
+
+#define LEAST_BITMAP_KB 64
+
+typedef struct TableRows
+{
+	Oid table;
+	TIDBitmap *bitmap;
+} TableRows;
+
+void
+vamana_source_init_plan(VamanaSource *source)
+{
+	PlanState *owner = source->owner;
+
+	innerPlanState(owner) = ExecInitNode(innerPlan(owner->plan), owner->state, source->flags);
+}
+
+static double
+listing_us(const VamanaSource *source, double rows)
+{
+	return rows * (source->is_bitmap ? BITMAP_ROW_US : PLAN_ROW_US);
+}
+
+/* A source that has found few rows serves the owner's next run too. */
+void
+vamana_source_start(VamanaSource *source, bool is_void)
+{
+	const VamanaSourceCosts *costs = &source->costs;
+	double rows = (double) Max(source->listed, 1);
+
+	source->is_chosen =
+		source->is_chosen && source->is_done && !is_void && !source->is_void &&
+		listing_us(source, rows) <
+			costs->search_us + source->needed * costs->tuples / rows * costs->row_us;
+	source->is_void = is_void;
+	source->was_tried = source->has_begun;
+	source->examined = source->kept = source->returned = source->passed = source->listed = 0;
+}
+
+void
+vamana_source_rescan(VamanaSource *source)
+{
+	PlanState *plan = innerPlanState(source->owner);
+	ListCell *cell;
+
+	if (plan == NULL || plan->chgParam == NULL)
+		return;
+	foreach (cell, source->tables)
+		tbm_free(((TableRows *) lfirst(cell))->bitmap);
+	list_free_deep(source->tables);
+	source->tables = NIL;
+	source->has_begun = source->is_done = false;
+}
+
+/* A table's bitmap.  A new one is the one given, or else empty. */
+static TIDBitmap *
+bitmap_of(VamanaSource *source, Oid table, TIDBitmap *given)
+{
+	TableRows *rows;
+	ListCell *cell;
+
+	foreach (cell, source->tables)
+		if (((TableRows *) lfirst(cell))->table == table)
+			return ((TableRows *) lfirst(cell))->bitmap;
+	rows = palloc(sizeof(TableRows));
+	rows->table = table;
+	rows->bitmap =
+		given ? given
+			  : tbm_create(Max(work_mem / source->table_count, LEAST_BITMAP_KB) * 1024L, NULL);
+	source->tables = lappend(source->tables, rows);
+	return rows->bitmap;
+}
+
+/* Run the plan for up to this many more rows, and return the table's bitmap. */
+static TIDBitmap *
+run(VamanaSource *source, Oid table, double most)
+{
+	MemoryContext outer = MemoryContextSwitchTo(source->owner->state->es_query_cxt);
+	TIDBitmap *bitmap = NULL;
+	PlanState *plan;
+
+	if (innerPlanState(source->owner) == NULL)
+		vamana_source_init_plan(source);
+	plan = innerPlanState(source->owner);
+	source->has_begun = true;
+	if (source->is_bitmap && !source->is_done)
+	{
+		bitmap = (TIDBitmap *) MultiExecProcNode(plan);
+		source->is_done = true;
+	}
+	for (uint64 count = 0; !source->is_done && (double) count < most; count++)
+	{
+		TupleTableSlot *row = ExecProcNode(plan);
+
+		if ((source->is_done = TupIsNull(row)))
+			break;
+		slot_getallattrs(row);
+		tbm_add_tuples(bitmap_of(source, DatumGetObjectId(row->tts_values[1]), NULL),
+					   (ItemPointer) DatumGetPointer(row->tts_values[0]), 1, false);
+	}
+	bitmap = bitmap_of(source, table, bitmap);
+	MemoryContextSwitchTo(outer);
+	return bitmap;
+}
+
+/* The sample is the same for every query, so that its pages stay in memory. */
+static bool
+many_rows_pass(const VamanaSource *source, const VamanaMeasure *measure)
+{
+	BlockNumber blocks = RelationGetNumberOfBlocks(measure->index->heap);
+	uint64 per_block =
+		(uint64) Min(source->costs.tuples / Max(blocks, 1) + 1, MaxHeapTuplesPerPage);
+	uint64 rows[SAMPLED_ROWS];
+	int passing = 0;
+
+	if (blocks == 0)
+		return false;
+	for (uint64 i = 0; i < SAMPLED_ROWS; i++)
+		rows[i] = vamana_hash(0, i) % blocks << 16 | (1 + vamana_hash(1, i) % per_block);
+	vamana_rows_prefetch(measure->rows, rows, SAMPLED_ROWS);
+	for (int i = 0; i < SAMPLED_ROWS && passing < TOO_MANY_PASSING; i++)
+		passing += vamana_rows_visible(measure->rows, rows[i]) &&
+				   vamana_pushdown_passes_all(measure->pushdown, vamana_rows_slot(measure->rows));
+	return passing == TOO_MANY_PASSING;
+}
+
+bool
+vamana_source_goes_first(VamanaSource *source, const VamanaMeasure *measure, bool is_exact)
+{
+	const VamanaSourceCosts *costs = &source->costs;
+
+	if (source->is_void)
+		return source->is_chosen;
+	if (is_exact)
+		return source->is_bitmap || source->is_done;
+	if (source->was_tried || costs->source_us > FIRST_SEARCHES * costs->search_us)
+		return source->is_chosen;
+	source->was_tried = true;
+	if (source->is_bitmap)
+		return source->is_chosen = !many_rows_pass(source, measure);
+	(void) run(source, RelationGetRelid(measure->index->heap),
+			   TRIAL_SEARCHES * costs->search_us / PLAN_ROW_US);
+	return source->is_chosen = source->is_done;
+}
+
+/*
+ * The share of rows that pass is taken as if the next would.  So where none has passed, a top 10
+ * gives up after a tenth of the source's time.  A scan that is asked for more than was expected is
+ * taken to be half done.
+ */
+bool
+vamana_source_is_due(VamanaSource *source)
+{
+	const VamanaSourceCosts *costs = &source->costs;
+	double examined = (double) source->examined;
+	double passed_on = Min((double) (source->passed + 1) / (double) (source->returned + 1), 1);
+	double share = (double) (source->kept + 1) / (examined + 1) * passed_on;
+	double to_examine = Max((source->needed - (double) source->kept * passed_on) / share, examined);
+	double source_us = source->is_void	 ? costs->tuples * TESTED_ROW_US
+					   : source->is_done ? 0
+										 : costs->source_us;
+
+	source->is_chosen |=
+		to_examine * costs->row_us > source_us + listing_us(source, share * costs->tuples);
+	return source->is_chosen;
+}
+
+VamanaTids
+vamana_source_tids(VamanaSource *source, Relation table)
+{
+	if (source->is_void)
+		return (VamanaTids){0};
+	return (VamanaTids){run(source, RelationGetRelid(table), INFINITY), !source->is_bitmap};
+}
