@@ -13,6 +13,7 @@
 # make bench-cold        search an index that is larger than shared_buffers
 # make bench-filters     measure filtered searches beside pgvector and a B-tree
 # make bench-plans       time the planner's choice beside the other plans
+# make bench-rag         the SQL of RAG applications, beside a plain top 10
 # make bench-resident    time the GPU's rerank and batch search
 # make soak              random changes and crashes, for 20 minutes
 # make lint              check formatting, warnings and types
@@ -22,7 +23,8 @@
 # NVCC= leaves CUDA out, and CUDA_ARCHS="80 90" chooses the GPUs to compile for.
 
 SCRATCH_GOALS = demo test test-clients test-packages bench bench-all bench-builds bench-changes \
-	bench-ingest bench-recall bench-limit bench-cold bench-filters bench-plans bench-resident soak lint pack
+	bench-ingest bench-recall bench-limit bench-cold bench-filters bench-plans bench-rag bench-resident \
+	soak lint pack
 
 ifneq ($(filter $(SCRATCH_GOALS),$(MAKECMDGOALS)),)
 include tools/make/scratch.mk

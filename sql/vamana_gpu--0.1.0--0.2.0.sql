@@ -64,3 +64,13 @@ CREATE FUNCTION vamana_gpu_recall(
 	OUT needed_list_size integer,
 	OUT queries integer
 ) AS 'MODULE_PATHNAME', 'vamana_gpu_recall_of_queries' LANGUAGE C STRICT STABLE;
+
+-- The queries are of anyarray, so that a call whose fourth argument has no type yet still takes the
+-- form in which that is `exact`.
+
+CREATE FUNCTION vamana_gpu_search(
+	index regclass, queries anyarray, k integer,
+	filter text, filter_values text[] DEFAULT '{}',
+	exact boolean DEFAULT false, ties text DEFAULT 'first'
+) RETURNS TABLE (query integer, rank integer, tid tid, distance double precision, relid regclass)
+	AS 'MODULE_PATHNAME' LANGUAGE C STABLE;

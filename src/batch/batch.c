@@ -37,17 +37,23 @@
 #define KNN_COST 5e3
 #define SERVICE_START_COST 5e5
 
+void
+vamana_batch_check_k(int32 k)
+{
+	if (k < 1 || k > VAMANA_MAX_K)
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				 errmsg("k must be between 1 and %d", VAMANA_MAX_K), errdetail("It is %d.", k),
+				 errhint("For more rows, use ORDER BY with a LIMIT.")));
+}
+
 VamanaBatchSearch *
 vamana_batch_begin(Relation rel, Relation heap, int32 k, uint32 total)
 {
 	VamanaBatchSearch *batch = palloc0(sizeof(VamanaBatchSearch));
 	VamanaFound *hits;
 
-	if (k < 1 || k > VAMANA_MAX_K)
-		ereport(ERROR,
-				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				 errmsg("k must be between 1 and %d", VAMANA_MAX_K), errdetail("It is %d.", k),
-				 errhint("For more rows, use ORDER BY with a LIMIT.")));
+	vamana_batch_check_k(k);
 	vamana_index_open(rel, &batch->index);
 	vamana_index_set_heap(&batch->index, heap);
 	batch->table = heap;
@@ -86,28 +92,37 @@ name_query(void *number)
 }
 
 void
-vamana_batch_check_queries(VamanaBatchSearch *batch, ArrayType *queries)
+vamana_batch_check_array(Relation rel, ArrayType *queries)
 {
-	Relation rel = batch->index.rel;
-	ArrayIterator iterator = array_create_iterator(queries, 0, NULL);
-	int number = 1;
-	ErrorContextCallback context = {error_context_stack, name_query, &number};
-	Datum value;
-	bool is_null;
+	const uint8 *present = ARR_NULLBITMAP(queries);
 
 	if (ARR_ELEMTYPE(queries) != rel->rd_opcintype[0])
 		ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
 						errmsg("queries of type %s cannot search index \"%s\"",
 							   format_type_be(ARR_ELEMTYPE(queries)), RelationGetRelationName(rel)),
 						errhint("Give an array of %s.", format_type_be(rel->rd_opcintype[0]))));
+	for (int i = 0, count = present ? ArrayGetNItems(ARR_NDIM(queries), ARR_DIMS(queries)) : 0;
+		 i < count; i++)
+		if (att_isnull(i, present))
+			ereport(ERROR,
+					(errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED), errmsg("query %d is null", i + 1),
+					 errhint("Leave the nulls out of the array.")));
+}
+
+void
+vamana_batch_check_queries(VamanaBatchSearch *batch, ArrayType *queries)
+{
+	ArrayIterator iterator = array_create_iterator(queries, 0, NULL);
+	int number = 1;
+	ErrorContextCallback context = {error_context_stack, name_query, &number};
+	Datum value;
+	bool is_null;
+
+	vamana_batch_check_array(batch->index.rel, queries);
 	error_context_stack = &context;
 	for (; array_iterate(iterator, &value, &is_null); number++)
 	{
 		CHECK_FOR_INTERRUPTS();
-		if (is_null)
-			ereport(ERROR,
-					(errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED), errmsg("query %d is null", number),
-					 errhint("Leave the nulls out of the array.")));
 		(void) vamana_rows_floats(batch->measure.rows, &batch->index, value);
 		vamana_rows_release(batch->measure.rows);
 	}

@@ -48,6 +48,11 @@ typedef struct VamanaBatchSearch
 	uint32 capacity;
 } VamanaBatchSearch;
 
+/* Raise an error unless k is in range; and unless the queries have the index's type, and no null.
+ */
+extern void vamana_batch_check_k(int32 k);
+extern void vamana_batch_check_array(Relation rel, ArrayType *queries);
+
 /* Raises an error unless k is in range.  It has room for at least one of `total` queries. */
 extern VamanaBatchSearch *vamana_batch_begin(Relation rel, Relation heap, int32 k, uint32 total);
 extern void vamana_batch_end(VamanaBatchSearch *batch);

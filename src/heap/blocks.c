@@ -22,34 +22,21 @@ vamana_block_offsets(Relation heap, BlockNumber block, OffsetNumber *offsets)
 	return count;
 }
 
-static int
-compare_offsets(const void *a, const void *b)
-{
-	return *(const OffsetNumber *) a - *(const OffsetNumber *) b;
-}
-
-void
-vamana_block_roots(Relation heap, BlockNumber block, OffsetNumber *offsets, int count)
+OffsetNumber
+vamana_block_root(Relation heap, BlockNumber block, OffsetNumber offset)
 {
 	Buffer buffer = ReadBuffer(heap, block);
 	Page page = BufferGetPage(buffer);
+	ItemId item = PageGetItemId(page, offset);
 	OffsetNumber roots[MaxHeapTuplesPerPage];
-	bool has_chain = false;
 
 	LockBuffer(buffer, BUFFER_LOCK_SHARE);
-	for (int i = 0; i < count && !has_chain; i++)
+	if (ItemIdIsNormal(item) &&
+		HeapTupleHeaderIsHeapOnly((HeapTupleHeader) PageGetItem(page, item)))
 	{
-		ItemId item = PageGetItemId(page, offsets[i]);
-
-		has_chain = ItemIdIsNormal(item) &&
-					HeapTupleHeaderIsHeapOnly((HeapTupleHeader) PageGetItem(page, item));
-	}
-	if (has_chain)
 		heap_get_root_tuples(page, roots);
+		offset = roots[offset - 1];
+	}
 	UnlockReleaseBuffer(buffer);
-	if (!has_chain)
-		return;
-	for (int i = 0; i < count; i++)
-		offsets[i] = roots[offsets[i] - 1];
-	qsort(offsets, count, sizeof(OffsetNumber), compare_offsets);
+	return offset;
 }

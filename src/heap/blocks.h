@@ -11,10 +11,7 @@
 /* Write the offsets of all that may be rows, and return their count. */
 extern int vamana_block_offsets(Relation heap, BlockNumber block, OffsetNumber *offsets);
 
-/*
- * Replace the offsets of row versions that a snapshot sees with those of their HOT chains' roots,
- * and leave them in order.
- */
-extern void vamana_block_roots(Relation heap, BlockNumber block, OffsetNumber *offsets, int count);
+/* The offset of the root of the HOT chain of a row version that a snapshot sees. */
+extern OffsetNumber vamana_block_root(Relation heap, BlockNumber block, OffsetNumber offset);
 
 #endif

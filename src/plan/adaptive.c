@@ -12,7 +12,7 @@
 #include "plan/adaptive.h"
 
 /* Microseconds with every page cached: of a unit of cost, in a plan that looks rows up; */
-#define LOOKUP_COST_US 0.5
+#define LOOKUP_COST_US 0.25
 
 /* of a page and of a row, in a sequential scan; and of starting parallel workers. */
 #define SCANNED_PAGE_US 0.3
@@ -27,25 +27,50 @@ vamana_row_identity(Index table)
 		makeVar((int) table, TableOidAttributeNumber, OIDOID, -1, InvalidOid, 0));
 }
 
+List *
+vamana_with_children(const PlannerInfo *root, RelOptInfo *table)
+{
+	List *tables = list_make1(table);
+	ListCell *cell;
+
+	foreach (cell, root->append_rel_list)
+	{
+		const AppendRelInfo *link = lfirst(cell);
+
+		if (root->simple_rel_array[link->child_relid] &&
+			bms_equal(root->simple_rel_array[link->child_relid]->top_parent_relids, table->relids))
+			tables = lappend(tables, root->simple_rel_array[link->child_relid]);
+	}
+	return tables;
+}
+
 /* A path that costs as much as reading the table is taken to read it. */
 static double
-path_us(const Path *path, const RelOptInfo *table)
+path_us(const PlannerInfo *root, const Path *path, RelOptInfo *table)
 {
-	Cost scan = Max(table->pages * seq_page_cost + table->tuples * cpu_tuple_cost, 1);
+	double microseconds = 0;
+	Cost scan = 1;
+	ListCell *cell;
 
-	if (path->total_cost < scan)
-		return path->total_cost * LOOKUP_COST_US;
-	return path->total_cost / scan *
-		   (table->pages * SCANNED_PAGE_US + table->tuples * SCANNED_ROW_US);
+	foreach (cell, vamana_with_children(root, table))
+	{
+		const RelOptInfo *part = lfirst(cell);
+
+		if (part->pages == 0)
+			continue;
+		scan += part->pages * seq_page_cost + part->tuples * cpu_tuple_cost;
+		microseconds += part->pages * SCANNED_PAGE_US + part->tuples * SCANNED_ROW_US;
+	}
+	return path->total_cost * (path->total_cost < scan ? LOOKUP_COST_US : microseconds / scan);
 }
 
 void
-vamana_add_row_source(PlannerInfo *root, VamanaSearchPath *search, const RelOptInfo *table,
-					  Path *serial, Path *partial, double more_us)
+vamana_add_row_source(PlannerInfo *root, VamanaSearchPath *search, RelOptInfo *table, Path *serial,
+					  Path *partial, double more_us)
 {
 	RelOptInfo *rel = search->custom.path.parent;
 	PathTarget *target = create_empty_pathtarget();
-	double microseconds = path_us(serial, table) + more_us;
+	double microseconds = path_us(root, serial, table) + more_us;
 	Path *source;
 
 	target->exprs = vamana_row_identity(table->relid);
@@ -63,7 +88,7 @@ vamana_add_row_source(PlannerInfo *root, VamanaSearchPath *search, const RelOptI
 			microseconds = WORKERS_START_US + microseconds / (partial->parallel_workers + 1);
 		}
 	}
-	vamana_search_set_source(search, source, microseconds);
+	vamana_search_set_source(search, source, serial->rows, microseconds);
 }
 
 bool
@@ -97,17 +122,23 @@ is_well_estimated(const RestrictInfo *clause)
 }
 
 bool
-vamana_search_is_safer(const VamanaScanTimes *times, const Path *rival, List *clauses)
+vamana_is_guess(List *clauses)
 {
 	ListCell *cell;
 
-	if (times->search_us >= times->rows * (SCANNED_ROW_US + times->distance_us))
-		return false;
 	foreach (cell, clauses)
 		if (!is_well_estimated(lfirst(cell)))
 			return true;
-	return rival == NULL ||
-		   rival->total_cost * LOOKUP_COST_US + rival->rows * times->distance_us > times->search_us;
+	return false;
+}
+
+bool
+vamana_search_is_safer(const VamanaScanTimes *times, const Path *rival, bool is_guess)
+{
+	return times->search_us < times->rows * (SCANNED_ROW_US + times->distance_us) &&
+		   (is_guess || rival == NULL ||
+			rival->total_cost * LOOKUP_COST_US + rival->rows * times->distance_us >
+				times->search_us);
 }
 
 /*

@@ -46,24 +46,6 @@ plan_join(PlannerInfo *root, int count, List *tables)
 												  : standard_join_search(root, count, tables);
 }
 
-/* A table, with its partitions or children at any depth. */
-static List *
-with_children(const PlannerInfo *root, RelOptInfo *table)
-{
-	List *tables = list_make1(table);
-	ListCell *cell;
-
-	foreach (cell, root->append_rel_list)
-	{
-		const AppendRelInfo *link = lfirst(cell);
-
-		if (root->simple_rel_array[link->child_relid] &&
-			bms_equal(root->simple_rel_array[link->child_relid]->top_parent_relids, table->relids))
-			tables = lappend(tables, root->simple_rel_array[link->child_relid]);
-	}
-	return tables;
-}
-
 /* A subquery's plan cannot be made twice, and a foreign table or a sample may not give the same
  * rows. */
 static bool
@@ -74,7 +56,7 @@ may_scan_twice(PlannerInfo *root, RelOptInfo *table)
 
 	if (table->reloptkind != RELOPT_BASEREL)
 		return false;
-	foreach (cell, with_children(root, table))
+	foreach (cell, vamana_with_children(root, table))
 	{
 		const RelOptInfo *part = lfirst(cell);
 		const RangeTblEntry *entry = planner_rt_fetch(part->relid, root);
@@ -141,7 +123,7 @@ driving_table(PlannerInfo *root, List *tables)
 static bool
 need_row_identity(PlannerInfo *root, RelOptInfo *table)
 {
-	List *parts = with_children(root, table);
+	List *parts = vamana_with_children(root, table);
 	ListCell *part;
 	ListCell *cell;
 
@@ -262,7 +244,8 @@ add_search(PlannerInfo *root, RelOptInfo *join, List *tables, RelOptInfo *drivin
 	foreach (cell, tables)
 		clauses = list_concat(clauses, lfirst_node(RelOptInfo, cell)->baserestrictinfo);
 	if (vamana_is_disabled(rival) || vamana_streamed_paths(root, rival) != NIL ||
-		!sum_times(root, scans, &times) || !vamana_search_is_safer(&times, rival, clauses))
+		!sum_times(root, scans, &times) ||
+		!vamana_search_is_safer(&times, rival, vamana_is_guess(clauses)))
 		return;
 	lookups = plan_for_search(root, tables, driving, scans, ROWS_PER_WANTED * times.wanted);
 	row_cost = lookups ? lookups->total_cost / (ROWS_PER_WANTED * times.wanted) : INFINITY;
@@ -272,6 +255,7 @@ add_search(PlannerInfo *root, RelOptInfo *join, List *tables, RelOptInfo *drivin
 	search = vamana_search_path(join, lookups);
 	search->costs = (VamanaSourceCosts){
 		.tuples = times.rows,
+		.is_guess = vamana_is_guess(clauses),
 		.search_us = times.search_us,
 		.row_us = times.row_us + times.distance_us + USUAL_ROW_US +
 				  COMPARED_COST_US * Max(row_cost - USUAL_ROW_COST * (list_length(tables) - 1), 0)};

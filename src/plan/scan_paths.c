@@ -59,6 +59,11 @@ make_index_paths(PlannerInfo *root, RelOptInfo *table, List *indexes, List *impl
 	root->query_pathkeys = pathkeys;
 	create_index_paths(root, table);
 	paths = table->pathlist;
+
+	/* An index scan's filter is made from this list, and must not have the implied clauses. */
+	foreach (cell, table->indexlist)
+		lfirst_node(IndexOptInfo, cell)->indrestrictinfo =
+			list_difference_ptr(lfirst_node(IndexOptInfo, cell)->indrestrictinfo, implied);
 	root->query_pathkeys = query_pathkeys;
 	*table = saved;
 	return paths;
@@ -201,7 +206,8 @@ add_source(PlannerInfo *root, VamanaSearchPath *search, const VamanaScanTimes *t
 				   bitmap->path.total_cost < scan->total_cost || vamana_is_disabled(scan)))
 	{
 		search->is_guarded = is_guarded;
-		vamana_search_set_source(search, &bitmap->path, BITMAP_START_US + cost * BITMAP_COST_US);
+		vamana_search_set_source(search, &bitmap->path, share * table->tuples,
+								 BITMAP_START_US + cost * BITMAP_COST_US);
 	}
 	else if (!vamana_is_disabled(scan))
 		vamana_add_row_source(root, search, table, scan,
@@ -269,14 +275,16 @@ make_adaptive(PlannerInfo *root, VamanaSearchPath *search, const VamanaScanTimes
 	const VamanaClauses *clauses = &search->clauses;
 	bool needs_source = drops_rows(search);
 
-	search->costs = (VamanaSourceCosts){
-		.tuples = table->tuples, .search_us = times->search_us, .row_us = times->row_us};
+	search->costs = (VamanaSourceCosts){.tuples = table->tuples,
+										.is_guess = vamana_is_guess(list_difference_ptr(
+											table->baserestrictinfo, clauses->deferred)),
+										.search_us = times->search_us,
+										.row_us = times->row_us};
 	if (needs_source && may_repeat_filter(root, table))
 		add_source(root, search, times);
 	if ((!needs_source || list_length(search->custom.custom_paths) > 1) && clauses->all != NIL &&
 		bms_membership(root->all_baserels) == BMS_SINGLETON &&
-		vamana_search_is_safer(times, rival,
-							   list_difference_ptr(table->baserestrictinfo, clauses->deferred)))
+		vamana_search_is_safer(times, rival, search->costs.is_guess))
 		vamana_prefer_search(search, rival);
 }
 

@@ -44,10 +44,11 @@ vamana_as_search_path(const Path *path)
 }
 
 void
-vamana_search_set_source(VamanaSearchPath *search, Path *source, double microseconds)
+vamana_search_set_source(VamanaSearchPath *search, Path *source, double rows, double microseconds)
 {
 	search->custom.custom_paths = lappend(search->custom.custom_paths, source);
 	search->custom.path.parallel_safe &= source->parallel_safe;
+	search->costs.rows = rows;
 	search->costs.source_us = microseconds;
 }
 

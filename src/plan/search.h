@@ -41,7 +41,8 @@ extern const VamanaSearchPath *vamana_as_search_path(const Path *path);
 
 /* Give it a source: a BitmapHeapPath, of which only the bitmap is made; or rows of ctid and
  * tableoid. */
-extern void vamana_search_set_source(VamanaSearchPath *search, Path *source, double microseconds);
+extern void vamana_search_set_source(VamanaSearchPath *search, Path *source, double rows,
+									 double microseconds);
 
 /* The items of the plan's custom_private.  The first are integers. */
 typedef enum VamanaSearchItem

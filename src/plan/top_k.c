@@ -34,6 +34,7 @@ typedef struct TopK
 	struct TopK *outer; /* the node that this one streams into, or NULL */
 	List *controls;		/* of the scans */
 	List *row_marks;	/* the ExecAuxRowMarks between the Limit and the scans */
+	VamanaSharedEffort *shared;
 
 	bool has_begun;
 	bool is_holding;
@@ -100,6 +101,9 @@ allow_search(PlanState *node, double share, void *context)
 		control->may_search = true;
 		control->limits = top->limit ? list_make1(top->limit) : NIL;
 		control->share = share;
+		if (share < 1 && top->shared == NULL)
+			top->shared = palloc0(sizeof(VamanaSharedEffort));
+		control->shared = top->shared;
 		top->controls = lappend(top->controls, control);
 	}
 	else if (top->limit && IsA(node, CustomScanState) &&
@@ -280,6 +284,8 @@ rescan_node(CustomScanState *node)
 
 	discard_rows(top);
 	top->has_begun = top->is_holding = false;
+	if (top->shared)
+		top->shared->expected = top->shared->count = 0;
 
 	/* An outer node may be running its Limit again, and clears these at its own rescan. */
 	foreach (cell, top->outer ? NIL : top->controls)

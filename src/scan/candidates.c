@@ -326,13 +326,6 @@ score_measured(void *context, uint64 row, double key)
 											 .node = VAMANA_NONE});
 }
 
-static int
-compare_rows(const void *a, const void *b)
-{
-	return (*(const uint64 *) a > *(const uint64 *) b) -
-		   (*(const uint64 *) a < *(const uint64 *) b);
-}
-
 static void
 score_source(VamanaCandidates *candidates)
 {
@@ -345,7 +338,7 @@ score_source(VamanaCandidates *candidates)
 								 score_measured,
 								 candidates};
 
-	qsort(candidates->taken, candidates->taken_count, sizeof(uint64), compare_rows);
+	qsort(candidates->taken, candidates->taken_count, sizeof(uint64), vamana_compare_rows);
 	candidates->source->listed += vamana_narrow(&narrowing, index);
 }
 
@@ -365,7 +358,8 @@ score_every_page(VamanaCandidates *candidates)
 	while ((buffer = vamana_sweep_buffer(&sweep)) != InvalidBuffer)
 	{
 		const VamanaVisitedNode *end = rows + vamana_flat_read(&read, buffer, rows);
-		double cutoff = vamana_scores_cutoff(candidates->scores);
+		double cutoff =
+			Min(vamana_scores_cutoff(candidates->scores), candidates->filter->limit.most);
 
 		for (const VamanaVisitedNode *row = rows; row < end; row++)
 			if (row->lower_bound <= cutoff)
@@ -513,6 +507,21 @@ widen(VamanaCandidates *candidates, double list_size, double rank)
 	admit_vertices(candidates, vamana_searches_near_limit(candidates->searches));
 }
 
+/* The first search, which may be a short one where partitions fill a LIMIT between them. */
+static void
+search_first(VamanaCandidates *candidates, VamanaSharedEffort *shared)
+{
+	VamanaEffort usual = candidates->effort;
+	bool is_short = shared && vamana_effort_shorten(&candidates->effort);
+	double rank = is_short ? VAMANA_SHORT_RANK : VAMANA_FIRST_ROWS;
+
+	widen(candidates, vamana_effort_first_list(&candidates->effort, rank), rank);
+	candidates->effort = usual;
+	if (is_short && !candidates->swept &&
+		vamana_effort_share(shared, vamana_searches_largest(candidates->searches)))
+		vamana_candidates_keep_ahead(candidates, VAMANA_FIRST_ROWS - 1);
+}
+
 bool
 vamana_candidates_may_narrow(const VamanaCandidates *candidates)
 {
@@ -569,8 +578,7 @@ vamana_candidates_start(VamanaCandidates *candidates, const VamanaCandidateQuery
 	else if (query->is_exact)
 		sweep_the_rest(candidates);
 	else
-		widen(candidates, vamana_effort_first_list(&candidates->effort, VAMANA_FIRST_ROWS),
-			  VAMANA_FIRST_ROWS);
+		search_first(candidates, query->shared);
 }
 
 void

@@ -11,6 +11,7 @@
 
 #include "filter/filter.h"
 #include "offload/offload.h"
+#include "scan/effort.h"
 #include "scan/source.h"
 #include "scan/work.h"
 #include "storage/graph.h"
@@ -25,6 +26,7 @@ typedef struct VamanaCandidateQuery
 	uint32 excluded;			/* a node to leave out, or VAMANA_NONE */
 	uint32 expected;			/* how many rows are likely to be taken, or 0 */
 	bool is_exact;				/* sweep at once, and give every row a bound of minus infinity */
+	VamanaSharedEffort *shared; /* or NULL */
 
 	/* For a scan that may be narrowed: see scan/source.h. */
 	bool has_source;

@@ -15,6 +15,8 @@
 /* Says that the key's fn_extra is a control.  The upper half of sk_flags is the access method's. */
 #define SK_HAS_CONTROL (1 << 16)
 
+#define MOST_ROWS_TO_SHARE 1.5
+
 const VamanaScanControl vamana_default_control = {.limit = {INFINITY, true, true}};
 
 bool
@@ -80,6 +82,21 @@ tell_sources(const VamanaScanControl *control)
 	}
 }
 
+/* Effort is shared by scans that are each expected to give about one row at most. */
+static VamanaSharedEffort *
+shared_effort(const VamanaScanControl *control, double expected)
+{
+	double rows = limit_rows(control);
+
+	if (control->shared == NULL || expected > MOST_ROWS_TO_SHARE || rows < 1 ||
+		rows > VAMANA_MOST_SHARED_ROWS)
+		return NULL;
+	if (control->shared->count == 0)
+		control->shared->rows = (uint32) rows;
+	control->shared->expected += expected;
+	return control->shared;
+}
+
 VamanaOrdering
 vamana_control_ordering(const VamanaScanControl *control)
 {
@@ -105,6 +122,7 @@ vamana_control_ordering(const VamanaScanControl *control)
 	presorted = control->repeats > 0 ? INFINITY : limit_rows(control) * control->share;
 	if (vamana_max_scan_rows > 0)
 		presorted = Min(presorted, vamana_max_scan_rows);
-	return (VamanaOrdering){.presorted = (uint32) Min(presorted, VAMANA_MAX_PRESORTED),
+	return (VamanaOrdering){.shared = shared_effort(control, presorted),
+							.presorted = (uint32) Min(presorted, VAMANA_MAX_PRESORTED),
 							.expected = presorted < VAMANA_MAX_PRESORTED ? (uint32) presorted : 0};
 }

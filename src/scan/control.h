@@ -26,7 +26,8 @@ typedef struct VamanaScanControl
 	bool may_search;
 	List *limits; /* the LimitStates above the scan, innermost first; none for a cursor */
 	double share; /* the rows expected of the scan, for each that the innermost reads */
-	int repeats;  /* how often the plan was run again because this scan lost rows */
+	VamanaSharedEffort *shared; /* with the other scans under that Limit, if there are any */
+	int repeats;				/* how often the plan was run again because this scan lost rows */
 
 	bool lost_rows; /* set by a scan that has skipped a row, and has no other left in its graph */
 } VamanaScanControl;

@@ -12,6 +12,11 @@
 /* A search starts with this share of the usual list, since many queries are easier. */
 #define FIRST_SHARE 0.7
 
+/* A partition's row in the answer is about its nearest, which is missed this many times less often
+ * than the first ten are. */
+#define NEAREST_MISS_RATIO 3
+#define LEAST_SHORT_LIST 5
+
 /* The list is taken to grow as this power of the overlap, within these bounds for one step. */
 #define LIST_POWER 1.5
 #define LEAST_STEP 1.2
@@ -173,4 +178,39 @@ vamana_effort_next_list(const VamanaEffort *effort, VamanaConvergence *convergen
 	return next > 0
 			   ? next
 			   : list_out_of_distribution(effort, convergence, list_size, rank, overlap, wanted);
+}
+
+bool
+vamana_effort_shorten(VamanaEffort *effort)
+{
+	if (effort->miss == 0 || effort->least_list > VAMANA_FIRST_ROWS)
+		return false;
+	effort->miss = fmin(NEAREST_MISS_RATIO * effort->miss, fmax(effort->miss, VAMANA_FIRST_MISS));
+	effort->least_list = LEAST_SHORT_LIST;
+	return true;
+}
+
+/* The scans so far are expected to give only some of the answer's rows, so only so many are best.
+ */
+bool
+vamana_effort_share(VamanaSharedEffort *shared, const VamanaSearch *search)
+{
+	const VamanaSearchLevel *list = &search->levels[0];
+	uint32 best = (uint32) Min(ceil(shared->expected) + 1, shared->rows);
+	uint32 among_best = 0;
+
+	for (uint32 i = 0; i < list->count; i++)
+	{
+		double distance = list->nearest[i].key;
+		uint32 place;
+
+		if (shared->count == shared->rows && !(distance < shared->nearest[shared->rows - 1]))
+			break;
+		shared->count += shared->count < shared->rows;
+		for (place = shared->count - 1; place > 0 && shared->nearest[place - 1] > distance; place--)
+			shared->nearest[place] = shared->nearest[place - 1];
+		shared->nearest[place] = distance;
+		among_best += place < best;
+	}
+	return among_best >= Min(VAMANA_SHORT_RANK, best);
 }

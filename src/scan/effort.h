@@ -28,4 +28,26 @@ extern double vamana_effort_first_list(const VamanaEffort *effort, double rank);
 extern double vamana_effort_next_list(const VamanaEffort *effort, VamanaConvergence *convergence,
 									  VamanaSearch *search, double list_size, double rank);
 
+/*
+ * Where scans share a LIMIT, most have a row or none in the answer.  Each starts with a short list
+ * that serves this rank, and goes on to the usual one only if it finds several of the best so far.
+ */
+#define VAMANA_SHORT_RANK 2
+#define VAMANA_MOST_SHARED_ROWS 256
+
+typedef struct VamanaSharedEffort
+{
+	uint32 rows;	 /* that the LIMIT takes */
+	double expected; /* of the scans that have started */
+	uint32 count;
+	double nearest[VAMANA_MOST_SHARED_ROWS]; /* estimated distances, in order */
+} VamanaSharedEffort;
+
+/* Lower an effort to that of such a short search, unless the settings allow none. */
+extern bool vamana_effort_shorten(VamanaEffort *effort);
+
+/* Add the nearest nodes of a short search to those of the others, and return whether it should go
+ * on. */
+extern bool vamana_effort_share(VamanaSharedEffort *shared, const VamanaSearch *search);
+
 #endif

@@ -15,7 +15,6 @@ typedef struct Walk
 {
 	const VamanaNarrowing *narrowing;
 	VamanaIndex *index;
-	uint32 next_taken;
 	uint64 listed;
 	uint64 misses;
 	float *point;
@@ -49,35 +48,67 @@ measure_in_table(Walk *walk, uint64 row)
 	return true;
 }
 
+static bool
+was_taken(const Walk *walk, uint64 row)
+{
+	const VamanaNarrowing *narrowing = walk->narrowing;
+
+	return narrowing->taken_count > 0 && bsearch(&row, narrowing->taken, narrowing->taken_count,
+												 sizeof(row), vamana_compare_rows);
+}
+
+/* Score the waiting rows whose nodes are known, and leave the others waiting. */
+static void
+score_known(Walk *walk)
+{
+	const VamanaNarrowing *narrowing = walk->narrowing;
+	uint32 nodes[VAMANA_ROWS_AT_ONCE];
+	uint32 count = walk->count;
+
+	vamana_row_map_read(walk->index, walk->rows, count, walk->record_bytes, nodes, walk->records);
+	walk->count = 0;
+	for (uint32 i = 0; i < count; i++)
+		if (nodes[i] == VAMANA_NONE)
+			walk->rows[walk->count++] = walk->rows[i];
+		else
+			narrowing->score(narrowing->context, nodes[i],
+							 (VamanaNode *) (walk->records + i * walk->record_bytes));
+}
+
+/* Replace the waiting versions with their chains' roots, and return whether any has changed. */
+static bool
+find_roots(Walk *walk)
+{
+	uint32 count = walk->count;
+	bool has_changed = false;
+
+	walk->count = 0;
+	for (uint32 i = 0; i < count; i++)
+	{
+		uint64 version = walk->rows[i];
+		uint64 root = version >> 16 << 16 |
+					  vamana_block_root(walk->index->heap, version >> 16, (OffsetNumber) version);
+
+		has_changed |= root != version;
+		if (!was_taken(walk, root))
+			walk->rows[walk->count++] = root;
+	}
+	return has_changed;
+}
+
+/* A version that the index has is a root itself, so only the others' pages need be read. */
 static void
 look_up_rows(Walk *walk)
 {
 	const VamanaNarrowing *narrowing = walk->narrowing;
-	uint32 nodes[VAMANA_ROWS_AT_ONCE];
-	uint32 missed = 0;
 
-	vamana_row_map_read(walk->index, walk->rows, walk->count, walk->record_bytes, nodes,
-						walk->records);
+	score_known(walk);
+	if (narrowing->tids.are_versions && find_roots(walk))
+		score_known(walk);
+	vamana_rows_prefetch(narrowing->measure->rows, walk->rows, walk->count);
 	for (uint32 i = 0; i < walk->count; i++)
-		if (nodes[i] == VAMANA_NONE)
-			walk->rows[missed++] = walk->rows[i];
-		else
-			narrowing->score(narrowing->context, nodes[i],
-							 (VamanaNode *) (walk->records + i * walk->record_bytes));
-	vamana_rows_prefetch(narrowing->measure->rows, walk->rows, missed);
-	for (uint32 i = 0; i < missed; i++)
 		walk->misses += measure_in_table(walk, walk->rows[i]);
 	walk->count = 0;
-}
-
-static bool
-was_taken(Walk *walk, uint64 row)
-{
-	const VamanaNarrowing *narrowing = walk->narrowing;
-
-	while (walk->next_taken < narrowing->taken_count && narrowing->taken[walk->next_taken] < row)
-		walk->next_taken++;
-	return walk->next_taken < narrowing->taken_count && narrowing->taken[walk->next_taken] == row;
 }
 
 /* Where a block's rows are not told apart, most are likely to fail, so they are tested first. */
@@ -90,8 +121,6 @@ walk_block(Walk *walk, VamanaTidPage *page)
 	CHECK_FOR_INTERRUPTS();
 	if (is_whole)
 		page->count = vamana_block_offsets(heap, page->block, page->offsets);
-	else if (walk->narrowing->tids.are_versions)
-		vamana_block_roots(heap, page->block, page->offsets, page->count);
 	walk->listed += page->count;
 	for (int i = 0; i < page->count; i++)
 	{

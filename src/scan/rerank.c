@@ -154,6 +154,7 @@ vamana_reranker_start(VamanaReranker *reranker, const VamanaScanQuery *query)
 								   .excluded = query->excluded,
 								   .expected = query->ordering.expected,
 								   .is_exact = query->ordering.is_exact,
+								   .shared = query->ordering.shared,
 								   .has_source = query->sources != NIL,
 								   .measure = &reranker->measure};
 

@@ -7,6 +7,7 @@
 #include "filter/filter.h"
 #include "heap/pushdown.h"
 #include "heap/rows.h"
+#include "scan/effort.h"
 #include "scan/order.h"
 #include "scan/source.h"
 #include "scan/work.h"
@@ -21,9 +22,10 @@
 /* What a scan does about *late* rows, which a search finds after farther ones. */
 typedef struct VamanaOrdering
 {
-	bool is_exact;	   /* measure every row and sort them, so that none is late */
-	uint32 presorted;  /* or search for this many rows, late or not, and sort those */
-	uint32 expected;   /* how many rows are likely to be taken, or 0 */
+	bool is_exact;				/* measure every row and sort them, so that none is late */
+	uint32 presorted;			/* or search for this many rows, late or not, and sort those */
+	uint32 expected;			/* how many rows are likely to be taken, or 0 */
+	VamanaSharedEffort *shared; /* or NULL */
 	bool returns_late; /* after those, return a late row out of order instead of skipping it */
 } VamanaOrdering;
 

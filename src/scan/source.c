@@ -5,18 +5,26 @@
 
 #include "scan/source.h"
 
-/* Microseconds: to make and read a bitmap's TID, and score its code; the same for a plan's row. */
-#define BITMAP_ROW_US 0.3
-#define PLAN_ROW_US 1.2
+/* Microseconds for a TID: to score its code, and at the least to find it by an index or a plan. */
+#define SCORED_ROW_US 0.3
+#define BITMAP_ROW_US 0.06
+#define PLAN_ROW_US 0.3
 
 /* To test a row of a block that is read whole. */
 #define TESTED_ROW_US 0.3
 
-/* A source goes first if it is estimated to take less than this many searches. */
+/*
+ * A source goes first if it is estimated to be the quicker way.  Where that estimate is a guess, it
+ * must also take under this many searches.
+ */
 #define FIRST_SEARCHES 3
 
-/* A plan of rows is then given the time of this many.  A bitmap cannot be broken off. */
-#define TRIAL_SEARCHES 0.5
+/*
+ * A plan of rows is then broken off after the time of this many searches, or at this many times the
+ * rows that statistics promise.  A bitmap cannot be.
+ */
+#define TRIAL_SEARCHES 0.25
+#define TRIAL_ROWS 2
 
 /* So rows are sampled before that, and if this many pass, the estimate is taken to be wrong. */
 #define SAMPLED_ROWS 24
@@ -38,23 +46,37 @@ vamana_source_init_plan(VamanaSource *source)
 	innerPlanState(owner) = ExecInitNode(innerPlan(owner->plan), owner->state, source->flags);
 }
 
+/* The time to narrow a scan, if the source has this many rows. */
 static double
-listing_us(const VamanaSource *source, double rows)
+narrowing_us(const VamanaSource *source, double rows)
 {
-	return rows * (source->is_bitmap ? BITMAP_ROW_US : PLAN_ROW_US);
+	const VamanaSourceCosts *costs = &source->costs;
+
+	if (source->is_void)
+		return costs->tuples * TESTED_ROW_US + rows * SCORED_ROW_US;
+	return rows * SCORED_ROW_US +
+		   (source->is_done
+				? 0
+				: Max(costs->source_us, rows * (source->is_bitmap ? BITMAP_ROW_US : PLAN_ROW_US)));
+}
+
+/* The time of a search under a filter that keeps this many rows. */
+static double
+searching_us(const VamanaSource *source, double rows)
+{
+	const VamanaSourceCosts *costs = &source->costs;
+
+	return costs->search_us + source->needed * costs->tuples / Max(rows, 1) * costs->row_us;
 }
 
 /* A source that has found few rows serves the owner's next run too. */
 void
 vamana_source_start(VamanaSource *source, bool is_void)
 {
-	const VamanaSourceCosts *costs = &source->costs;
-	double rows = (double) Max(source->listed, 1);
+	double rows = (double) source->listed;
 
-	source->is_chosen =
-		source->is_chosen && source->is_done && !is_void && !source->is_void &&
-		listing_us(source, rows) <
-			costs->search_us + source->needed * costs->tuples / rows * costs->row_us;
+	source->is_chosen = source->is_chosen && source->is_done && !is_void && !source->is_void &&
+						narrowing_us(source, rows) < searching_us(source, rows);
 	source->is_void = is_void;
 	source->was_tried = source->has_begun;
 	source->examined = source->kept = source->returned = source->passed = source->listed = 0;
@@ -156,13 +178,16 @@ vamana_source_goes_first(VamanaSource *source, const VamanaMeasure *measure, boo
 		return source->is_chosen;
 	if (is_exact)
 		return source->is_bitmap || source->is_done;
-	if (source->was_tried || costs->source_us > FIRST_SEARCHES * costs->search_us)
+	if (source->was_tried || narrowing_us(source, costs->rows) >
+								 Min(costs->is_guess ? FIRST_SEARCHES * costs->search_us : INFINITY,
+									 searching_us(source, costs->rows)))
 		return source->is_chosen;
 	source->was_tried = true;
 	if (source->is_bitmap)
 		return source->is_chosen = !many_rows_pass(source, measure);
 	(void) run(source, RelationGetRelid(measure->index->heap),
-			   TRIAL_SEARCHES * costs->search_us / PLAN_ROW_US);
+			   Max(TRIAL_SEARCHES * costs->search_us / PLAN_ROW_US,
+				   costs->is_guess ? 0 : TRIAL_ROWS * costs->rows));
 	return source->is_chosen = source->is_done;
 }
 
@@ -179,12 +204,8 @@ vamana_source_is_due(VamanaSource *source)
 	double passed_on = Min((double) (source->passed + 1) / (double) (source->returned + 1), 1);
 	double share = (double) (source->kept + 1) / (examined + 1) * passed_on;
 	double to_examine = Max((source->needed - (double) source->kept * passed_on) / share, examined);
-	double source_us = source->is_void	 ? costs->tuples * TESTED_ROW_US
-					   : source->is_done ? 0
-										 : costs->source_us;
 
-	source->is_chosen |=
-		to_examine * costs->row_us > source_us + listing_us(source, share * costs->tuples);
+	source->is_chosen |= to_examine * costs->row_us > narrowing_us(source, share * costs->tuples);
 	return source->is_chosen;
 }
 

@@ -34,14 +34,20 @@
 /* Citus lists each shell table, and no shard, in this column of pg_dist_partition. */
 #define LOGICALRELID 1
 
-/* Raise an error unless the user may read every row of the table. */
 static void
-check_may_read(Oid table)
+check_may_select(Oid table)
 {
 	AclResult result = pg_class_aclcheck(table, GetUserId(), ACL_SELECT);
 
 	if (result != ACLCHECK_OK)
 		aclcheck_error(result, OBJECT_TABLE, get_rel_name(table));
+}
+
+/* Raise an error unless the user may read every row of the table. */
+static void
+check_may_read(Oid table)
+{
+	check_may_select(table);
 	if (check_enable_rls(table, InvalidOid, false) == RLS_ENABLED)
 		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 						errmsg("table \"%s\" has row-level security", get_rel_name(table)),
@@ -182,6 +188,14 @@ check_rights(Oid table, Oid function, LOCKMODE mode)
 }
 
 static void
+check_method(Relation rel)
+{
+	if (GetIndexAmRoutineByAmId(rel->rd_rel->relam, false)->ambuild != vamana_build)
+		refuse(rel, ERRCODE_WRONG_OBJECT_TYPE, "It has another access method.",
+			   "Name an index that was created USING vamana_gpu.");
+}
+
+static void
 check_index(Relation rel)
 {
 	const int unusable = ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE;
@@ -189,9 +203,7 @@ check_index(Relation rel)
 	if (rel->rd_rel->relkind == RELKIND_PARTITIONED_INDEX)
 		refuse(rel, ERRCODE_WRONG_OBJECT_TYPE, "It is partitioned.",
 			   "Name the index of one partition.");
-	if (rel->rd_indam->ambuild != vamana_build)
-		refuse(rel, ERRCODE_WRONG_OBJECT_TYPE, "It has another access method.",
-			   "Name an index that was created USING vamana_gpu.");
+	check_method(rel);
 	if (is_citus_shell(rel->rd_index->indrelid))
 		refuse(rel, ERRCODE_WRONG_OBJECT_TYPE, "Citus keeps the rows of its table in shards.",
 			   "Call the function on the nodes that hold the shards, which citus_shards lists. A "
@@ -249,6 +261,23 @@ VamanaOpened
 vamana_sql_open(Oid index)
 {
 	return open_index(index, InvalidOid, AccessShareLock);
+}
+
+VamanaOpened
+vamana_sql_open_to_query(Oid index)
+{
+	Oid table = IndexGetRelation(index, true);
+	VamanaOpened opened = {0};
+
+	if (!OidIsValid(table))
+		report_no_index(index);
+	check_may_select(table);
+	opened.heap = table_open(table, AccessShareLock);
+	opened.rel = index_open(index, AccessShareLock);
+	if (opened.rel->rd_index->indrelid != table)
+		report_no_index(index);
+	check_method(opened.rel);
+	return opened;
 }
 
 VamanaOpened

@@ -32,6 +32,12 @@ extern VamanaOpened vamana_sql_open(Oid index);
  */
 extern VamanaOpened vamana_sql_open_to_inspect(FunctionCallInfo fcinfo);
 
+/*
+ * Lock the table and an index of ours, which may be partitioned, for a function that only makes a
+ * query of them.  The session stays as it is, and the caller closes the two relations.
+ */
+extern VamanaOpened vamana_sql_open_to_query(Oid index);
+
 /* As vamana_sql_open(), for a function that writes to the index.  The user must own the table. */
 extern VamanaOpened vamana_sql_open_to_change(Oid index);
 

@@ -395,6 +395,14 @@ vamana_tid_to_row(const ItemPointerData *tid)
 		   ItemPointerGetOffsetNumberNoCheck(tid);
 }
 
+/* For qsort() and bsearch() of rows. */
+static inline int
+vamana_compare_rows(const void *a, const void *b)
+{
+	return (*(const uint64 *) a > *(const uint64 *) b) -
+		   (*(const uint64 *) a < *(const uint64 *) b);
+}
+
 static inline ItemPointerData
 vamana_row_to_tid(uint64 row)
 {

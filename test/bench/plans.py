@@ -23,8 +23,9 @@ SHARES = (1, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0002)
 # The queries for each limit. The rank of a filter's first row varies most, so it needs more.
 LIMITS = {1: 16, 10: 4, 100: 2, 1000: 2}
 
-# What leaves the planner one choice: settings to turn off, and a sort key that no index has.
+# What leaves the planner one choice, but for the first: settings to turn off, and a sort key that no index has.
 PLANS = {
+    "chosen": ((), ""),
     "index": (("seqscan", "bitmapscan", "sort"), ""),
     "b-tree": (("seqscan",), " + 0"),
     "table": (("indexscan", "bitmapscan"), " + 0"),
@@ -46,7 +47,7 @@ def time_plan(db: Session, plan: str, templates: list[str]) -> float | None:
     statements = [template.format(suffix) for template in templates]
     db.sql("BEGIN;" + "".join(f"SET LOCAL enable_{name} = off;" for name in disabled))
     spent = None
-    if kind_of_plan(db, statements[0]) == plan:
+    if plan in ("chosen", kind_of_plan(db, statements[0])):
         start = cpu_ms(db)
         for statement in statements:
             db.sql(statement)
@@ -61,16 +62,16 @@ def sweep(db: Session, queries: Vectors, metric: Metric, filters: list[str]) -> 
     print(
         f"{'filter':8} {'keeps':>6} {'limit':>5}",
         *(f"{plan + ', ms':>11}" for plan in PLANS),
-        "  chosen",
+        "  its kind",
     )
     for column, share, limit in itertools.product(filters, SHARES, LIMITS):
         select = f"SELECT id FROM items WHERE {FILTERS[column].format(share)}"
         templates = [f"{select} {order} LIMIT {limit}" for order in orders[: LIMITS[limit]]]
         times = {plan: ms for plan in PLANS if (ms := time_plan(db, plan, templates))}
         chosen = kind_of_plan(db, templates[0].format(""))
-        ratios.append(times[chosen] / min(times.values()))
+        ratios.append(times["chosen"] / min(times.values()))
         cells = (f"{times[plan]:11.2f}" if plan in times else f"{'-':>11}" for plan in PLANS)
-        print(f"{column:8} {share:6} {limit:5}", *cells, f"  {chosen:6} {ratios[-1]:4.1f}x")
+        print(f"{column:8} {share:6} {limit:5}", *cells, f"  {chosen:8} {ratios[-1]:4.1f}x")
     print(f"At worst, the chosen plan took {max(ratios):.1f} times as long as the best")
 
 

@@ -77,6 +77,10 @@ def uses_index(db: Session, query: str) -> bool:
     return any("Order By:" in line for line in db.column(f"EXPLAIN {query}"))
 
 
+def plan_of(db: Session, query: str, options: str = "COSTS OFF") -> str:
+    return "\n".join(db.column(f"EXPLAIN ({options}) {query}"))
+
+
 def index_conditions(db: Session, query: str) -> tuple[bool, bool]:
     """Of a plan that must be ordered by an index: whether that has conditions, and a filter."""
     plan = "\n".join(db.column(f"EXPLAIN {query}"))

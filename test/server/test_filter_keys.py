@@ -237,7 +237,7 @@ def test_keys_outlast_an_upgrade(new_cluster):
     for kind in COLUMNS:
         assert sum(compare(db, where) for where in comparisons(kind)[::3]) > 0
     limited = f"SELECT FROM items WHERE v <=> {QUERY} < 0.1 ORDER BY v <=> {QUERY}"
-    assert index_conditions(db, limited) == (True, True)
+    assert "Distance Limit" in "".join(db.column(f"EXPLAIN {limited}"))
 
 
 def test_text_follows_its_collation(session):

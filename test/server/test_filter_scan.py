@@ -271,6 +271,10 @@ def test_only_a_true_limit_of_the_same_distance_is_used(db):
     db.set("enable_sort", "off")
     for where in [
         "v <-> '[1,2,3]' > 1",
+        "1 - (v <-> '[1,2,3]') < 1",
+        "1 / (v <-> '[1,2,3]') > 1",
+        "(v <-> '[1,2,3]') + 0 < 1",
+        "(v <-> '[1,2,3]') - id < 1",
         "v <-> '[1,2,3]' <> 1",
         "v <-> '[1,2,4]' < 1",
         "v <=> '[1,2,3]' < 1",
@@ -282,8 +286,8 @@ def test_only_a_true_limit_of_the_same_distance_is_used(db):
         "v <-> '[1,2,3]' < 1 OR id = 1",
     ]:
         statement = f"SELECT id FROM items WHERE {where} ORDER BY v <-> '[1,2,3]'"
-        assert index_conditions(db, statement) == (False, True), where
-    assert "operator does not exist" in db.error("SELECT v <@< 1.0 FROM items").message
+        plan = "".join(db.column(f"EXPLAIN {statement}"))
+        assert ("Order By" in plan, "Distance Limit" in plan) == (True, False), where
 
 
 def test_limit_and_text_are_rechecked_for_a_row_that_changes(cluster, db):
@@ -323,6 +327,6 @@ def test_row_security_policy_is_applied_by_the_index(engine_db):
 
     limited = f"EXPLAIN SELECT id FROM items WHERE {distance} < 0.5 ORDER BY {distance} LIMIT 10"
     assert "Distance Limit" in "".join(db.column(limited))
-    db.sql("RESET ROLE; ALTER POLICY own ON items USING (id % 2 = 0); SET ROLE reader")
+    db.sql("RESET ROLE; ALTER POLICY own ON items USING (id % 2 < random()); SET ROLE reader")
     db.set("enable_sort", "off")
     assert "Distance Limit" not in "".join(db.column(limited))

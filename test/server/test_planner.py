@@ -31,8 +31,9 @@ def test_each_kind_of_query_gets_its_plan(db, dims, toasted):
     assert uses_index(db, f"SELECT nearest.id FROM items q, {lateral} WHERE q.id < 100")
 
     assert not uses_index(db, search(limit="ALL"))
-    assert not uses_index(db, search("bare < 0.002"))
-    assert not uses_index(db, search(JOINED.format(0.01), "3"))
+    for few in (search("bare < 0.002"), search(JOINED.format(0.01), "3")):
+        plan = "\n".join(db.column(f"EXPLAIN (ANALYZE) {few}"))
+        assert "Narrowed: true" in plan or "Sort" in plan
     for few in (search("indexed < 0.002"), search("indexed < 0.002", "1")):
         plan = "\n".join(db.column(f"EXPLAIN {few}"))
         assert "Sort" in plan

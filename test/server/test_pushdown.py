@@ -47,6 +47,8 @@ def vectors_read(db, statement, expected):
         "(id % 20)::text LIKE '0' OR id IS NULL",
         "jsonb_build_object('a', id % 20) @> '{\"a\": 0}'",
         "id % 20 = 0 AND random() + random() + random() < 4",
+        f"{DISTANCE} > 0 AND id % 20 + 0 + 0 = 0",
+        "id IN (SELECT generate_series(0, 600, 20)) OR id < 0",
         "id % 20 = 0 AND ctid <> '(0,0)' AND tableoid = 'items'::regclass",
     ],
 )
@@ -178,15 +180,15 @@ def test_planner_counts_on_pushdown_only_where_the_scan_does_it(table):
         return float(re.search(r"Index Scan .*cost=(\d+\.\d+)", plan)[1])
 
     table.sql("SET enable_sort = off; SET vamana_gpu.search_list_size = 200")
-    suitable, of_the_vector = "abs(id) IS NULL", "vector_dims(v) IS NOT NULL"
-    pushed = startup_cost(f"{suitable} AND {of_the_vector}")
-    not_pushed = startup_cost(f"{of_the_vector} AND {suitable}")
+    suitable, unsuitable = "abs(id) IS NULL", "random() IS NOT NULL"
+    pushed = startup_cost(f"{suitable} AND {unsuitable}")
+    not_pushed = startup_cost(f"{unsuitable} AND {suitable}")
     assert pushed < not_pushed
     cheaper = "id IS NULL"
-    last = startup_cost(f"{of_the_vector} AND {cheaper}")
-    assert 0 < last == startup_cost(f"{cheaper} AND {of_the_vector}")
+    last = startup_cost(f"{unsuitable} AND {cheaper}")
+    assert 0 < last == startup_cost(f"{cheaper} AND {unsuitable}")
     table.set("vamana_gpu.max_scan_rows", 10**6)
-    assert startup_cost(f"{suitable} AND {of_the_vector}") == not_pushed
+    assert startup_cost(f"{suitable} AND {unsuitable}") == not_pushed
 
 
 def test_error_in_a_filter_ends_only_the_statement(table):
