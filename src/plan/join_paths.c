@@ -264,8 +264,11 @@ add_search(PlannerInfo *root, RelOptInfo *join, List *tables, RelOptInfo *drivin
 						  0);
 	vamana_prefer_search(search, rival);
 
-	/* add_path() would free the rival. */
-	join->pathlist = list_delete_ptr(join->pathlist, rival);
+	/* add_path() would free the rival.  A search with no source may look cheaper, but is not safe.
+	 */
+	foreach (cell, join->pathlist)
+		if (lfirst(cell) == rival || vamana_streamed_paths(root, lfirst(cell)) != NIL)
+			join->pathlist = foreach_delete_current(join->pathlist, cell);
 	add_path(join, &search->custom.path);
 	set_cheapest(join);
 }
