@@ -109,18 +109,18 @@ distance_text(const VamanaBatchStatement *batch)
 	HeapTuple row =
 		SearchSysCache1(OPEROID, ObjectIdGetDatum(vamana_distance_operator(batch->rel)));
 	AttrNumber column = batch->rel->rd_index->indkey.values[0];
-	Form_pg_operator operator;
+	Form_pg_operator entry;
 	char *text;
 
 	if (row == NULL)
 		elog(ERROR, "cache lookup failed for the operator of index \"%s\"",
 			 RelationGetRelationName(batch->rel));
-	operator=(Form_pg_operator) GETSTRUCT(row);
+	entry = (Form_pg_operator) GETSTRUCT(row);
 	text = psprintf(
 		"(%s) OPERATOR(%s.%s) \"batch queries\".\"batch query\"",
 		column != 0 ? quote_identifier(get_attname(RelationGetRelid(batch->table), column, false))
 					: deparse(batch, linitial(RelationGetIndexExpressions(batch->rel))),
-		quote_identifier(get_namespace_name(operator->oprnamespace)), NameStr(operator->oprname));
+		quote_identifier(get_namespace_name(entry->oprnamespace)), NameStr(entry->oprname));
 	ReleaseSysCache(row);
 	return text;
 }

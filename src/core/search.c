@@ -132,8 +132,15 @@ read_candidate(VamanaSearch *search, uint32_t id)
 	candidate->lower_bound = NAN;
 	if (is_first)
 		candidate->state = VAMANA_CANDIDATE_READ;
-	if (!vamana_node_routes(record, candidate->level) || candidate->node == search->excluded)
+	if (!vamana_node_routes(record, candidate->level))
 		return false;
+	if (candidate->node == search->excluded ||
+		(search->excluded_within > 0 &&
+		 vamana_probe_point_distance(search->probe, &record->code) < search->excluded_within))
+	{
+		search->has_met_excluded |= candidate->level == 0;
+		return false;
+	}
 	if (!is_first)
 		return true;
 
@@ -315,6 +322,7 @@ vamana_search_start(VamanaSearch *search, uint32_t node, uint32_t level)
 	vamana_idset_clear(&search->seen);
 	search->estimates = search->visited_count = search->fresh_count = search->hops = 0;
 	search->deferred_count = 0;
+	search->has_met_excluded = false;
 	search->top_level = level;
 	for (uint32_t i = 0; i <= VAMANA_MAX_LEVEL; i++)
 	{

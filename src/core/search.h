@@ -80,6 +80,10 @@ typedef struct VamanaSearch
 
 	uint32_t excluded; /* a node that is passed over as if its slot were free, or VAMANA_NONE */
 
+	/* So are the nodes within this squared distance of the probe's point, if it is not 0. */
+	double excluded_within;
+	bool has_met_excluded;
+
 	/* An optional filter on each vertex's own row.  A rejected vertex still steers the search. */
 	bool (*rejects)(void *context, const VamanaNode *record);
 	void *context;

@@ -12,7 +12,6 @@
 #include "utils/memutils.h"
 #include "utils/wait_event.h"
 
-#include "core/beam.h"
 #include "core/heap.h"
 #include "link/calibrate.h"
 #include "link/trial.h"
@@ -21,13 +20,16 @@
 /* A calibration holds until this share of the segment has come or gone. */
 #define STALE_SHARE 0.2
 
-/* Of the usual queries, a round's first also serve the deeper curve, whose queries differ less. */
+/* Unless they are cheap, a round's first queries also serve the deeper curve, whose queries differ
+ * less. */
 #define ROUND_QUERIES 16
 #define DEEP_QUERIES 4
 
 /*
- * Past the least queries, sampling ends with the budget of estimates.  Past the usual queries, it
- * also ends once the misses at the default recall are known to within WANTED_ERROR.
+ * The first queries search as far as the curves go: at least the least, and up to the usual while
+ * they take under half the budget of estimates.  Later ones are much cheaper, since they stop soon
+ * after the default recall.  They end with the budget, or once that is known to within
+ * WANTED_ERROR.
  */
 #define LEAST_QUERIES 32
 #define USUAL_QUERIES 128
@@ -35,7 +37,8 @@
 #define LEAST_BUDGET 2e6
 #define BUDGET_PER_VERTEX 0.7
 #define DEFAULT_MISS 0.05
-#define WANTED_ERROR 0.006
+#define CHEAP_MISS 0.03
+#define WANTED_ERROR 0.004
 
 #define BINS 256
 
@@ -45,7 +48,7 @@
  * missed there.
  */
 #define FIRST_TOP 48
-#define LEAST_TOP 24
+#define LEAST_TOP 44
 #define TOP_GROWTH 1.3
 #define TRUSTED_SHARE 0.7
 #define TRUSTED_MISS 0.015
@@ -54,6 +57,23 @@
 /* A mean recall may be this much lower than is asked.  At 0.99, a margin against that would double
  * the time. */
 #define HARMLESS_ERROR 0.004
+
+/*
+ * The overlap that rows with no structure take, at no miss and for each halving of the misses.  No
+ * curve lies below that, since a filter or a new topic may bring only the hardest of a table's
+ * rows.
+ */
+#define LEAST_OVERLAP 1.8
+#define LEAST_OVERLAP_PER_HALVING 1.25
+
+/*
+ * A scan sweeps from a distance ratio of at least this many times the median, if this many of the
+ * queries from that ratio on, and this share of them, were lost.
+ */
+#define LEAST_LOST_RATIO 2
+#define LEAST_LOST 4
+#define LOST_RATIO_MARGIN 0.75 /* since the sample has few of the least */
+#define LEAST_LOST_SHARE 0.25
 
 /* The quantile of the sample's distance ratios that is stored. */
 #define USUAL_RATIOS 0.8
@@ -71,6 +91,8 @@ typedef struct Tally
 {
 	Bin bins[VAMANA_CURVES][BINS];
 	uint32 tops[VAMANA_CURVES];
+	uint32 cheap_top; /* 0 until the queries are cheap ones */
+	uint32 full_queries;
 	uint32 trials;
 	uint32 queries; /* the trials that found a vertex */
 	double estimates;
@@ -138,9 +160,35 @@ create_tally(void)
 	return tally;
 }
 
+/* How far the next round's searches go, for each curve that they serve. */
+static const uint32 *
+tops_of(const Tally *tally)
+{
+	return tally->cheap_top > 0 ? &tally->cheap_top : tally->tops;
+}
+
+static double
+budget_of(const VamanaMeta *meta)
+{
+	return Max(LEAST_BUDGET, BUDGET_PER_VERTEX * vamana_largest_segment(meta)->vertices);
+}
+
+/* The first bin of the first curve that misses no more than this share, or else its last. */
+static uint32
+first_bin_within(const Tally *tally, double miss)
+{
+	const Bin *bins = tally->bins[0];
+	uint32 place = 0;
+
+	while (place + 1 < BINS && bins[place + 1].queries > 0 &&
+		   bins[place].misses > miss * bins[place].queries)
+		place++;
+	return place;
+}
+
 /* Wait for the next round to end, and add it. */
 static void
-tally_round(Tally *tally, VamanaSample *sample)
+tally_round(Tally *tally, VamanaSample *sample, const VamanaMeta *meta)
 {
 	uint32 end = tally->trials + ROUND_QUERIES;
 
@@ -154,12 +202,19 @@ tally_round(Tally *tally, VamanaSample *sample)
 		const VamanaTrial *trial = &sample->trials[tally->trials];
 
 		for (uint32 i = 0; i < trial->curves; i++)
-			add_steps(tally->bins[i], tally->tops[i], trial->steps[i], trial->step_count);
+			add_steps(tally->bins[i], tops_of(tally)[i], trial->steps[i], trial->step_count);
 		tally->queries += trial->curves > 0;
 		tally->estimates += trial->estimates;
 	}
-	for (uint32 i = 0; i < (end <= USUAL_QUERIES ? VAMANA_CURVES : 1); i++)
-		tally->tops[i] = moved_top(tally->bins[i], tally->tops[i]);
+	if (tally->cheap_top == 0)
+	{
+		for (uint32 i = 0; i < VAMANA_CURVES; i++)
+			tally->tops[i] = moved_top(tally->bins[i], tally->tops[i]);
+		tally->full_queries = tally->queries;
+	}
+	if (tally->full_queries >= USUAL_QUERIES ||
+		(tally->full_queries >= LEAST_QUERIES && tally->estimates > budget_of(meta) / 2))
+		tally->cheap_top = first_bin_within(tally, CHEAP_MISS) + 1;
 }
 
 /* The standard error of a bin's mean miss. */
@@ -174,19 +229,12 @@ error_of(const Bin *bin)
 static bool
 wants_round(const Tally *tally, const VamanaMeta *meta)
 {
-	double budget = Max(LEAST_BUDGET, BUDGET_PER_VERTEX * vamana_largest_segment(meta)->vertices);
-	const Bin *bin = tally->bins[0];
-
 	/* Where most draws find no vertex, the index is nearly all duplicates or free slots. */
 	if (tally->trials >= MOST_QUERIES || 2 * tally->queries < tally->trials)
 		return false;
-	if (tally->queries < LEAST_QUERIES)
-		return true;
-	while (bin < &tally->bins[0][BINS - 1] && bin[1].queries > 0 &&
-		   bin->misses > DEFAULT_MISS * bin->queries)
-		bin++;
-	return tally->estimates < budget &&
-		   (tally->queries < USUAL_QUERIES || error_of(bin) > WANTED_ERROR);
+	return tally->cheap_top == 0 ||
+		   (tally->estimates < budget_of(meta) &&
+			error_of(&tally->bins[0][first_bin_within(tally, DEFAULT_MISS)]) > WANTED_ERROR);
 }
 
 Size
@@ -212,13 +260,14 @@ run_trials(VamanaSample *sample, VamanaGraph *graph)
 	for (;;)
 	{
 		uint32 number = pg_atomic_fetch_add_u32(&sample->claimed, 1);
-		bool is_deep = number < USUAL_QUERIES && number % ROUND_QUERIES < DEEP_QUERIES;
+		bool is_deep;
 
 		while (wants_round(tally, &graph->index.meta) && tally->trials + ROUND_QUERIES <= number)
-			tally_round(tally, sample);
+			tally_round(tally, sample, &graph->index.meta);
 		if (!wants_round(tally, &graph->index.meta))
 			return;
-		vamana_trial_run(runner, number, is_deep ? VAMANA_CURVES : 1, tally->tops,
+		is_deep = tally->cheap_top == 0 && number % ROUND_QUERIES < DEEP_QUERIES;
+		vamana_trial_run(runner, number, is_deep ? VAMANA_CURVES : 1, tops_of(tally),
 						 &sample->trials[number]);
 		if (pg_atomic_add_fetch_u32(&sample->finished, 1) % ROUND_QUERIES == 0)
 			ConditionVariableBroadcast(&sample->round_ended);
@@ -242,7 +291,7 @@ vamana_sample_run(VamanaSample *sample, const VamanaIndex *index)
 
 /* Each point takes the first bin that is good enough with a standard error to spare. */
 static void
-fit_curve(const Bin *bins, uint32 top, VamanaCurvePoint *points)
+fit_curve(const Bin *bins, uint32 top, double least_queries, VamanaCurvePoint *points)
 {
 	double unseen = UNSEEN_SHARE * Min(trusted_miss(bins, top), TRUSTED_MISS);
 	uint32 place = 0;
@@ -250,18 +299,35 @@ fit_curve(const Bin *bins, uint32 top, VamanaCurvePoint *points)
 	for (uint32 i = 0; i < VAMANA_CURVE_POINTS; i++)
 	{
 		const Bin *bin = &bins[place];
+		double miss = ldexp(VAMANA_FIRST_MISS, -(int) i);
+		double least =
+			(LEAST_OVERLAP - LEAST_OVERLAP_PER_HALVING * log2(miss)) * VAMANA_BINS_PER_OVERLAP;
 
-		for (; place + 1 < BINS && bin[1].queries >= bins[0].queries / 4; bin = &bins[++place])
+		for (; place + 1 < BINS && bin[1].queries >= least_queries; bin = &bins[++place])
 		{
 			double mean = bin->misses / bin->queries;
 
-			if (mean + Max(error_of(bin) - HARMLESS_ERROR, 0) + unseen <=
-				ldexp(VAMANA_FIRST_MISS, -(int) i))
+			if (place >= least && mean + Max(error_of(bin) - HARMLESS_ERROR, 0) + unseen <= miss)
 				break;
 		}
 		points[i] = (VamanaCurvePoint){(float) (place / VAMANA_BINS_PER_OVERLAP),
 									   (float) (bin->log_lists / bin->queries)};
 	}
+}
+
+/* The least ratio of a lost query that has that property, or 0.  `ratios` are sorted, and name
+ * trials. */
+static float
+lost_ratio(const VamanaSample *sample, const VamanaKeyed *ratios, uint32 count)
+{
+	uint32 lost = 0;
+	double found = 0;
+
+	for (uint32 i = count; i-- > 0 && ratios[i].key > LEAST_LOST_RATIO * ratios[count / 2].key;)
+		if (sample->trials[ratios[i].id].is_lost && ++lost >= LEAST_LOST &&
+			lost >= LEAST_LOST_SHARE * (count - i))
+			found = ratios[i].key;
+	return (float) (found * LOST_RATIO_MARGIN);
 }
 
 bool
@@ -270,7 +336,7 @@ vamana_calibration_is_due(const VamanaMeta *meta)
 	const VamanaCalibration *last = &meta->calibration;
 	double vertices = meta->segment_count > 0 ? vamana_largest_segment(meta)->vertices : 0;
 
-	return vamana_longest_list(vertices, meta->layout.degree) > VAMANA_SMALL_INDEX_LIST &&
+	return vamana_suits_calibration(meta) &&
 		   fabs(vertices - last->vertices) + last->removed > STALE_SHARE * last->vertices;
 }
 
@@ -284,7 +350,7 @@ vamana_sample_store(VamanaSample *sample, VamanaIndex *index)
 	VamanaMetaChange change;
 
 	while (tally->trials < pg_atomic_read_u32(&sample->finished))
-		tally_round(tally, sample);
+		tally_round(tally, sample, &index->meta);
 	for (uint32 i = 0; i < tally->trials; i++)
 		if (sample->trials[i].curves > 0)
 			ratios[queries++] = (VamanaKeyed){sample->trials[i].distance_ratio, i};
@@ -296,10 +362,12 @@ vamana_sample_store(VamanaSample *sample, VamanaIndex *index)
 
 	vamana_keyed_sort(ratios, queries);
 	made = (VamanaCalibration){.vertices = vamana_largest_segment(&index->meta)->vertices,
+							   .lost_ratio = lost_ratio(sample, ratios, queries),
 							   .distance_ratio =
 								   (float) ratios[(uint32) (queries * USUAL_RATIOS)].key};
 	for (uint32 i = 0; i < VAMANA_CURVES; i++)
-		fit_curve(tally->bins[i], tally->tops[i], made.curves[i]);
+		fit_curve(tally->bins[i], tally->tops[i],
+				  Min(tally->bins[i][0].queries, tally->full_queries) / 4, made.curves[i]);
 	pfree(tally);
 	vamana_meta_begin(index, &change)->calibration = made;
 	vamana_meta_end(index, &change);

@@ -14,6 +14,13 @@
 #define FIRST_LIST 5
 #define STEP_GROWTH 1.26
 
+/*
+ * A vertex's *group* is those of its nearest nodes after which the squared distance jumps by this
+ * factor, as a document's chunks or its revisions are.  It is sought with this list.
+ */
+#define GROUP_GAP 1.6
+#define GROUP_LIST 12
+
 /* How many slots are tried for a vertex of the segment. */
 #define MOST_DRAWS 2048
 
@@ -78,6 +85,39 @@ draw_vertex(const VamanaTrialRunner *runner, uint32 number, Page copy)
 			return node;
 	}
 	return VAMANA_NONE;
+}
+
+/*
+ * The squared distance within which a vertex's group lies, or 0 if it has none.  A real query has
+ * no such company, which would lead a search straight to its neighbours.
+ */
+static double
+group_radius(VamanaTrialRunner *runner, uint32 node)
+{
+	VamanaSearch *search = runner->search;
+	VamanaStore *store = search->store;
+	VamanaKeyed nearest[2 * GROUP_LIST];
+	uint32 count;
+
+	search->excluded = VAMANA_NONE;
+	search->excluded_within = 0;
+	vamana_search_start(search, node, 0);
+	(void) vamana_search_rows(search, GROUP_LIST, PG_UINT32_MAX);
+	count = vamana_search_nearest(search, 0, nearest);
+	for (uint32 i = 0; i < count; i++)
+	{
+		store->read(store, &nearest[i].id, 1, vamana_filters_offset(vamana_store_layout(store)),
+					search->records);
+		nearest[i].key = nearest[i].id == node
+							 ? 0
+							 : vamana_probe_point_distance(search->probe,
+														   &((VamanaNode *) search->records)->code);
+	}
+	vamana_keyed_sort(nearest, count);
+	while (count-- > 2)
+		if (nearest[count].key > GROUP_GAP * nearest[count - 1].key)
+			return (nearest[count].key + nearest[count - 1].key) / 2;
+	return 0;
 }
 
 /* Resume the search, and note which nodes it has found.  Returns false if it runs out of nodes. */
@@ -152,7 +192,9 @@ vamana_trial_run(VamanaTrialRunner *runner, uint32 number, uint32 curves, const 
 		return;
 	vamana_read_point(store, &record->code, runner->scratch, runner->point);
 	vamana_probe_set_point(search->probe, runner->point, record->code.length);
+	search->excluded_within = group_radius(runner, node);
 	search->excluded = node;
+	trial->estimates = search->estimates;
 	vamana_search_start(search, runner->segment.entry.node, runner->segment.entry.level);
 	runner->found_count = 0;
 
@@ -162,11 +204,16 @@ vamana_trial_run(VamanaTrialRunner *runner, uint32 number, uint32 curves, const 
 		 list_size = vamana_trial_list(trial->step_count))
 		goes_on = gauge_step(runner, tops, trial);
 
+	/* Under inner product a row need not be the nearest to itself. */
+	trial->is_lost = trial->step_count > 0 && !search->has_met_excluded &&
+					 vamana_store_layout(store)->metric != VAMANA_INNER_PRODUCT;
+	if (trial->step_count > 0)
+		trial->distance_ratio = (float) Min(vamana_distance_ratio(&runner->convergence), FLT_MAX);
+
 	for (uint32 i = 0; i < record->edge_count; i++)
 		vamana_search_enter(search, vamana_node_edges(vamana_store_layout(store), record)[i]);
 	(void) take_step(runner, VAMANA_TRIAL_STEPS, list_size);
-	trial->estimates = search->estimates;
-	trial->distance_ratio = (float) Min(vamana_distance_ratio(&runner->convergence), FLT_MAX);
+	trial->estimates += search->estimates;
 	for (uint32 i = 0; i < curves; i++)
 		for (uint32 step = 0; step < trial->step_count; step++)
 			trial->steps[i][step].miss = miss_at(runner, VAMANA_CURVE_RANK(i), step);

@@ -24,6 +24,7 @@ typedef struct VamanaTrial
 	uint32 step_count;
 	uint32 estimates;
 	float distance_ratio;
+	bool is_lost; /* the search never came to the vertex itself */
 	VamanaTrialStep steps[VAMANA_CURVES][VAMANA_TRIAL_STEPS];
 } VamanaTrial;
 

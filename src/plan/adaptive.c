@@ -19,6 +19,13 @@
 #define SCANNED_ROW_US 0.1
 #define WORKERS_START_US 3000
 
+/* A preferred search costs at most this share of its rival. */
+#define RIVAL_SHARE 0.9
+
+/* It is charged this share of its source's time, but no more than this many searches. */
+#define SOURCE_SHARE 0.02
+#define MOST_SEARCHES 10
+
 List *
 vamana_row_identity(Index table)
 {
@@ -142,18 +149,24 @@ vamana_search_is_safer(const VamanaScanTimes *times, const Path *rival, bool is_
 }
 
 /*
- * The total cost must be low too: the planner takes all of it if it expects fewer rows than the
- * LIMIT, and would then compile the plan.
+ * With no more rows than the LIMIT, a sort of them all would look as good as taking the first.  The
+ * source's cost shows too, so that a generic plan gives way to custom ones that have a better
+ * source. A guard may leave the scan with none but the whole table.
  */
 void
-vamana_prefer_search(VamanaSearchPath *search, const Path *rival)
+vamana_prefer_search(VamanaSearchPath *search, const Path *rival, double wanted)
 {
+	const VamanaSourceCosts *costs = &search->costs;
 	Path *path = &search->custom.path;
-	Cost most = rival ? 0.9 * rival->total_cost : INFINITY;
+	Cost most = rival ? RIVAL_SHARE * rival->total_cost : INFINITY;
+	double source_us = search->is_guarded ? costs->tuples * SCANNED_ROW_US : costs->source_us;
 
-	path->startup_cost = Min(vamana_cost_of_us(search->costs.search_us), most / 2);
+	path->rows = path->parent->rows =
+		Max(path->rows, Min(VAMANA_ROWS_PER_WANTED * wanted, costs->tuples));
+	path->startup_cost =
+		Min(vamana_cost_of_us(costs->search_us +
+							  Min(SOURCE_SHARE * source_us, MOST_SEARCHES * costs->search_us)),
+			most / 2);
 	path->total_cost =
-		Min(path->startup_cost + vamana_cost_of_us(Max(path->rows * search->costs.row_us,
-													   search->costs.search_us / 4)),
-			most);
+		Min(path->startup_cost + vamana_cost_of_us(path->rows * costs->row_us), most);
 }

@@ -8,6 +8,9 @@
 #include "plan/cost.h"
 #include "plan/search.h"
 
+/* A plan is made as if a search gave at least this many rows for each that is wanted. */
+#define VAMANA_ROWS_PER_WANTED 10
+
 /* A table, with its partitions or children at any depth if it is the topmost. */
 extern List *vamana_with_children(const PlannerInfo *root, RelOptInfo *table);
 
@@ -35,6 +38,6 @@ extern bool vamana_search_is_safer(const VamanaScanTimes *times, const Path *riv
 
 /* Make a search look cheaper than its rival, which may be NULL.  It takes little longer if it must
  * narrow. */
-extern void vamana_prefer_search(VamanaSearchPath *search, const Path *rival);
+extern void vamana_prefer_search(VamanaSearchPath *search, const Path *rival, double wanted);
 
 #endif

@@ -43,7 +43,7 @@
 #define COST_OF_US(page_cost) ((page_cost) + 20 * cpu_tuple_cost)
 
 /* Each further rank lengthens the list by about this much. */
-#define PLACES_PER_RANK 0.45
+#define PLACES_PER_RANK 0.6
 
 /* A limit on the distance is taken to leave this share of the rows to be measured. */
 #define SHARE_WITHIN_LIMIT 0.01

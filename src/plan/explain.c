@@ -9,12 +9,10 @@
 
 #include "access/amapi.h"
 #include "access/relscan.h"
-#include "commands/explain.h"
-#include "commands/explain_format.h"
-#include "commands/explain_state.h"
 #include "nodes/execnodes.h"
 #include "utils/rel.h"
 
+#include "pg/explain.h"
 #include "scan/scan.h"
 
 static explain_per_node_hook_type next_hook;

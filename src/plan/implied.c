@@ -107,6 +107,38 @@ without_guards(Node *clause, List **guards)
 	return list_length(arms) == 1 ? linitial(arms) : (Node *) make_orclause(arms);
 }
 
+/*
+ * An index evaluates its keys whether they are void or not.  The query would not evaluate them, and
+ * that may raise an error, as in $1 = '' OR tenant = $1::int.
+ */
+static Node *
+unless_void(Node *node, void *guard)
+{
+	CaseExpr *choice;
+	CaseWhen *when;
+
+	if (node == NULL || IsA(node, Const))
+		return node;
+	if (!IsA(node, List) && !contain_var_clause(node))
+	{
+		when = makeNode(CaseWhen);
+		when->expr = copyObject((Expr *) guard);
+		when->result =
+			(Expr *) makeNullConst(exprType(node), exprTypmod(node), exprCollation(node));
+		choice = makeNode(CaseExpr);
+		choice->casetype = exprType(node);
+		choice->casecollid = exprCollation(node);
+		choice->args = list_make1(when);
+		choice->defresult = (Expr *) node;
+		choice->location = when->location = -1;
+		return (Node *) choice;
+	}
+	return IsA(node, List) || IsA(node, BoolExpr) || IsA(node, OpExpr) ||
+				   IsA(node, ScalarArrayOpExpr)
+			   ? expression_tree_mutator(node, unless_void, guard)
+			   : node;
+}
+
 /* An index may apply any clause of row security's first level, but only some of the others. */
 VamanaImplied
 vamana_imply_clauses(PlannerInfo *root, RelOptInfo *table)
@@ -120,6 +152,7 @@ vamana_imply_clauses(PlannerInfo *root, RelOptInfo *table)
 		RestrictInfo *given = lfirst(cell);
 		Node *clause = (Node *) given->clause;
 		List *guards = NIL;
+		Expr *guard;
 
 		if (given->security_level > table->baserestrict_min_security ||
 			!contain_var_clause(clause) ||
@@ -128,6 +161,11 @@ vamana_imply_clauses(PlannerInfo *root, RelOptInfo *table)
 		clause = with_arrays(without_guards(clause, &guards));
 		if (equal(clause, given->clause))
 			continue;
+		guard = guards == NIL			   ? (Expr *) makeBoolConst(false, false)
+				: list_length(guards) == 1 ? linitial(guards)
+										   : make_orclause(guards);
+		if (guards != NIL)
+			clause = unless_void(clause, guard);
 		foreach (part, make_ands_implicit((Expr *) clause))
 		{
 			RestrictInfo *added;
@@ -136,11 +174,11 @@ vamana_imply_clauses(PlannerInfo *root, RelOptInfo *table)
 				continue;
 			added = make_simple_restrictinfo(root, lfirst(part));
 			implied.clauses = lappend(implied.clauses, added);
+			implied.guards = lappend(implied.guards, guard);
 			implied.origins = lappend(implied.origins, given);
 			if (guards != NIL)
 				implied.guarded = lappend(implied.guarded, added);
 		}
-		implied.guards = list_concat(implied.guards, guards);
 	}
 	return implied;
 }

@@ -13,9 +13,9 @@
 typedef struct VamanaImplied
 {
 	List *clauses; /* of RestrictInfo */
-	List *origins; /* the clause that each follows from */
-	List *guarded; /* the clauses that hold only while no guard is true */
-	List *guards;
+	List *guards;  /* for each, the condition that voids it */
+	List *guarded; /* the clauses whose guard is not simply false */
+	List *origins; /* the clauses that they follow from */
 } VamanaImplied;
 
 extern VamanaImplied vamana_imply_clauses(PlannerInfo *root, RelOptInfo *table);

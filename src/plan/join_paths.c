@@ -23,9 +23,6 @@
 /* A join of more tables is not worth planning twice. */
 #define MOST_TABLES 8
 
-/* The second plan is made for this many rows of the search, for each that is wanted. */
-#define ROWS_PER_WANTED 10
-
 /*
  * Looking a row up in the other tables takes this many microseconds, at a cost of up to
  * USUAL_ROW_COST.  A higher cost means that another table is read for each row.
@@ -102,15 +99,15 @@ driving_table(PlannerInfo *root, List *tables)
 	RelOptInfo *driving = NULL;
 	ListCell *cell;
 
-	if (root->query_pathkeys == NIL || root->rowMarks != NIL || enable_partitionwise_join ||
-		list_length(tables) > MOST_TABLES ||
+	if (root->query_pathkeys == NIL || root->rowMarks != NIL || list_length(tables) > MOST_TABLES ||
 		list_length(tables) != bms_num_members(root->all_baserels))
 		return NULL;
 	foreach (cell, tables)
 		if (lfirst_node(RelOptInfo, cell)->rtekind == RTE_RELATION &&
 			searching_path(root, lfirst(cell)))
 			driving = lfirst(cell);
-	if (driving == NULL || !vamana_may_repeat(root, (Node *) root->parse->jointree, false))
+	if (driving == NULL || (enable_partitionwise_join && driving->part_scheme) ||
+		!vamana_may_repeat(root, (Node *) root->parse->jointree, false))
 		return NULL;
 	foreach (cell, tables)
 		if (!may_scan_twice(root, lfirst(cell)))
@@ -247,8 +244,8 @@ add_search(PlannerInfo *root, RelOptInfo *join, List *tables, RelOptInfo *drivin
 		!sum_times(root, scans, &times) ||
 		!vamana_search_is_safer(&times, rival, vamana_is_guess(clauses)))
 		return;
-	lookups = plan_for_search(root, tables, driving, scans, ROWS_PER_WANTED * times.wanted);
-	row_cost = lookups ? lookups->total_cost / (ROWS_PER_WANTED * times.wanted) : INFINITY;
+	lookups = plan_for_search(root, tables, driving, scans, VAMANA_ROWS_PER_WANTED * times.wanted);
+	row_cost = lookups ? lookups->total_cost / (VAMANA_ROWS_PER_WANTED * times.wanted) : INFINITY;
 	if (row_cost > MOST_ROW_COST * (list_length(tables) - 1))
 		return;
 
@@ -262,7 +259,7 @@ add_search(PlannerInfo *root, RelOptInfo *join, List *tables, RelOptInfo *drivin
 	vamana_add_row_source(root, search, driving, rival,
 						  join->partial_pathlist != NIL ? linitial(join->partial_pathlist) : NULL,
 						  0);
-	vamana_prefer_search(search, rival);
+	vamana_prefer_search(search, rival, times.wanted);
 
 	/* add_path() would free the rival.  A search with no source may look cheaper, but is not safe.
 	 */

@@ -16,7 +16,7 @@ bool
 vamana_is_fixed(Node *node)
 {
 	return !contain_var_clause(node) && !contain_volatile_functions(node) &&
-		   !contain_subplans(node);
+		   !contain_subplans(node) && !expression_returns_set(node);
 }
 
 Node *
@@ -29,19 +29,19 @@ vamana_as_float8(Node *value)
 }
 
 static bool
-match_distance(OpExpr *operator, IndexOptInfo * index, VamanaLinearExpr *form)
+match_distance(OpExpr *call, IndexOptInfo *index, VamanaLinearExpr *form)
 {
-	if (list_length(operator->args) != 2 ||
-		!OidIsValid(get_op_opfamily_sortfamily(operator->opno, index->opfamily[0])))
+	if (list_length(call->args) != 2 ||
+		!OidIsValid(get_op_opfamily_sortfamily(call->opno, index->opfamily[0])))
 		return false;
-	form->distance = operator;
-	if (match_index_to_operand(linitial(operator->args), 0, index))
-		form->query = lsecond(operator->args);
-	else if (match_index_to_operand(lsecond(operator->args), 0, index) &&
-			 get_commutator(operator->opno) == operator->opno)
-		form->query = linitial(operator->args);
+	form->distance = call;
+	if (match_index_to_operand(linitial(call->args), 0, index))
+		form->query = lsecond(call->args);
+	else if (match_index_to_operand(lsecond(call->args), 0, index) &&
+			 get_commutator(call->opno) == call->opno)
+		form->query = linitial(call->args);
 	return form->query && !contain_var_clause(form->query) &&
-		   !contain_volatile_functions(form->query);
+		   !contain_volatile_functions(form->query) && !expression_returns_set(form->query);
 }
 
 static void
@@ -97,9 +97,9 @@ arithmetic_of(Oid function)
 
 /* Note an operator's step, and return the operand that leads to the distance; or NULL. */
 static Node *
-match_step(OpExpr *operator, VamanaLinearExpr * form)
+match_step(OpExpr *call, VamanaLinearExpr *form)
 {
-	Oid function = get_opcode(operator->opno);
+	Oid function = get_opcode(call->opno);
 	int operation = arithmetic_of(function);
 	bool is_first;
 	Node *other;
@@ -107,11 +107,11 @@ match_step(OpExpr *operator, VamanaLinearExpr * form)
 	if (function == F_FLOAT8UM)
 		put_negation_first(form);
 	if (function == F_FLOAT8UM || function == F_FLOAT8UP)
-		return linitial(operator->args);
+		return linitial(call->args);
 	if (operation < 0)
 		return NULL;
-	is_first = contain_var_clause(linitial(operator->args));
-	other = list_nth(operator->args, is_first);
+	is_first = contain_var_clause(linitial(call->args));
+	other = list_nth(call->args, is_first);
 	if (!vamana_is_fixed(other) || (operation == VAMANA_ADD && is_zero(other)) ||
 		(operation == VAMANA_DIVIDE && !is_first))
 		return NULL;
@@ -122,7 +122,7 @@ match_step(OpExpr *operator, VamanaLinearExpr * form)
 	}
 	else
 		put_step_first(form, operation, other);
-	return list_nth(operator->args, !is_first);
+	return list_nth(call->args, !is_first);
 }
 
 bool

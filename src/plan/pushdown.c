@@ -20,7 +20,8 @@
 /*
  * A subplan is shared by all the places that test it.  If it has a parameter of an outer query, the
  * first place to notice a change of that hides it from the others, which keep their old hash
- * tables.  A policy cannot refer to an outer query.
+ * tables.  A policy cannot refer to an outer query.  A subplan's own subplans are hard to trace, so
+ * a volatile function in any that is planned so far counts against all.
  */
 bool
 vamana_may_repeat(PlannerInfo *root, Node *clause, bool is_policy)

@@ -6,6 +6,7 @@
 #include "postgres.h"
 
 #include "nodes/makefuncs.h"
+#include "optimizer/clauses.h"
 #include "optimizer/cost.h"
 #include "optimizer/pathnode.h"
 #include "optimizer/paths.h"
@@ -139,13 +140,16 @@ make_search(PlannerInfo *root, IndexOptInfo *index)
 	List *paths;
 
 	if (distance == NULL ||
-		(is_ordered && is_plain_order(root, &sort) && table->baserestrictinfo == NIL))
+		(is_ordered && is_plain_order(root, &sort) && table->baserestrictinfo == NIL &&
+		 list_length(root->query_pathkeys) == 1))
 		return NULL;
 	implied = vamana_imply_clauses(root, table);
 	paths = make_index_paths(root, table, list_make1(index), implied.clauses,
 							 list_make1(distance_order(index, distance)));
 	if (paths == NIL || linitial_node(IndexPath, paths)->indexorderbys == NIL)
 		return NULL;
+	((Path *) linitial(paths))->parallel_safe &=
+		is_parallel_safe(root, (Node *) list_make2(distance, is_ordered ? sort.operands : NIL));
 	search = vamana_search_path(table, linitial(paths));
 	search->custom.path.pathkeys = is_ordered ? list_make1(linitial(root->query_pathkeys)) : NIL;
 	search->is_radius = !is_ordered;
@@ -172,48 +176,58 @@ make_bitmap(PlannerInfo *root, RelOptInfo *table, List *implied)
 }
 
 static Selectivity
-bitmap_share(const BitmapHeapPath *bitmap, Cost *cost)
+bitmap_share(const BitmapHeapPath *bitmap)
 {
 	Selectivity share = 1;
+	Cost cost;
 
-	*cost = 0;
 	if (bitmap)
-		cost_bitmap_tree_node(bitmap->bitmapqual, cost, &share);
+		cost_bitmap_tree_node(bitmap->bitmapqual, &cost, &share);
 	return share;
 }
 
 /* Another index is the source if it applies most of the filter, or is cheaper than the table. */
+static bool
+add_bitmap_source(PlannerInfo *root, VamanaSearchPath *search, const Path *scan)
+{
+	RelOptInfo *table = search->custom.path.parent;
+	const VamanaImplied *implied = &search->implied;
+	BitmapHeapPath *sure =
+		make_bitmap(root, table, list_difference_ptr(implied->clauses, implied->guarded));
+	BitmapHeapPath *guarded = implied->guarded != NIL && bitmap_share(sure) > NARROW_SHARE
+								  ? make_bitmap(root, table, implied->clauses)
+								  : NULL;
+	BitmapHeapPath *bitmap = bitmap_share(guarded) < bitmap_share(sure) ? guarded : sure;
+	Selectivity share;
+	Cost cost;
+
+	if (bitmap == NULL)
+		return false;
+	cost_bitmap_tree_node(bitmap->bitmapqual, &cost, &share);
+	if (share * table->tuples > MOST_EXTRA_ROWS * table->rows &&
+		bitmap->path.total_cost >= scan->total_cost && !vamana_is_disabled(scan))
+		return false;
+	search->is_guarded = bitmap == guarded;
+	vamana_search_set_source(search, &bitmap->path, share * table->tuples,
+							 BITMAP_START_US + cost * BITMAP_COST_US);
+	return true;
+}
+
 static void
 add_source(PlannerInfo *root, VamanaSearchPath *search, const VamanaScanTimes *times)
 {
 	RelOptInfo *table = search->custom.path.parent;
-	const VamanaImplied *implied = &search->implied;
 	Path *scan = create_seqscan_path(root, table, NULL, 0);
-	BitmapHeapPath *bitmap =
-		make_bitmap(root, table, list_difference_ptr(implied->clauses, implied->guarded));
-	Cost cost;
-	Selectivity share = bitmap_share(bitmap, &cost);
-	BitmapHeapPath *guarded = implied->guarded != NIL && share > NARROW_SHARE
-								  ? make_bitmap(root, table, implied->clauses)
-								  : NULL;
-	bool is_guarded = bitmap_share(guarded, &cost) < share;
+	Path *partial = table->partial_pathlist != NIL ? linitial(table->partial_pathlist) : NULL;
 	bool reads_vectors =
 		list_length(search->clauses.deferred) > list_length(search->clauses.limits);
 
-	bitmap = is_guarded ? guarded : bitmap;
-	share = bitmap_share(bitmap, &cost);
-	if (bitmap && (share * table->tuples <= MOST_EXTRA_ROWS * table->rows ||
-				   bitmap->path.total_cost < scan->total_cost || vamana_is_disabled(scan)))
-	{
-		search->is_guarded = is_guarded;
-		vamana_search_set_source(search, &bitmap->path, share * table->tuples,
-								 BITMAP_START_US + cost * BITMAP_COST_US);
-	}
-	else if (!vamana_is_disabled(scan))
-		vamana_add_row_source(root, search, table, scan,
-							  table->partial_pathlist != NIL ? linitial(table->partial_pathlist)
-															 : NULL,
-							  reads_vectors ? table->rows * times->distance_us : 0);
+	if (add_bitmap_source(root, search, scan) || vamana_is_disabled(scan))
+		return;
+	if (partial && partial->pathtype == T_IndexOnlyScan)
+		partial = NULL; /* it has no ctid */
+	vamana_add_row_source(root, search, table, scan, partial,
+						  reads_vectors ? table->rows * times->distance_us : 0);
 }
 
 static bool
@@ -266,7 +280,15 @@ drops_rows(const VamanaSearchPath *search)
 	return list_length(left) > list_length(search->clauses.limits);
 }
 
-/* Until the rows are joined, it is not known how many are needed: see join_paths.c. */
+/* Before PostgreSQL 16, DISTINCT takes no incremental sort, and so would read all of a search. */
+static bool
+may_stream(const PlannerInfo *root)
+{
+	return PG_VERSION_NUM >= 160000 || root->parse->distinctClause == NIL ||
+		   list_length(root->query_pathkeys) == 1;
+}
+
+/* In a join, the search is only made to start cheaply, since many of its rows may be needed. */
 static void
 make_adaptive(PlannerInfo *root, VamanaSearchPath *search, const VamanaScanTimes *times,
 			  const Path *rival)
@@ -282,10 +304,19 @@ make_adaptive(PlannerInfo *root, VamanaSearchPath *search, const VamanaScanTimes
 										.row_us = times->row_us};
 	if (needs_source && may_repeat_filter(root, table))
 		add_source(root, search, times);
-	if ((!needs_source || list_length(search->custom.custom_paths) > 1) && clauses->all != NIL &&
-		bms_membership(root->all_baserels) == BMS_SINGLETON &&
-		vamana_search_is_safer(times, rival, search->costs.is_guess))
-		vamana_prefer_search(search, rival);
+	if ((needs_source && list_length(search->custom.custom_paths) == 1) || clauses->all == NIL ||
+		!may_stream(root) || !vamana_search_is_safer(times, rival, search->costs.is_guess))
+		return;
+	if (bms_membership(root->all_baserels) == BMS_SINGLETON)
+		vamana_prefer_search(search, rival, times->wanted);
+	else
+	{
+		Path *path = &search->custom.path;
+		Cost spared = Max(path->startup_cost - vamana_cost_of_us(times->search_us), 0);
+
+		path->startup_cost -= spared;
+		path->total_cost -= spared;
+	}
 }
 
 static void

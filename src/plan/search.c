@@ -5,6 +5,8 @@
 
 #include "catalog/pg_type_d.h"
 #include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
 #include "utils/builtins.h"
 
 #include "pg/compat.h"
@@ -109,26 +111,34 @@ make_source(Plan *source, const VamanaSearchPath *search)
 	return source;
 }
 
+/* The places of the implied keys among the scan's.  Adds the guard of each to *guards. */
 static List *
-implied_keys(const IndexPath *scan, List *implied)
+implied_keys(const VamanaSearchPath *search, List **guards)
 {
+	const IndexPath *scan = linitial(search->custom.custom_paths);
 	List *places = NIL;
 	int place = 0;
 	ListCell *cell;
+	ListCell *implied;
 
 	foreach (cell, scan->indexclauses)
 	{
 		const IndexClause *clause = lfirst(cell);
 
 		for (int i = 0; i < list_length(clause->indexquals); i++, place++)
-			if (list_member_ptr(implied, clause->rinfo))
-				places = lappend_int(places, place);
+			foreach (implied, search->implied.clauses)
+				if (lfirst(implied) == clause->rinfo)
+				{
+					places = lappend_int(places, place);
+					*guards = lappend(
+						*guards, list_nth(search->implied.guards, foreach_current_index(implied)));
+				}
 	}
 	return places;
 }
 
 static void
-describe_scan(const VamanaSearchPath *search, Plan *scan, void **items)
+describe_scan(const VamanaSearchPath *search, Plan *scan, void **items, List **guards)
 {
 	const PathKey *key = search->is_radius ? NULL : linitial(search->custom.path.pathkeys);
 	ListCell *cell;
@@ -139,8 +149,7 @@ describe_scan(const VamanaSearchPath *search, Plan *scan, void **items)
 	items[VAMANA_SEARCH_PUSHED_COUNT] = makeInteger(order_filter(scan, &search->clauses));
 	items[VAMANA_SEARCH_HAS_POLICY] = makeInteger(search->clauses.has_policy);
 	items[VAMANA_SEARCH_SORT_OPERATIONS] = search->sort.operations;
-	items[VAMANA_SEARCH_IMPLIED_KEYS] =
-		implied_keys(linitial(search->custom.custom_paths), search->implied.clauses);
+	items[VAMANA_SEARCH_IMPLIED_KEYS] = implied_keys(search, guards);
 	foreach (cell, search->clauses.limits)
 	{
 		const VamanaLimitClause *limit = lfirst(cell);
@@ -152,7 +161,7 @@ describe_scan(const VamanaSearchPath *search, Plan *scan, void **items)
 }
 
 static List *
-expressions_of(const VamanaSearchPath *search, bool has_implied_keys)
+expressions_of(const VamanaSearchPath *search, List *key_guards)
 {
 	List *limits = NIL;
 	ListCell *cell;
@@ -164,9 +173,30 @@ expressions_of(const VamanaSearchPath *search, bool has_implied_keys)
 		limits = lappend(
 			limits, list_concat(list_make2(limit->condition, limit->bound), limit->form.operands));
 	}
-	return copyObject(
-		list_make3(search->sort.operands, limits,
-				   has_implied_keys || search->is_guarded ? search->implied.guards : NIL));
+	return copyObject(list_make4(search->sort.operands, limits, key_guards,
+								 search->is_guarded ? search->implied.guards : NIL));
+}
+
+/*
+ * The child's columns.  The planner would take any of them for an equal expression of the node's
+ * own, which is evaluated before there is a row.  So those that read no row are hidden.
+ */
+static List *
+scan_columns(const Plan *child)
+{
+	List *columns = copyObject(child->targetlist);
+	ListCell *cell;
+
+	foreach (cell, columns)
+	{
+		TargetEntry *column = lfirst(cell);
+		Node *value = (Node *) column->expr;
+
+		if (!contain_var_clause(value) && !contain_volatile_functions(value))
+			column->expr =
+				(Expr *) makeNullConst(exprType(value), exprTypmod(value), exprCollation(value));
+	}
+	return columns;
 }
 
 static Plan *
@@ -176,6 +206,7 @@ create_plan_node(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *col
 	const VamanaSearchPath *search = (const VamanaSearchPath *) path;
 	CustomScan *plan = makeNode(CustomScan);
 	void *items[VAMANA_SEARCH_ITEMS] = {0};
+	List *key_guards = NIL;
 	Datum costs = PointerGetDatum(
 		cstring_to_text_with_len((const char *) &search->costs, sizeof(search->costs)));
 
@@ -183,16 +214,15 @@ create_plan_node(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *col
 	if (list_length(children) > 1)
 		innerPlan(plan) = make_source(lsecond(children), search);
 	items[VAMANA_SEARCH_IS_JOIN] = makeInteger(IS_JOIN_REL(rel));
-	items[VAMANA_SEARCH_IS_GUARDED] = makeInteger(search->is_guarded);
 	items[VAMANA_SEARCH_COSTS] = makeConst(BYTEAOID, -1, InvalidOid, -1, costs, false, false);
 	if (!IS_JOIN_REL(rel))
-		describe_scan(search, scan_under(outerPlan(plan)), items);
+		describe_scan(search, scan_under(outerPlan(plan)), items, &key_guards);
 	for (int i = 0; i < VAMANA_SEARCH_ITEMS; i++)
 		plan->custom_private = lappend(plan->custom_private, items[i]);
 
-	plan->custom_exprs = expressions_of(search, items[VAMANA_SEARCH_IMPLIED_KEYS] != NIL);
+	plan->custom_exprs = expressions_of(search, key_guards);
 	plan->scan.plan.targetlist = columns;
-	plan->custom_scan_tlist = copyObject(outerPlan(plan)->targetlist);
+	plan->custom_scan_tlist = scan_columns(outerPlan(plan));
 	plan->flags = path->flags;
 	plan->methods = &vamana_search_methods;
 	return (Plan *) plan;

@@ -53,7 +53,6 @@ typedef enum VamanaSearchItem
 	VAMANA_SEARCH_NULLS_FIRST,
 	VAMANA_SEARCH_PUSHED_COUNT,
 	VAMANA_SEARCH_HAS_POLICY,
-	VAMANA_SEARCH_IS_GUARDED,
 	VAMANA_SEARCH_SORT_OPERATIONS,
 	VAMANA_SEARCH_LIMIT_OPERATIONS, /* for each limit, its strategy and then its form's operations
 									 */
@@ -68,7 +67,8 @@ typedef enum VamanaSearchExprs
 	VAMANA_SEARCH_SORT_OPERANDS,
 	VAMANA_SEARCH_LIMIT_OPERANDS, /* for each limit, its condition, its bound and its form's
 									 operands */
-	VAMANA_SEARCH_GUARDS
+	VAMANA_SEARCH_KEY_GUARDS,	  /* one for each implied key */
+	VAMANA_SEARCH_SOURCE_GUARDS
 } VamanaSearchExprs;
 
 /* The node's execution, in search_node.c. */

@@ -3,14 +3,10 @@
  */
 #include "postgres.h"
 
-#include "commands/explain.h"
-#if PG_VERSION_NUM >= 180000
-#include "commands/explain_format.h"
-#include "commands/explain_state.h"
-#endif
 #include "executor/executor.h"
 
 #include "pg/compat.h"
+#include "pg/explain.h"
 #include "plan/search.h"
 #include "plan/stream.h"
 #include "scan/control.h"
@@ -26,8 +22,8 @@ typedef struct Search
 	/* Lists of ExprState, as in the plan's custom_exprs. */
 	List *sort_operands;
 	List *limit_operands;
-	List *guards;
-	Bitmapset *implied_keys;
+	List *key_guards;
+	List *source_guards;
 } Search;
 
 static void *
@@ -55,13 +51,13 @@ vamana_is_ordered_search(const PlanState *node)
 /* An implied key must not be rechecked: a guard may void it, and its subplan would run for each
  * row. */
 static void
-leave_out_of_recheck(IndexScanState *scan, const Bitmapset *keys)
+leave_out_of_recheck(IndexScanState *scan, List *keys)
 {
 	List *rechecked = NIL;
 	ListCell *cell;
 
 	foreach (cell, ((IndexScan *) scan->ss.ps.plan)->indexqualorig)
-		if (!bms_is_member(foreach_current_index(cell), keys))
+		if (!list_member_int(keys, foreach_current_index(cell)))
 			rechecked = lappend(rechecked, lfirst(cell));
 	scan->indexqualorig = ExecInitQual(rechecked, &scan->ss.ps);
 }
@@ -80,11 +76,11 @@ take_charge(Search *search, IndexScanState *scan)
 	foreach (cell, (List *) list_nth(expressions, VAMANA_SEARCH_LIMIT_OPERANDS))
 		search->limit_operands =
 			lappend(search->limit_operands, ExecInitExprList(lfirst(cell), self));
-	search->guards = ExecInitExprList(list_nth(expressions, VAMANA_SEARCH_GUARDS), self);
-	foreach (cell, (List *) item_of(self, VAMANA_SEARCH_IMPLIED_KEYS))
-		search->implied_keys = bms_add_member(search->implied_keys, lfirst_int(cell));
-	if (search->implied_keys)
-		leave_out_of_recheck(scan, search->implied_keys);
+	search->key_guards = ExecInitExprList(list_nth(expressions, VAMANA_SEARCH_KEY_GUARDS), self);
+	search->source_guards =
+		ExecInitExprList(list_nth(expressions, VAMANA_SEARCH_SOURCE_GUARDS), self);
+	if (search->key_guards != NIL)
+		leave_out_of_recheck(scan, item_of(self, VAMANA_SEARCH_IMPLIED_KEYS));
 
 	control->is_radius = number_of(self, VAMANA_SEARCH_IS_RADIUS);
 	control->sort.is_descending = number_of(self, VAMANA_SEARCH_IS_DESCENDING);
@@ -197,6 +193,20 @@ renew_limit(Search *search, ExprContext *context)
 	}
 }
 
+static void
+renew_skipped_keys(Search *search, ExprContext *context)
+{
+	Bitmapset **skipped = &search->control->skipped_keys;
+	ListCell *place;
+	ListCell *guard;
+
+	bms_free(*skipped);
+	*skipped = NULL;
+	forboth(place, (List *) item_of(&search->node.ss.ps, VAMANA_SEARCH_IMPLIED_KEYS), guard,
+			search->key_guards) if (is_true(lfirst(guard), context)) *skipped =
+		bms_add_member(*skipped, lfirst_int(place));
+}
+
 /* A sort key that is NULL allows any order. */
 static void
 start(Search *search)
@@ -207,13 +217,13 @@ start(Search *search)
 	bool is_void = false;
 	ListCell *cell;
 
-	foreach (cell, search->guards)
+	foreach (cell, search->source_guards)
 		is_void = is_void || is_true(lfirst(cell), context);
-	vamana_source_start(&search->source, is_void && number_of(self, VAMANA_SEARCH_IS_GUARDED));
+	vamana_source_start(&search->source, is_void);
 	search->has_started = true;
 	if (control == NULL)
 		return;
-	control->skipped_keys = is_void ? search->implied_keys : NULL;
+	renew_skipped_keys(search, context);
 	(void) evaluate_form(item_of(self, VAMANA_SEARCH_SORT_OPERATIONS), search->sort_operands,
 						 list_length(search->sort_operands), context, &control->sort.form);
 	renew_limit(search, context);

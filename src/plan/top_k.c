@@ -11,6 +11,7 @@
 #include "optimizer/tlist.h"
 #include "utils/tuplestore.h"
 
+#include "pg/explain.h"
 #include "plan/approximate.h"
 #include "plan/stream.h"
 #include "plan/top_k.h"
@@ -312,6 +313,21 @@ end_node(CustomScanState *node)
 	ExecEndNode(outerPlanState(node));
 }
 
+/* From PostgreSQL 18, each scan shows its own list: see explain.c. */
+static void
+explain_node(CustomScanState *node, List *ancestors, ExplainState *output)
+{
+	uint64 longest = 0;
+	ListCell *cell;
+
+	if (output->costs && !vamana_list_size_is_set())
+		ExplainPropertyFloat("Recall", NULL, vamana_recall, 3, output);
+	foreach (cell, ((TopK *) node)->controls)
+		longest = Max(longest, ((VamanaScanControl *) lfirst(cell))->list_size);
+	if (output->analyze && PG_VERSION_NUM < 180000)
+		ExplainPropertyUInteger("Search List Size", NULL, longest, output);
+}
+
 static Node *
 create_state(CustomScan *plan)
 {
@@ -319,7 +335,8 @@ create_state(CustomScan *plan)
 											  .BeginCustomScan = begin_node,
 											  .ExecCustomScan = next_row,
 											  .EndCustomScan = end_node,
-											  .ReScanCustomScan = rescan_node};
+											  .ReScanCustomScan = rescan_node,
+											  .ExplainCustomScan = explain_node};
 	TopK *top = (TopK *) newNode(sizeof(TopK), T_CustomScanState);
 
 	top->node.methods = &methods;

@@ -483,6 +483,21 @@ is_worth_searching(const VamanaCandidates *candidates, double list_size)
 		   vamana_effort_usual_list(&candidates->effort, VAMANA_FIRST_ROWS / share) < longest;
 }
 
+/* The list to try next for the rows up to this rank, or 0 if the present one will do. */
+static double
+next_list(VamanaCandidates *candidates, double rank)
+{
+	VamanaSearch *search;
+	uint32 place = 0;
+	double next = 0;
+
+	while (next == 0 && (search = vamana_searches_next_whole(
+							 candidates->searches, candidates->list_size, &place)) != NULL)
+		next = vamana_effort_next_list(&candidates->effort, &candidates->convergence, search,
+									   candidates->list_size, rank);
+	return next;
+}
+
 /* Lengthen the list to at least this size, and then until it serves the rows up to this rank. */
 static void
 widen(VamanaCandidates *candidates, double list_size, double rank)
@@ -499,9 +514,7 @@ widen(VamanaCandidates *candidates, double list_size, double rank)
 			return;
 		}
 		candidates->list_size = (uint32) ceil(list_size);
-		list_size = vamana_effort_next_list(&candidates->effort, &candidates->convergence,
-											vamana_searches_largest(candidates->searches),
-											candidates->list_size, rank);
+		list_size = next_list(candidates, rank);
 	}
 	candidates->served = rank;
 	admit_vertices(candidates, vamana_searches_near_limit(candidates->searches));
@@ -610,9 +623,7 @@ vamana_candidates_keep_ahead(VamanaCandidates *candidates, uint64 passed)
 						: LEAST_GROWTH * place;
 		wanted = Max(vamana_effort_first_list(&candidates->effort, place), place);
 		if (wanted <= candidates->list_size)
-			wanted = vamana_effort_next_list(&candidates->effort, &candidates->convergence,
-											 vamana_searches_largest(candidates->searches),
-											 candidates->list_size, place);
+			wanted = next_list(candidates, place);
 		if (wanted <= candidates->list_size)
 		{
 			candidates->served = place;

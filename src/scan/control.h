@@ -18,10 +18,10 @@ typedef struct VamanaScanControl
 	VamanaPushdown *pushdown; /* or NULL */
 	VamanaSortKey sort;
 	VamanaDistanceLimit limit;
-	bool is_radius; /* the query has no order, and wants every row within the limit */
-	bool is_empty;	/* no row can be within the limit */
-	const Bitmapset *skipped_keys; /* the places of scan keys that do not hold for now */
-	List *sources;				   /* of VamanaSource, the innermost first */
+	bool is_radius;			 /* the query has no order, and wants every row within the limit */
+	bool is_empty;			 /* no row can be within the limit */
+	Bitmapset *skipped_keys; /* the places of scan keys that do not hold for now */
+	List *sources;			 /* of VamanaSource, the innermost first */
 
 	bool may_search;
 	List *limits; /* the LimitStates above the scan, innermost first; none for a cursor */
@@ -29,7 +29,8 @@ typedef struct VamanaScanControl
 	VamanaSharedEffort *shared; /* with the other scans under that Limit, if there are any */
 	int repeats;				/* how often the plan was run again because this scan lost rows */
 
-	bool lost_rows; /* set by a scan that has skipped a row, and has no other left in its graph */
+	uint64 list_size; /* the longest that the scan has had */
+	bool lost_rows;	  /* set by a scan that has skipped a row, and has no other left in its graph */
 } VamanaScanControl;
 
 /* Whether an initialised plan node is an ordered scan of one of our indexes. */

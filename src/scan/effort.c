@@ -22,11 +22,7 @@
 #define LEAST_STEP 1.2
 #define LONGEST_STEP 3.0
 
-/* Whatever the curve, an out-of-distribution query needs this much for each halving of the misses.
- */
-#define LEAST_OVERLAP_PER_HALVING 0.6
-
-/* It needs more overlap, by its distance ratio and its ruggedness
+/* An out-of-distribution query needs more overlap, by its distance ratio and its ruggedness
  * squared. */
 #define OVERLAP_PER_RUGGEDNESS 30
 #define HIGHEST_RATIO 2
@@ -44,6 +40,14 @@
 /* From this many times that list, a query is treated as any other, so that its time is bounded. */
 #define MOST_SAFE_LISTS 32
 
+/*
+ * A query whose list is this many times the usual one lies among harder rows than the curve was
+ * fitted to, and needs at least this overlap, and this much for each halving of the misses.
+ */
+#define HARD_LISTS 3
+#define HARD_OVERLAP 3.1
+#define HARD_OVERLAP_PER_HALVING 1.33
+
 /* For an index that has learnt nothing yet: about the hardest curve among the benchmarks' data. */
 static const VamanaCalibration UNCALIBRATED = {
 	.distance_ratio = 1,
@@ -56,7 +60,9 @@ vamana_effort_choose(VamanaEffort *effort, const VamanaMeta *meta, double slots)
 	bool is_small = vamana_longest_list(slots - meta->pending_slots, meta->layout.degree) <=
 					VAMANA_SMALL_INDEX_LIST;
 
-	effort->calibration = meta->calibration.vertices > 0 ? meta->calibration : UNCALIBRATED;
+	effort->calibration = meta->calibration.vertices > 0 && vamana_suits_calibration(meta)
+							  ? meta->calibration
+							  : UNCALIBRATED;
 	effort->miss = vamana_list_size_is_set() ? 0 : fmax(1 - vamana_recall, FLT_EPSILON);
 	effort->least_list = vamana_least_list_size();
 	if (effort->miss > 0 && is_small)
@@ -141,17 +147,17 @@ list_out_of_distribution(const VamanaEffort *effort, VamanaConvergence *converge
 	double ruggedness;
 	double next;
 
+	if (effort->calibration.lost_ratio > 0 && ratio >= effort->calibration.lost_ratio)
+		return INFINITY;
 	if (!(times > 1))
 		return 0;
 
-	/* That the rows find each other easily says little about such a query. */
-	wanted += Min(times - 1, 1) * Max(-LEAST_OVERLAP_PER_HALVING * log2(effort->miss) - wanted, 0);
 	ruggedness = vamana_ruggedness(convergence);
 	wanted += Min(OVERLAP_PER_RUGGEDNESS * Max(Min(ratio, HIGHEST_RATIO) - usual_ratio, 0) *
 					  ruggedness * ruggedness,
 				  MOST_ADDED_OVERLAP);
 
-	next = Min(vamana_effort_first_list(effort, rank) * times * times, safe_list);
+	next = safe_list * Min(times - 1, 1);
 	next = Max(next > list_size ? Max(next, list_size * LEAST_STEP) : 0,
 			   list_for_overlap(list_size, overlap, wanted));
 	if (times >= REMOTE_RATIO &&
@@ -165,6 +171,7 @@ double
 vamana_effort_next_list(const VamanaEffort *effort, VamanaConvergence *convergence,
 						VamanaSearch *search, double list_size, double rank)
 {
+	VamanaCurvePoint point;
 	double overlap;
 	double wanted;
 	double next;
@@ -173,7 +180,10 @@ vamana_effort_next_list(const VamanaEffort *effort, VamanaConvergence *convergen
 		return 0;
 	vamana_convergence_inspect(convergence, search);
 	overlap = vamana_overlap(convergence, (uint32) rank);
-	wanted = point_for(effort, rank).overlap;
+	point = point_for(effort, rank);
+	wanted = point.overlap;
+	if (list_size > HARD_LISTS * expf(point.log_list))
+		wanted = Max(wanted, HARD_OVERLAP - HARD_OVERLAP_PER_HALVING * log2(effort->miss));
 	next = list_for_overlap(list_size, overlap, wanted);
 	return next > 0
 			   ? next

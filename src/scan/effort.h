@@ -24,6 +24,7 @@ extern double vamana_effort_usual_list(const VamanaEffort *effort, double rank);
 extern double vamana_effort_first_list(const VamanaEffort *effort, double rank);
 
 /* Given a search that has converged with this list, return the one to try next, or 0 if it will do.
+ * That is infinite if only a sweep will.
  */
 extern double vamana_effort_next_list(const VamanaEffort *effort, VamanaConvergence *convergence,
 									  VamanaSearch *search, double list_size, double rank);

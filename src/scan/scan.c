@@ -249,6 +249,7 @@ step_ordered(OrderedScan *state, ItemPointerData *tid)
 	uint64 row = vamana_reranker_next(state->reranker, &state->distance);
 
 	state->work = vamana_reranker_work(state->reranker);
+	state->control->list_size = Max(state->control->list_size, state->work.list_size);
 	*tid = vamana_row_to_tid(row);
 	if (row != VAMANA_NO_ROW && row != VAMANA_ZERO_ROWS)
 		return true;

@@ -67,6 +67,22 @@ vamana_searches_largest(const VamanaSearches *searches)
 	return searches->segments[0].search;
 }
 
+VamanaSearch *
+vamana_searches_next_whole(const VamanaSearches *searches, uint32 list_size, uint32 *place)
+{
+	while (*place < searches->count)
+	{
+		const SegmentSearch *segment = &searches->segments[(*place)++];
+
+		if (segment == searches->segments ||
+			(!segment->is_exhausted && segment->list_size >= list_size &&
+			 vamana_level_edge(&segment->search->levels[0], 1) <
+				 vamana_search_near_limit(searches->segments[0].search)))
+			return segment->search;
+	}
+	return NULL;
+}
+
 void
 vamana_searches_start(VamanaSearches *searches, const VamanaSearchQuery *query)
 {

@@ -45,4 +45,11 @@ extern double vamana_searches_emit(VamanaSearches *searches, double limit,
 /* Set the counts of hops and estimates. */
 extern void vamana_searches_report(const VamanaSearches *searches, VamanaScanWork *work);
 
+/*
+ * The searches that have the whole list, and so may hold the nearest rows: from *place, which
+ * starts at 0, return the next, or NULL.
+ */
+extern VamanaSearch *vamana_searches_next_whole(const VamanaSearches *searches, uint32 list_size,
+												uint32 *place);
+
 #endif

@@ -10,6 +10,7 @@
 #include "storage/itemptr.h"
 #include "utils/rel.h"
 
+#include "core/beam.h"
 #include "core/node.h"
 #include "storage/calibration.h"
 #include "storage/columns.h"
@@ -305,6 +306,15 @@ vamana_largest_segment(const VamanaMeta *meta)
 		if (meta->segments[i].vertices > largest->vertices)
 			largest = &meta->segments[i];
 	return largest;
+}
+
+/* Whether the largest segment is too large to be always swept. */
+static inline bool
+vamana_suits_calibration(const VamanaMeta *meta)
+{
+	return meta->segment_count > 0 &&
+		   vamana_longest_list(vamana_largest_segment(meta)->vertices, meta->layout.degree) >
+			   VAMANA_SMALL_INDEX_LIST;
 }
 
 /* A page's bytes in use.  They end at pd_lower, since WAL leaves out what follows. */

@@ -18,6 +18,7 @@ from harness import (
 )
 from harness.datasets import Dataset, embed
 from harness.exact import INNER_PRODUCT
+from harness.table import plan_of
 
 pytestmark = pytest.mark.settings({"vamana_gpu.recall": None})
 
@@ -101,6 +102,51 @@ def test_the_default_holds_on_hard_data(db, make):
     assert recall(db, data.queries, metric, may_sweep=True) >= 0.94
 
 
+def test_rows_in_small_groups_do_not_make_the_calibration_easy(db):
+    rng, data = np.random.default_rng(2), embed(4000, 64, queries=QUERIES)
+    create_table(db, rng.permutation(np.repeat(data.base, 5, axis=0) + noise(rng, 20000, 0.2, 64)))
+    create_index(db, COSINE)
+    for wanted in (0.95, 0.99):
+        db.set("vamana_gpu.recall", wanted)
+        assert recall(db, data.queries, COSINE) >= wanted - SLACK
+
+
+def easy_rows(rng, rows):
+    return noise(rng, rows, 2, 4) @ noise(np.random.default_rng(9), 4, 4, 64)
+
+
+def test_rows_to_which_the_graph_does_not_lead_are_found_by_themselves(db):
+    rng = np.random.default_rng(1)
+    create_table(db, np.vstack([easy_rows(rng, 16000), noise(rng, 4000, 8, 64)]))
+    create_index(db)
+    first = "SELECT id FROM items ORDER BY v <-> asked.v LIMIT 1"
+    assert db.column(f"SELECT id FROM items asked WHERE id >= 19800 AND id <> ({first})") == []
+    nearest(db, easy_rows(rng, 1)[0])
+    assert not last_scan(db, "swept")
+
+
+def test_the_default_holds_for_the_harder_rows_of_an_easy_table(db):
+    """First a filter chooses them. Then they are all that is left, and too few to calibrate."""
+    rng = np.random.default_rng(1)
+    create_table(db, np.vstack([easy_rows(rng, 20000), noise(rng, 6000, 8, 64) + 3]))
+    create_index(db, columns=["(id >= 20000)"])
+    queries = noise(rng, QUERIES, 8, 64) + 3
+    assert recall(db, queries, where="id >= 20000") >= 0.95 - SLACK
+    db.sql("DELETE FROM items WHERE id < 20000")
+    db.sql("VACUUM items")
+    assert recall(db, queries, may_sweep=True) >= 0.95 - SLACK
+
+
+def test_explain_shows_the_recall_and_the_list(db):
+    create_table(db, embed(4000, 8).base)
+    create_index(db, degree=8)
+    search = "SELECT FROM items ORDER BY v <-> array_fill(1, ARRAY[8])::vector LIMIT 10"
+    assert "Recall: 0.950" in plan_of(db, search, "COSTS")
+    db.set("vamana_gpu.search_list_size", 17)
+    plan = plan_of(db, search, "ANALYZE")
+    assert ("Recall" in plan, plan.count("Search List Size: 17")) == (False, 1)
+
+
 def test_the_graph_itself_serves_rows_of_uneven_length(make_index, db):
     data, metric = uneven_lengths(np.random.default_rng(1))
     make_index(data.base, metric)
@@ -177,7 +223,7 @@ def test_a_damaged_calibration_costs_only_time_or_recall(new_cluster, value):
         index = IndexFile(file_bytes(cluster, db))
         path = cluster.data / db.one("SELECT pg_relation_filepath('items_v')")
     cluster.stop()
-    for name in ["distance_ratio", *(f"curve{i}" for i in range(24))]:
+    for name in ["distance_ratio", "lost_ratio", *(f"curve{i}" for i in range(24))]:
         index.meta[name] = value
     path.write_bytes(index.data)
     cluster.start()

@@ -114,7 +114,4 @@ def test_partitioned_table_gives_each_rows_partition(db):
     db.copy("items", DATA.base)
     create_index(db, COSINE)
     assert found(db, ", filter => 'id % 5 = 0'") == expected(db, "id % 5 = 0")
-    assert (
-        "filter => 'true'"
-        in db.error(f"SELECT vamana_gpu_search('items_v', {QUERIES}, 1)").hint
-    )
+    assert "filter => 'true'" in db.error(f"SELECT vamana_gpu_search('items_v', {QUERIES}, 1)").hint
