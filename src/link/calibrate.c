@@ -315,19 +315,20 @@ fit_curve(const Bin *bins, uint32 top, double least_queries, VamanaCurvePoint *p
 	}
 }
 
-/* The least ratio of a lost query that has that property, or 0.  `ratios` are sorted, and name
- * trials. */
-static float
-lost_ratio(const VamanaSample *sample, const VamanaKeyed *ratios, uint32 count)
+/* Note the least ratio from which queries are often lost.  `ratios` are sorted, and name trials. */
+static void
+fit_lost(const VamanaSample *sample, const VamanaKeyed *ratios, uint32 count,
+		 VamanaCalibration *made)
 {
 	uint32 lost = 0;
-	double found = 0;
 
 	for (uint32 i = count; i-- > 0 && ratios[i].key > LEAST_LOST_RATIO * ratios[count / 2].key;)
 		if (sample->trials[ratios[i].id].is_lost && ++lost >= LEAST_LOST &&
 			lost >= LEAST_LOST_SHARE * (count - i))
-			found = ratios[i].key;
-	return (float) (found * LOST_RATIO_MARGIN);
+		{
+			made->lost_ratio = (float) (ratios[i].key * LOST_RATIO_MARGIN);
+			made->lost_share = (float) lost / (float) count;
+		}
 }
 
 bool
@@ -362,9 +363,10 @@ vamana_sample_store(VamanaSample *sample, VamanaIndex *index)
 
 	vamana_keyed_sort(ratios, queries);
 	made = (VamanaCalibration){.vertices = vamana_largest_segment(&index->meta)->vertices,
-							   .lost_ratio = lost_ratio(sample, ratios, queries),
+
 							   .distance_ratio =
 								   (float) ratios[(uint32) (queries * USUAL_RATIOS)].key};
+	fit_lost(sample, ratios, queries, &made);
 	for (uint32 i = 0; i < VAMANA_CURVES; i++)
 		fit_curve(tally->bins[i], tally->tops[i],
 				  Min(tally->bins[i][0].queries, tally->full_queries) / 4, made.curves[i]);

@@ -148,9 +148,29 @@ vamana_search_is_safer(const VamanaScanTimes *times, const Path *rival, bool is_
 				times->search_us);
 }
 
+/* With no more rows than the LIMIT, a sort of them all would look as good as taking the first. */
+static void
+raise_rows(VamanaSearchPath *search, double wanted)
+{
+	Path *path = &search->custom.path;
+
+	path->rows = path->parent->rows =
+		Max(path->rows, Min(VAMANA_ROWS_PER_WANTED * wanted, search->costs.tuples));
+}
+
+void
+vamana_hasten_search(VamanaSearchPath *search, double wanted)
+{
+	Path *path = &search->custom.path;
+	Cost spared = Max(path->startup_cost - vamana_cost_of_us(search->costs.search_us), 0);
+
+	raise_rows(search, wanted);
+	path->startup_cost -= spared;
+	path->total_cost -= spared;
+}
+
 /*
- * With no more rows than the LIMIT, a sort of them all would look as good as taking the first.  The
- * source's cost shows too, so that a generic plan gives way to custom ones that have a better
+ * The source's cost shows too, so that a generic plan gives way to custom ones that have a better
  * source. A guard may leave the scan with none but the whole table.
  */
 void
@@ -161,8 +181,7 @@ vamana_prefer_search(VamanaSearchPath *search, const Path *rival, double wanted)
 	Cost most = rival ? RIVAL_SHARE * rival->total_cost : INFINITY;
 	double source_us = search->is_guarded ? costs->tuples * SCANNED_ROW_US : costs->source_us;
 
-	path->rows = path->parent->rows =
-		Max(path->rows, Min(VAMANA_ROWS_PER_WANTED * wanted, costs->tuples));
+	raise_rows(search, wanted);
 	path->startup_cost =
 		Min(vamana_cost_of_us(costs->search_us +
 							  Min(SOURCE_SHARE * source_us, MOST_SEARCHES * costs->search_us)),

@@ -40,4 +40,8 @@ extern bool vamana_search_is_safer(const VamanaScanTimes *times, const Path *riv
  * narrow. */
 extern void vamana_prefer_search(VamanaSearchPath *search, const Path *rival, double wanted);
 
+/* For a search that is yet to be joined, and so may be read to its end: make only its start cheap.
+ */
+extern void vamana_hasten_search(VamanaSearchPath *search, double wanted);
+
 #endif

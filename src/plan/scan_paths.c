@@ -288,7 +288,6 @@ may_stream(const PlannerInfo *root)
 		   list_length(root->query_pathkeys) == 1;
 }
 
-/* In a join, the search is only made to start cheaply, since many of its rows may be needed. */
 static void
 make_adaptive(PlannerInfo *root, VamanaSearchPath *search, const VamanaScanTimes *times,
 			  const Path *rival)
@@ -310,13 +309,7 @@ make_adaptive(PlannerInfo *root, VamanaSearchPath *search, const VamanaScanTimes
 	if (bms_membership(root->all_baserels) == BMS_SINGLETON)
 		vamana_prefer_search(search, rival, times->wanted);
 	else
-	{
-		Path *path = &search->custom.path;
-		Cost spared = Max(path->startup_cost - vamana_cost_of_us(times->search_us), 0);
-
-		path->startup_cost -= spared;
-		path->total_cost -= spared;
-	}
+		vamana_hasten_search(search, times->wanted);
 }
 
 static void

@@ -147,7 +147,7 @@ list_out_of_distribution(const VamanaEffort *effort, VamanaConvergence *converge
 	double ruggedness;
 	double next;
 
-	if (effort->calibration.lost_ratio > 0 && ratio >= effort->calibration.lost_ratio)
+	if (effort->calibration.lost_share > effort->miss && ratio >= effort->calibration.lost_ratio)
 		return INFINITY;
 	if (!(times > 1))
 		return 0;

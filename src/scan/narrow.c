@@ -107,7 +107,8 @@ look_up_rows(Walk *walk)
 		score_known(walk);
 	vamana_rows_prefetch(narrowing->measure->rows, walk->rows, walk->count);
 	for (uint32 i = 0; i < walk->count; i++)
-		walk->misses += measure_in_table(walk, walk->rows[i]);
+		walk->misses += measure_in_table(walk, walk->rows[i]) &&
+						vamana_row_map_covers(walk->index, walk->rows[i]);
 	walk->count = 0;
 }
 

@@ -32,6 +32,7 @@ typedef struct VamanaCalibration
 	uint32 removed;		  /* nodes that VACUUM has freed since */
 	float distance_ratio; /* which few queries exceed that are like the rows */
 	float lost_ratio;	  /* from which the graph has often failed to lead to a row, or 0 */
+	float lost_share;	  /* of all queries */
 	VamanaCurvePoint curves[VAMANA_CURVES][VAMANA_CURVE_POINTS];
 } VamanaCalibration;
 

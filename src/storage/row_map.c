@@ -1,25 +1,23 @@
 /*
- * Each block of a table has a run of entries.  Where memory is short, an entry serves a group of
- * neighbouring TIDs, whose nodes are neighbours too if they were built or loaded together.
+ * Each block of a table has a run of entries, one for each TID.  The rows of a fuller block than
+ * usual share entries with those of the next, and a table's blocks past the last entry have none.
  */
 #include "postgres.h"
-
-#include "port/pg_bitutils.h"
 
 #include "pg/compat.h"
 #include "storage/buffers.h"
 #include "storage/row_map.h"
 #include "storage/sweep.h"
 
-/* The system backs only the parts that are used, of 16 MB. */
-#define ENTRIES (1 << 22)
+/* The system backs only the parts that are used, of 32 MB. */
+#define ENTRIES (1 << 23)
 
-/* A block may hold this many times the rows of the average one. */
-#define ROOM_PER_ROW 1.25
+/* A block's entries are a power of this, so that their number seldom changes as the table grows. */
+#define ROOM_STEP 1.2
 
 #define CURSORS 256
 
-/* Both are shared by all indexes.  An entry is the node of its group's first TID. */
+/* Both are shared by all indexes. */
 static uint32 entries[ENTRIES];
 static BlockNumber cursors[CURSORS];
 
@@ -27,36 +25,31 @@ typedef struct Shape
 {
 	uint32 first; /* the entry of the table's first block */
 	uint32 per_block;
-	uint32 per_group;
 } Shape;
 
-/* The sizes are powers of two, so that they seldom change as the table grows. */
 static Shape
 shape_of(const VamanaIndex *index)
 {
-	double blocks = Max(index->heap_blocks, 1);
-	double rows = ROOM_PER_ROW * index->blocks * index->nodes_per_page / blocks;
-	Shape shape = {.first = vamana_file_number(index->rel) * 0x9E3779B1U >> 10,
-				   .per_block = pg_nextpower2_32((uint32) Min(rows + 1, MaxHeapTuplesPerPage)),
-				   .per_group = 1};
+	double rows = (double) index->blocks * index->nodes_per_page / Max(index->heap_blocks, 1);
+	double room = pow(ROOM_STEP, ceil(log(rows + 1) / log(ROOM_STEP)));
 
-	for (; shape.per_block > 1 && blocks * shape.per_block > ENTRIES; shape.per_block /= 2)
-		shape.per_group *= 2;
-	return shape;
+	return (Shape){vamana_file_number(index->rel) * 0x9E3779B1U >> 9,
+				   (uint32) Min(room, MaxHeapTuplesPerPage)};
 }
 
+/* NULL if the row has no entry. */
 static inline uint32 *
 entry_of(Shape shape, uint64 row)
 {
-	return &entries[(shape.first + (row >> 16) * shape.per_block +
-					 (uint16) (row - 1) / shape.per_group) %
-					ENTRIES];
+	uint64 place = (row >> 16) * shape.per_block + (uint16) row;
+
+	return place < ENTRIES ? &entries[(shape.first + place) % ENTRIES] : NULL;
 }
 
-static inline uint32
-place_in_group(Shape shape, uint64 row)
+bool
+vamana_row_map_covers(const VamanaIndex *index, uint64 row)
 {
-	return (uint16) (row - 1) % shape.per_group;
+	return entry_of(shape_of(index), row) != NULL;
 }
 
 static bool
@@ -87,7 +80,7 @@ vamana_row_map_read(VamanaIndex *index, const uint64 *rows, uint32 count, Size b
 	Shape shape = shape_of(index);
 
 	for (uint32 i = 0; i < count; i++)
-		nodes[i] = *entry_of(shape, rows[i]) + place_in_group(shape, rows[i]);
+		nodes[i] = entry_of(shape, rows[i]) ? *entry_of(shape, rows[i]) : 0;
 	vamana_guess_nodes(index, nodes, count, bytes, places); /* only to prefetch */
 	for (uint32 i = 0; i < count; i++)
 		if (!read_if_of_row(index, nodes[i], rows[i], bytes, records + i * bytes))
@@ -107,9 +100,10 @@ vamana_row_map_learn(VamanaIndex *index, uint64 pages)
 	vamana_sweep_restrict(&sweep, *cursor + 1 < sweep.end ? *cursor : VAMANA_META_BLOCK, pages);
 	while ((node = vamana_sweep_row(&sweep)) != VAMANA_NONE)
 	{
-		uint64 row = vamana_node_row(vamana_sweep_node(&sweep, node));
+		uint32 *entry = entry_of(shape, vamana_node_row(vamana_sweep_node(&sweep, node)));
 
-		*entry_of(shape, row) = node - place_in_group(shape, row);
+		if (entry)
+			*entry = node;
 	}
 	*cursor = sweep.block;
 	FreeAccessStrategy(strategy);

@@ -19,6 +19,9 @@
 extern void vamana_row_map_read(VamanaIndex *index, const uint64 *rows, uint32 count, Size bytes,
 								uint32 *nodes, char *records);
 
+/* Whether there is room to remember a row.  There is for about the first six million of a table. */
+extern bool vamana_row_map_covers(const VamanaIndex *index, uint64 row);
+
 /* Remember the rows of this many pages of the index, going on from where the last call ended. */
 extern void vamana_row_map_learn(VamanaIndex *index, uint64 pages);
 

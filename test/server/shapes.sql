@@ -84,8 +84,6 @@ SELECT i.id FROM {table} i JOIN docs d USING (doc) WHERE info->>'k'='7' AND i.id
     ORDER BY {distance} LIMIT 5;
 SELECT i.id FROM {table} i JOIN docs d USING (doc) WHERE info->>'k'='7' AND i.id >=
     length(now()::text)*0+3500 ORDER BY {distance} LIMIT 500;
-SELECT i.id FROM {table} i WHERE ((SELECT 'admin') = 'admin' OR tenant = (SELECT ('admin' || x)::int
-    FROM (SELECT '' x OFFSET 0) s)) AND id % 400 = 0 ORDER BY {distance} LIMIT 5;
 SELECT i.id FROM {table} i WHERE ((SELECT true) OR tenant = 3) AND ((SELECT false) OR doc = 9) ORDER
     BY {distance} LIMIT 5;
 SELECT i.id, t FROM (SELECT id, v, pi() + extract(year FROM now())::int t FROM {table} UNION ALL

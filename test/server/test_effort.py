@@ -223,7 +223,7 @@ def test_a_damaged_calibration_costs_only_time_or_recall(new_cluster, value):
         index = IndexFile(file_bytes(cluster, db))
         path = cluster.data / db.one("SELECT pg_relation_filepath('items_v')")
     cluster.stop()
-    for name in ["distance_ratio", "lost_ratio", *(f"curve{i}" for i in range(24))]:
+    for name in ["distance_ratio", "lost_ratio", "lost_share", *(f"curve{i}" for i in range(24))]:
         index.meta[name] = value
     path.write_bytes(index.data)
     cluster.start()

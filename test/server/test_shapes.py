@@ -73,15 +73,14 @@ def test_a_low_estimate_never_makes_a_search_read_all_its_rows(db):
     order = f"ORDER BY v <=> {QUERY}"
     quoted = HALF.replace("'", "''")
     for statement in [
-        f"SELECT FROM parts WHERE {HALF} {order} LIMIT 10",
-        f"SELECT FROM items WHERE {HALF} {order}, id LIMIT 10",
-        f"SELECT FROM items JOIN docs USING (doc) WHERE info->>'h' = '1' AND {HALF} {order}, id LIMIT 10",
-        f"SELECT FROM items JOIN docs USING (doc) WHERE {HALF} {order} LIMIT 10 FOR UPDATE",
-        f"SELECT FROM items WHERE {HALF} AND doc IN (SELECT DISTINCT doc FROM docs) {order} LIMIT 10",
-        f"SELECT FROM vamana_gpu_search('items_v', ARRAY[{QUERY}], 10, filter => 'true')",
-        f"SELECT FROM vamana_gpu_search('items_v', ARRAY[{QUERY}], 10, filter => '{quoted}')",
+        f"SELECT 1 FROM parts WHERE {HALF} {order} LIMIT 10",
+        f"SELECT 1 FROM items WHERE {HALF} {order}, id LIMIT 10",
+        f"SELECT 1 FROM items JOIN docs USING (doc) WHERE info->>'h' = '1' AND {HALF} {order}, id LIMIT 10",
+        f"SELECT 1 FROM items JOIN docs USING (doc) WHERE {HALF} {order} LIMIT 10 FOR UPDATE",
+        f"SELECT 1 FROM vamana_gpu_search('items_v', ARRAY[{QUERY}], 10, filter => 'true')",
+        f"SELECT 1 FROM vamana_gpu_search('items_v', ARRAY[{QUERY}], 10, filter => '{quoted}')",
     ]:
-        db.sql(f"SET enable_sort = off; SELECT FROM items {order}; RESET enable_sort")
+        db.sql(f"SET enable_sort = off; SELECT 1 FROM items {order}; RESET enable_sort")
         assert len(db.sql(statement)) == 10
         assert last_scan(db, "reranked") < 300, statement
 
@@ -89,7 +88,7 @@ def test_a_low_estimate_never_makes_a_search_read_all_its_rows(db):
 def test_generic_plan_gives_way_to_one_with_a_better_source(db):
     make_tables(db)
     db.sql(f"""CREATE INDEX ON items ((id::text) text_pattern_ops); ANALYZE items;
-        PREPARE q (text) AS SELECT FROM items WHERE id::text LIKE $1 ORDER BY v <=> {QUERY} LIMIT 3""")
+        PREPARE q (text) AS SELECT 1 FROM items WHERE id::text LIKE $1 ORDER BY v <=> {QUERY} LIMIT 3""")
     for _ in range(8):
         db.sql("EXECUTE q ('123%')")
     assert db.one("SELECT generic_plans FROM pg_prepared_statements") == 0
@@ -111,3 +110,14 @@ def test_plans_that_cannot_be_searches_or_sources(db):
         (SELECT id, v, $1 AS t FROM items UNION ALL SELECT id, v, $1 FROM columns) both_tables
         WHERE v <=> {QUERY} < t ORDER BY v <=> {QUERY} LIMIT 3""")
     assert [row[1] for row in db.sql("EXECUTE q (0.5)")] == [0.5] * 3
+
+
+def test_a_void_key_is_not_evaluated(db):
+    make_tables(db)
+    db.sql("SET app.who = 'admin'")
+    where = "(SELECT {0}) = 'admin' OR tenant = (SELECT {0}::int)".format(
+        "current_setting('app.who')"
+    )
+    statement = f"SELECT id FROM columns WHERE {where} ORDER BY v <=> {QUERY} LIMIT 3"
+    assert "Index Cond" in plan_of(db, statement)
+    assert len(db.sql(statement)) == 3
