@@ -48,7 +48,8 @@ typedef struct VamanaBatchSearch
 	uint32 capacity;
 } VamanaBatchSearch;
 
-/* Raise an error unless k is in range; and unless the queries have the index's type, and no null.
+/*
+ * Raise an error unless k is in range; and unless the queries have the index's type, and no null.
  */
 extern void vamana_batch_check_k(int32 k);
 extern void vamana_batch_check_array(Relation rel, ArrayType *queries);

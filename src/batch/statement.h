@@ -20,8 +20,10 @@ typedef struct VamanaBatchStatement
 	ArrayType *filter_values; /* of its parameters, as text; or NULL */
 } VamanaBatchStatement;
 
-/* Add the hits to a function's result: query, rank, tid, distance and, if it has a fifth column,
- * table. */
+/*
+ * Add the hits to a function's result: query, rank, tid, distance and, if it has a fifth column,
+ * table.
+ */
 extern void vamana_batch_by_statement(const VamanaBatchStatement *batch, ReturnSetInfo *result);
 
 #endif

@@ -145,7 +145,8 @@ extern bool vamana_search_run(VamanaSearch *search, uint32_t level, uint32_t lis
  */
 extern bool vamana_search_rows(VamanaSearch *search, uint32_t list_size, uint32_t max_estimates);
 
-/* The distance of the farthest of a level's `size` nearest nodes, or minus infinity if it has none.
+/*
+ * The distance of the farthest of a level's `size` nearest nodes, or minus infinity if it has none.
  */
 static inline double
 vamana_level_edge(const VamanaSearchLevel *level, uint32_t size)

@@ -65,7 +65,8 @@ double_at(int64 place)
 	return value;
 }
 
-/* Each step keeps or reverses the order of doubles, so bisection finds the very last that passes.
+/*
+ * Each step keeps or reverses the order of doubles, so bisection finds the very last that passes.
  */
 void
 vamana_limit_tighten(VamanaDistanceLimit *limit, const VamanaLinear *form, StrategyNumber strategy,

@@ -37,7 +37,8 @@ typedef struct VamanaDistanceLimit
 
 extern double vamana_linear_value(const VamanaLinear *form, double distance);
 
-/* 1 if the form rises with the distance, and -1 if it falls.  0 if it is constant, or not finite.
+/*
+ * 1 if the form rises with the distance, and -1 if it falls.  0 if it is constant, or not finite.
  */
 extern int vamana_linear_direction(const VamanaLinear *form);
 

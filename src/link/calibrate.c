@@ -20,8 +20,10 @@
 /* A calibration holds until this share of the segment has come or gone. */
 #define STALE_SHARE 0.2
 
-/* Unless they are cheap, a round's first queries also serve the deeper curve, whose queries differ
- * less. */
+/*
+ * Unless they are cheap, a round's first queries also serve the deeper curve, whose queries differ
+ * less.
+ */
 #define ROUND_QUERIES 16
 #define DEEP_QUERIES 4
 
@@ -54,8 +56,10 @@
 #define TRUSTED_MISS 0.015
 #define UNSEEN_SHARE 0.3
 
-/* A mean recall may be this much lower than is asked.  At 0.99, a margin against that would double
- * the time. */
+/*
+ * A mean recall may be this much lower than is asked.  At 0.99, a margin against that would double
+ * the time.
+ */
 #define HARMLESS_ERROR 0.004
 
 /*

@@ -36,11 +36,14 @@ extern bool vamana_is_guess(List *clauses);
  */
 extern bool vamana_search_is_safer(const VamanaScanTimes *times, const Path *rival, bool is_guess);
 
-/* Make a search look cheaper than its rival, which may be NULL.  It takes little longer if it must
- * narrow. */
+/*
+ * Make a search look cheaper than its rival, which may be NULL.  It takes little longer if it must
+ * narrow.
+ */
 extern void vamana_prefer_search(VamanaSearchPath *search, const Path *rival, double wanted);
 
-/* For a search that is yet to be joined, and so may be read to its end: make only its start cheap.
+/*
+ * For a search that is yet to be joined, and so may be read to its end: make only its start cheap.
  */
 extern void vamana_hasten_search(VamanaSearchPath *search, double wanted);
 

@@ -42,13 +42,14 @@
  */
 #define COST_OF_US(page_cost) ((page_cost) + 20 * cpu_tuple_cost)
 
-/* Each further rank lengthens the list by about this much. */
-#define PLACES_PER_RANK 0.6
+/* Each further rank takes as long as this many places of the list. */
+#define PLACES_PER_RANK 0.9
 
 /* A limit on the distance is taken to leave this share of the rows to be measured. */
 #define SHARE_WITHIN_LIMIT 0.01
 
-/* A radius search is charged at least this share of its rival's cost, lest it look free to repeat.
+/*
+ * A radius search is charged at least this share of its rival's cost, lest it look free to repeat.
  */
 #define LEAST_RIVAL_SHARE 0.3
 

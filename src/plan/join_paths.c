@@ -43,8 +43,10 @@ plan_join(PlannerInfo *root, int count, List *tables)
 												  : standard_join_search(root, count, tables);
 }
 
-/* A subquery's plan cannot be made twice, and a foreign table or a sample may not give the same
- * rows. */
+/*
+ * A subquery's plan cannot be made twice, and a foreign table or a sample may not give the same
+ * rows.
+ */
 static bool
 may_scan_twice(PlannerInfo *root, RelOptInfo *table)
 {
@@ -115,7 +117,8 @@ driving_table(PlannerInfo *root, List *tables)
 	return driving;
 }
 
-/* Have the joins pass a table's ctid and tableoid up.  Returns false if a scan could not give them.
+/*
+ * Have the joins pass a table's ctid and tableoid up.  Returns false if a scan could not give them.
  */
 static bool
 need_row_identity(PlannerInfo *root, RelOptInfo *table)
@@ -261,7 +264,8 @@ add_search(PlannerInfo *root, RelOptInfo *join, List *tables, RelOptInfo *drivin
 						  0);
 	vamana_prefer_search(search, rival, times.wanted);
 
-	/* add_path() would free the rival.  A search with no source may look cheaper, but is not safe.
+	/*
+	 * add_path() would free the rival.  A search with no source may look cheaper, but is not safe.
 	 */
 	foreach (cell, join->pathlist)
 		if (lfirst(cell) == rival || vamana_streamed_paths(root, lfirst(cell)) != NIL)

@@ -93,7 +93,8 @@ is_tested_before(PlannerInfo *root, RestrictInfo *one, RestrictInfo *other)
 			   : cost_of(root, one) < cost_of(root, other);
 }
 
-/* Clauses are pushed down as far as the first unsuitable one, since row security needs their order.
+/*
+ * Clauses are pushed down as far as the first unsuitable one, since row security needs their order.
  */
 static List *
 choose_pushed(PlannerInfo *root, const IndexOptInfo *index, List *clauses)
@@ -122,8 +123,10 @@ choose_pushed(PlannerInfo *root, const IndexOptInfo *index, List *clauses)
 	return pushed;
 }
 
-/* A limit ends the scan only if every policy is pushed down.  The executor would count hidden rows
- * by distance. */
+/*
+ * A limit ends the scan only if every policy is pushed down.  The executor would count hidden rows
+ * by distance.
+ */
 VamanaClauses
 vamana_sort_clauses(PlannerInfo *root, const IndexPath *path)
 {

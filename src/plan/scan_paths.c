@@ -126,7 +126,8 @@ limited_distance(PlannerInfo *root, IndexOptInfo *index)
 	return NULL;
 }
 
-/* A search of one index, with the scan's own costs; or NULL if the planner's own path is as good.
+/*
+ * A search of one index, with the scan's own costs; or NULL if the planner's own path is as good.
  */
 static VamanaSearchPath *
 make_search(PlannerInfo *root, IndexOptInfo *index)
@@ -242,7 +243,8 @@ may_repeat_filter(PlannerInfo *root, const RelOptInfo *table)
 	return true;
 }
 
-/* Take the planner's own ordered scans of ours away, and return the cheapest other path, or NULL.
+/*
+ * Take the planner's own ordered scans of ours away, and return the cheapest other path, or NULL.
  */
 static const Path *
 remove_plain_scans(RelOptInfo *table)
@@ -265,8 +267,10 @@ remove_plain_scans(RelOptInfo *table)
 	return rival;
 }
 
-/* Whether the filter may drop rows that the scan gives: the index applies some clauses'
- * equivalents. */
+/*
+ * Whether the filter may drop rows that the scan gives: the index applies some clauses'
+ * equivalents.
+ */
 static bool
 drops_rows(const VamanaSearchPath *search)
 {

@@ -39,8 +39,10 @@ extern VamanaSearchPath *vamana_search_path(RelOptInfo *rel, Path *below);
 /* The path as one of this node, or NULL. */
 extern const VamanaSearchPath *vamana_as_search_path(const Path *path);
 
-/* Give it a source: a BitmapHeapPath, of which only the bitmap is made; or rows of ctid and
- * tableoid. */
+/*
+ * Give it a source: a BitmapHeapPath, of which only the bitmap is made; or rows of ctid and
+ * tableoid.
+ */
 extern void vamana_search_set_source(VamanaSearchPath *search, Path *source, double rows,
 									 double microseconds);
 

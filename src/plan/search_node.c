@@ -48,8 +48,10 @@ vamana_is_ordered_search(const PlanState *node)
 		   !number_of(node, VAMANA_SEARCH_IS_RADIUS);
 }
 
-/* An implied key must not be rechecked: a guard may void it, and its subplan would run for each
- * row. */
+/*
+ * An implied key must not be rechecked: a guard may void it, and its subplan would run for each
+ * row.
+ */
 static void
 leave_out_of_recheck(IndexScanState *scan, List *keys)
 {

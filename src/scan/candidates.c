@@ -27,8 +27,10 @@
 /* A list that is lengthened grows by at least this factor, so that it seldom has to be. */
 #define LEAST_GROWTH 1.25
 
-/* A scan may end long before the rows that are expected of it, so it prepares for at most this many
- * times those that it has. */
+/*
+ * A scan may end long before the rows that are expected of it, so it prepares for at most this many
+ * times those that it has.
+ */
 #define MOST_RANK_GROWTH 10
 
 /* Where more than this share of the slots match, a sweep scores them sooner than the trees do. */
@@ -369,8 +371,10 @@ score_every_page(VamanaCandidates *candidates)
 	FreeAccessStrategy(strategy);
 }
 
-/* The length of list that costs as much as giving up the search, which first reads the pending
- * nodes. */
+/*
+ * The length of list that costs as much as giving up the search, which first reads the pending
+ * nodes.
+ */
 static double
 longest_list(const VamanaCandidates *candidates)
 {

@@ -45,8 +45,10 @@ extern VamanaScanControl *vamana_control_take(ScanKey order);
 /* The control of a scan that has none of its own. */
 extern const VamanaScanControl vamana_default_control;
 
-/* How a scan that starts now is to order its rows.  This also tells its sources how many are
- * needed. */
+/*
+ * How a scan that starts now is to order its rows.  This also tells its sources how many are
+ * needed.
+ */
 extern VamanaOrdering vamana_control_ordering(const VamanaScanControl *control);
 
 /* OFFSET + LIMIT of a Limit that has begun to run, or infinity. */

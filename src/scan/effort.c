@@ -12,9 +12,11 @@
 /* A search starts with this share of the usual list, since many queries are easier. */
 #define FIRST_SHARE 0.7
 
-/* A partition's row in the answer is about its nearest, which is missed this many times less often
- * than the first ten are. */
-#define NEAREST_MISS_RATIO 3
+/*
+ * A partition's row in the answer is about its nearest, which is missed this many times less often
+ * than the first ten are.
+ */
+#define NEAREST_MISS_RATIO 4
 #define LEAST_SHORT_LIST 5
 
 /* The list is taken to grow as this power of the overlap, within these bounds for one step. */
@@ -22,8 +24,10 @@
 #define LEAST_STEP 1.2
 #define LONGEST_STEP 3.0
 
-/* An out-of-distribution query needs more overlap, by its distance ratio and its ruggedness
- * squared. */
+/*
+ * An out-of-distribution query needs more overlap, by its distance ratio and its ruggedness
+ * squared.
+ */
 #define OVERLAP_PER_RUGGEDNESS 30
 #define HIGHEST_RATIO 2
 #define MOST_ADDED_OVERLAP 6
@@ -69,8 +73,10 @@ vamana_effort_choose(VamanaEffort *effort, const VamanaMeta *meta, double slots)
 		effort->least_list = Max(effort->least_list, VAMANA_SMALL_INDEX_LIST);
 }
 
-/* Interpolate a curve by the logarithm of the misses.  Past its end, it goes on as it ends or more
- * steeply. */
+/*
+ * Interpolate a curve by the logarithm of the misses.  Past its end, it goes on as it ends or more
+ * steeply.
+ */
 static VamanaCurvePoint
 point_on(const VamanaCurvePoint *curve, double miss)
 {
@@ -86,8 +92,10 @@ point_on(const VamanaCurvePoint *curve, double miss)
 		(float) (from->log_list + (from[1].log_list - from->log_list) * (place - before))};
 }
 
-/* Interpolate between the curves by the logarithm of the rank.  Past the last, the list follows the
- * beam schedule. */
+/*
+ * Interpolate between the curves by the logarithm of the rank.  Past the last, the list follows the
+ * beam schedule.
+ */
 static VamanaCurvePoint
 point_for(const VamanaEffort *effort, double rank)
 {
@@ -200,7 +208,8 @@ vamana_effort_shorten(VamanaEffort *effort)
 	return true;
 }
 
-/* The scans so far are expected to give only some of the answer's rows, so only so many are best.
+/*
+ * The scans so far are expected to give only some of the answer's rows, so only so many are best.
  */
 bool
 vamana_effort_share(VamanaSharedEffort *shared, const VamanaSearch *search)

@@ -18,12 +18,15 @@ typedef struct VamanaEffort
 /* Take the session's settings, for an index that has this many slots. */
 extern void vamana_effort_choose(VamanaEffort *effort, const VamanaMeta *meta, double slots);
 
-/* The list with which a search for the rows up to this rank is expected to end, and that with which
- * it starts. */
+/*
+ * The list with which a search for the rows up to this rank is expected to end, and that with which
+ * it starts.
+ */
 extern double vamana_effort_usual_list(const VamanaEffort *effort, double rank);
 extern double vamana_effort_first_list(const VamanaEffort *effort, double rank);
 
-/* Given a search that has converged with this list, return the one to try next, or 0 if it will do.
+/*
+ * Given a search that has converged with this list, return the one to try next, or 0 if it will do.
  * That is infinite if only a sweep will.
  */
 extern double vamana_effort_next_list(const VamanaEffort *effort, VamanaConvergence *convergence,
@@ -47,8 +50,10 @@ typedef struct VamanaSharedEffort
 /* Lower an effort to that of such a short search, unless the settings allow none. */
 extern bool vamana_effort_shorten(VamanaEffort *effort);
 
-/* Add the nearest nodes of a short search to those of the others, and return whether it should go
- * on. */
+/*
+ * Add the nearest nodes of a short search to those of the others, and return whether it should go
+ * on.
+ */
 extern bool vamana_effort_share(VamanaSharedEffort *shared, const VamanaSearch *search);
 
 #endif

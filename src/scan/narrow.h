@@ -17,7 +17,8 @@ typedef struct VamanaNarrowing
 	const uint64 *taken;
 	uint32 taken_count;
 
-	/* For a row with a node, which may fail the filter; and for one that was measured, and passes.
+	/*
+	 * For a row with a node, which may fail the filter; and for one that was measured, and passes.
 	 */
 	VamanaVisit score;
 	void (*measured)(void *context, uint64 row, double key);

@@ -15,7 +15,8 @@ typedef struct VamanaSortKey
 	bool nulls_first;
 } VamanaSortKey;
 
-/* Whether rows come nearest first, but for NaNs and NULLs.  The operands of a form may deny that.
+/*
+ * Whether rows come nearest first, but for NaNs and NULLs.  The operands of a form may deny that.
  */
 static inline bool
 vamana_sorts_nearest_first(const VamanaSortKey *sort)
@@ -30,7 +31,8 @@ vamana_is_within(const VamanaDistanceLimit *limit, double key)
 	return key == VAMANA_NAN_KEY ? limit->takes_nans : key <= limit->most;
 }
 
-/* The key by which a row is sorted.  Where rows come nearest first, a finite distance is its own.
+/*
+ * The key by which a row is sorted.  Where rows come nearest first, a finite distance is its own.
  */
 static inline double
 vamana_sort_key(const VamanaSortKey *sort, double key)

@@ -156,8 +156,10 @@ start_graph(OrderedScan *state)
 	const VamanaScanControl *control = state->control;
 	ScanKey key = state->order;
 
-	/* max_scan_rows counts the rows that the plan's filter drops, so the executor must see them
-	 * all. */
+	/*
+	 * max_scan_rows counts the rows that the plan's filter drops, so the executor must see them
+	 * all.
+	 */
 	bool may_drop = vamana_max_scan_rows == 0;
 
 	state->ordered = false;

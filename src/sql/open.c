@@ -174,8 +174,10 @@ refuse_snapshot(Relation rel)
 		   "It may lack row versions that this transaction sees.", "Retry the transaction.");
 }
 
-/* `function` is the SQL function that inspects the index, or InvalidOid for one that reads or
- * changes it. */
+/*
+ * `function` is the SQL function that inspects the index, or InvalidOid for one that reads or
+ * changes it.
+ */
 static void
 check_rights(Oid table, Oid function, LOCKMODE mode)
 {

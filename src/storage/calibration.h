@@ -9,8 +9,10 @@
 #define VAMANA_CURVES 2
 #define VAMANA_CURVE_RANK(curve) ((curve) == 0 ? 10 : 100)
 
-/* A curve's first point is for this share of rows missed, and each other for half that of the one
- * before. */
+/*
+ * A curve's first point is for this share of rows missed, and each other for half that of the one
+ * before.
+ */
 #define VAMANA_CURVE_POINTS 6
 #define VAMANA_FIRST_MISS 0.4
 

@@ -74,7 +74,8 @@ pin_next(VamanaSweep *sweep)
 							  sweep->strategy);
 }
 
-/* Pin the next page, and prefetch the start of each record of the one after: each is a cache miss.
+/*
+ * Pin the next page, and prefetch the start of each record of the one after: each is a cache miss.
  */
 static Buffer
 pin_and_prefetch(VamanaSweep *sweep, Size record_bytes)

@@ -9,7 +9,7 @@ from harness.manual import ROOT, examples, pages
 
 QUERY = "'[3,1,2]'"  # stands for $1
 NEEDS_PGVECTOR_0_7 = re.compile("halfvec|binary_quantize|subvector|<[+~%]>|_l1_ops")
-HAVE_OWN_TESTS = {"scaling.md"}  # its examples need several servers
+HAVE_OWN_TESTS = {"scaling.md", "rag.md"}  # their examples need several servers, or each other
 
 ITEMS = """
     CREATE TABLE items (id bigint, price int, embedding vector(3));
