@@ -8,6 +8,7 @@
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
 #include "optimizer/tlist.h"
+#include "utils/selfuncs.h"
 
 #include "plan/adaptive.h"
 
@@ -108,9 +109,21 @@ vamana_is_disabled(const Path *path)
 	return path->total_cost >= disable_cost;
 }
 
+static bool
+has_statistics(PlannerInfo *root, Node *column)
+{
+	VariableStatData known;
+	bool has_any;
+
+	examine_variable(root, column, 0, &known);
+	has_any = known.statsTuple != NULL || known.isunique;
+	ReleaseVariableStats(known);
+	return has_any;
+}
+
 /* Whether a clause's estimate comes from a column's statistics, for a value that is known. */
 static bool
-is_well_estimated(const RestrictInfo *clause)
+is_well_estimated(PlannerInfo *root, const RestrictInfo *clause)
 {
 	List *operands = is_opclause(clause->clause) ? ((OpExpr *) clause->clause)->args
 					 : IsA(clause->clause, ScalarArrayOpExpr)
@@ -120,21 +133,21 @@ is_well_estimated(const RestrictInfo *clause)
 
 	foreach (cell, operands)
 	{
-		const Node *operand = strip_implicit_coercions(lfirst(cell));
+		Node *operand = strip_implicit_coercions(lfirst(cell));
 
-		if (!IsA(operand, Var) && !IsA(operand, Const))
+		if (IsA(operand, Var) ? !has_statistics(root, operand) : !IsA(operand, Const))
 			return false;
 	}
 	return true;
 }
 
 bool
-vamana_is_guess(List *clauses)
+vamana_is_guess(PlannerInfo *root, List *clauses)
 {
 	ListCell *cell;
 
 	foreach (cell, clauses)
-		if (!is_well_estimated(lfirst(cell)))
+		if (!is_well_estimated(root, lfirst(cell)))
 			return true;
 	return false;
 }

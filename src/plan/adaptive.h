@@ -28,7 +28,7 @@ extern void vamana_add_row_source(PlannerInfo *root, VamanaSearchPath *search, R
 extern bool vamana_is_disabled(const Path *path);
 
 /* Whether the planner can only guess how many rows one of these clauses keeps. */
-extern bool vamana_is_guess(List *clauses);
+extern bool vamana_is_guess(PlannerInfo *root, List *clauses);
 
 /*
  * Whether a search is the safer plan, against a sort of the rows of `rival`.  It is, unless even

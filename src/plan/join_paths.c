@@ -236,6 +236,7 @@ add_search(PlannerInfo *root, RelOptInfo *join, List *tables, RelOptInfo *drivin
 	Path *scans = searching_path(root, driving);
 	VamanaScanTimes times = {0};
 	List *clauses = NIL;
+	bool is_guess;
 	VamanaSearchPath *search;
 	Path *lookups;
 	Cost row_cost;
@@ -243,9 +244,9 @@ add_search(PlannerInfo *root, RelOptInfo *join, List *tables, RelOptInfo *drivin
 
 	foreach (cell, tables)
 		clauses = list_concat(clauses, lfirst_node(RelOptInfo, cell)->baserestrictinfo);
+	is_guess = vamana_is_guess(root, clauses);
 	if (vamana_is_disabled(rival) || vamana_streamed_paths(root, rival) != NIL ||
-		!sum_times(root, scans, &times) ||
-		!vamana_search_is_safer(&times, rival, vamana_is_guess(clauses)))
+		!sum_times(root, scans, &times) || !vamana_search_is_safer(&times, rival, is_guess))
 		return;
 	lookups = plan_for_search(root, tables, driving, scans, VAMANA_ROWS_PER_WANTED * times.wanted);
 	row_cost = lookups ? lookups->total_cost / (VAMANA_ROWS_PER_WANTED * times.wanted) : INFINITY;
@@ -255,7 +256,7 @@ add_search(PlannerInfo *root, RelOptInfo *join, List *tables, RelOptInfo *drivin
 	search = vamana_search_path(join, lookups);
 	search->costs = (VamanaSourceCosts){
 		.tuples = times.rows,
-		.is_guess = vamana_is_guess(clauses),
+		.is_guess = is_guess,
 		.search_us = times.search_us,
 		.row_us = times.row_us + times.distance_us + USUAL_ROW_US +
 				  COMPARED_COST_US * Max(row_cost - USUAL_ROW_COST * (list_length(tables) - 1), 0)};

@@ -300,11 +300,12 @@ make_adaptive(PlannerInfo *root, VamanaSearchPath *search, const VamanaScanTimes
 	const VamanaClauses *clauses = &search->clauses;
 	bool needs_source = drops_rows(search);
 
-	search->costs = (VamanaSourceCosts){.tuples = table->tuples,
-										.is_guess = vamana_is_guess(list_difference_ptr(
-											table->baserestrictinfo, clauses->deferred)),
-										.search_us = times->search_us,
-										.row_us = times->row_us};
+	search->costs = (VamanaSourceCosts){
+		.tuples = table->tuples,
+		.is_guess =
+			vamana_is_guess(root, list_difference_ptr(table->baserestrictinfo, clauses->deferred)),
+		.search_us = times->search_us,
+		.row_us = times->row_us};
 	if (needs_source && may_repeat_filter(root, table))
 		add_source(root, search, times);
 	if ((needs_source && list_length(search->custom.custom_paths) == 1) || clauses->all == NIL ||

@@ -51,6 +51,7 @@ def test_index_serves_a_table_that_was_never_analysed(db):
     order = f"ORDER BY v <-> {literal(data.queries[0])}"
     assert uses_index(db, f"SELECT id FROM items {order} LIMIT 10")
     assert not uses_index(db, f"SELECT id FROM items {order}")
+    assert uses_index(db, f"SELECT id FROM items WHERE id = 1 {order} LIMIT 10")
 
 
 def test_whole_table_is_sorted_even_where_the_sort_spills(db):
