@@ -23,7 +23,8 @@ SHARES = (1, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0002)
 # The queries for each limit. The rank of a filter's first row varies most, so it needs more.
 LIMITS = {1: 16, 10: 4, 100: 2, 1000: 2}
 
-# What leaves the planner one choice, but for the first: settings to turn off, and a sort key that no index has.
+# What leaves the planner one choice, but for the first: settings to turn off,
+# and a sort key that no index has.
 PLANS = {
     "chosen": ((), ""),
     "index": (("seqscan", "bitmapscan", "sort"), ""),

@@ -26,6 +26,7 @@ SHARES = (0.5, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0001)
 SLOTS = 100_000
 CHUNKS_PER_DOCUMENT, ROWS_PER_TENANT, PARTITIONS = 10, 45, 24
 PEER_LISTS = (40, 100, 250, 1000)
+HEADINGS = ("ms", "recall", "x plain", "own, ms", "x both", "sort, ms", "peer, ms")
 DISTANCE = "(v <=> $1::vector)"
 GROUPS = (
     "similarity",
@@ -65,17 +66,23 @@ def slot(number: str) -> str:
 def load(cluster: Cluster, base: Vectors) -> None:
     own, dims = slot("id"), base.shape[1]
     labels = ", ".join(f"CASE WHEN {own} < {s * SLOTS} THEN {i} END" for i, s in enumerate(SHARES))
+    member = "member = current_setting('app.member')::int"
+
+    def flags(number: str) -> str:
+        return f"'most', {slot(number)} < {0.9 * SLOTS}, 'rare', {slot(number)} < {0.0005 * SLOTS}"
+
     print(f"Loading {len(base):,} rows of {dims} dimensions")
     with cluster.connect() as db:
         db.sql(f"CREATE UNLOGGED TABLE given (id int, v vector({dims}))")
         db.copy("given", base)
         db.sql(f"""
-            CREATE TABLE items AS SELECT id, v, {own} AS slot, id / {CHUNKS_PER_DOCUMENT} AS document,
-                id % {len(base) // ROWS_PER_TENANT} AS tenant, array_remove(ARRAY[{labels}], NULL) AS labels,
-                jsonb_build_object('most', {own} < {0.9 * SLOTS}, 'third', id % 3, 'rare', {own} < {0.0005 * SLOTS}) AS meta
+            CREATE TABLE items AS SELECT id, v, {own} AS slot,
+                id / {CHUNKS_PER_DOCUMENT} AS document,
+                id % {len(base) // ROWS_PER_TENANT} AS tenant,
+                array_remove(ARRAY[{labels}], NULL) AS labels,
+                jsonb_build_object({flags("id")}, 'third', id % 3) AS meta
             FROM given;
-            CREATE TABLE documents AS SELECT i AS document,
-                jsonb_build_object('most', {slot("i")} < {0.9 * SLOTS}, 'rare', {slot("i")} < {0.0005 * SLOTS}) AS info
+            CREATE TABLE documents AS SELECT i AS document, jsonb_build_object({flags("i")}) AS info
             FROM generate_series(0, {len(base) // CHUNKS_PER_DOCUMENT}) i;
             CREATE TABLE grants AS SELECT reader::int - 1 AS reader, document
             FROM unnest(ARRAY{[*SHARES]}) WITH ORDINALITY AS s (share, reader), documents
@@ -91,11 +98,11 @@ def load(cluster: Cluster, base: Vectors) -> None:
             GRANT SELECT ON items, members TO PUBLIC;
             ALTER TABLE items ENABLE ROW LEVEL SECURITY;
             CREATE POLICY listed ON items TO listed USING (
-                tenant IN (SELECT tenant FROM members WHERE member = current_setting('app.member')::int));
+                tenant IN (SELECT tenant FROM members WHERE {member}));
             CREATE POLICY existing ON items TO existing USING (EXISTS (SELECT FROM members
-                WHERE member = current_setting('app.member')::int AND members.tenant = items.tenant));
+                WHERE {member} AND members.tenant = items.tenant));
             CREATE POLICY or_admin ON items TO or_admin USING (current_setting('app.member') = '0'
-                OR tenant IN (SELECT tenant FROM members WHERE member = current_setting('app.member')::int))
+                OR tenant IN (SELECT tenant FROM members WHERE {member}))
         """)
         for month in range(PARTITIONS):
             bounds = f"FOR VALUES WITH (modulus {PARTITIONS}, remainder {month})"
@@ -241,9 +248,7 @@ def main() -> None:
                     peer[case] = measure_peer(db, case, data)
             cluster.connect().sql("DROP INDEX items_v")
         make_indexes(cluster, OURS, {"items", *(c.source for c in cases if c.source == "months")})
-        print(
-            f"{'':36}{'ms':>9}{'recall':>9}{'x plain':>9}{'own, ms':>9}{'x both':>9}{'sort, ms':>9}{'peer, ms':>9}"
-        )
+        print(" " * 36, *(f"{heading:>9}" for heading in HEADINGS), sep="")
         db, other = connect(cluster, "none"), connect(cluster, "none")
         for case in cases:
             db.sql(f"SET ROLE {case.role}")

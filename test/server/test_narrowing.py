@@ -147,7 +147,7 @@ def test_changed_rows_come_once_each_and_in_order(table, work_mem):
         "UPDATE items SET v = CASE id % 8 WHEN 0 THEN v - v END WHERE id % 2100 IN (0, 1, 2, 700)",
         "DELETE FROM items WHERE id % 7 = 1",
         "VACUUM items",
-        f"INSERT INTO items (id, v) SELECT {ROWS} + id, v FROM items WHERE id % 10 = 0 AND id < 9000",
+        f"INSERT INTO items (id, v) SELECT {ROWS} + id, v FROM items WHERE id % 20 = 0",
         "UPDATE items SET note = 2 WHERE id % 2 = 0",
     ]:
         table.sql(change)

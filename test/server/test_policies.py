@@ -1,4 +1,4 @@
-"""Row security in its usual spellings narrows a search, and shows nothing of the rows that it hides."""
+"""Row security in its usual spellings narrows a search, and shows nothing of hidden rows."""
 
 import numpy as np
 import pytest
@@ -17,7 +17,8 @@ POLICIES = {
     "exists": f"EXISTS (SELECT FROM members m WHERE m.tenant = items.tenant AND member = {ME})",
     "or admin": f"{LISTED} OR is_admin()",
     "or in admins": f"{ME} IN (SELECT 0) OR {LISTED}",
-    "text": f"name IN (SELECT tenant::varchar FROM members WHERE member = {ME}) OR (SELECT is_admin())",
+    "text": f"name IN (SELECT tenant::varchar FROM members WHERE member = {ME})"
+    " OR (SELECT is_admin())",
 }
 ALL, ONE, TWO, NONE = 0, 1, 2, 3
 TENANTS_OF = {ALL: range(TENANTS), ONE: [7], TWO: [8, 9], NONE: []}

@@ -13,10 +13,12 @@ def test_each_query_of_the_guide(db):
     db.sql("CREATE TABLE given (id int, v vector(384))")
     db.copy("given", DATA.base)
     db.sql("""
-        INSERT INTO documents SELECT i, jsonb_build_object('state', (ARRAY['published', 'draft'])[1 + i % 2])
+        INSERT INTO documents SELECT i,
+            jsonb_build_object('state', (ARRAY['published', 'draft'])[1 + i % 2])
         FROM generate_series(0, 999) i;
         INSERT INTO chunks SELECT id, id / 5, id % 3,
-            jsonb_build_object('lang', (ARRAY['en', 'de'])[1 + id % 2], 'kind', CASE id % 7 WHEN 0 THEN 'rare' END),
+            jsonb_build_object('lang', (ARRAY['en', 'de'])[1 + id % 2],
+                'kind', CASE id % 7 WHEN 0 THEN 'rare' END),
             CASE id % 90 WHEN 0 THEN 'our refund policy' ELSE 'other words' END, v FROM given;
         INSERT INTO members VALUES ('ann', 1), ('ann', 2);
         CREATE ROLE web; GRANT SELECT ON ALL TABLES IN SCHEMA public TO web; ANALYZE;

@@ -22,7 +22,8 @@ def make_tables(db):
     create_table(db, DATA.base, "given")
     db.sql("""
         CREATE TABLE items AS SELECT id, v, id / 4 AS doc, id % 100 AS tenant,
-            ARRAY[id % 2, 10 + id % 300] AS tags, jsonb_build_object('k', id % 400, 'h', id % 2) AS meta
+            ARRAY[id % 2, 10 + id % 300] AS tags,
+            jsonb_build_object('k', id % 400, 'h', id % 2) AS meta
         FROM given;
         ALTER TABLE items ADD PRIMARY KEY (id); CREATE INDEX ON items (doc);
         CREATE INDEX ON items USING gin (tags); CREATE INDEX ON items (tenant);
@@ -35,7 +36,8 @@ def make_tables(db):
         CREATE TABLE even PARTITION OF high FOR VALUES WITH (modulus 2, remainder 0);
         CREATE TABLE odd PARTITION OF high FOR VALUES WITH (modulus 2, remainder 1);
         CREATE TABLE rest PARTITION OF parts DEFAULT;
-        INSERT INTO parts TABLE items; CREATE INDEX ON parts (doc); CREATE INDEX ON low USING gin (tags);
+        INSERT INTO parts TABLE items; CREATE INDEX ON parts (doc);
+        CREATE INDEX ON low USING gin (tags);
         CREATE TABLE docs AS SELECT i AS doc, i % 50 AS owner,
             jsonb_build_object('k', i % 100, 'h', i % 2) AS info FROM generate_series(0, 1450) i;
         CREATE TABLE owners AS SELECT i AS owner, 'n' || i AS name FROM generate_series(0, 45) i;
@@ -75,7 +77,8 @@ def test_a_low_estimate_never_makes_a_search_read_all_its_rows(db):
     for statement in [
         f"SELECT 1 FROM parts WHERE {HALF} {order} LIMIT 10",
         f"SELECT 1 FROM items WHERE {HALF} {order}, id LIMIT 10",
-        f"SELECT 1 FROM items JOIN docs USING (doc) WHERE info->>'h' = '1' AND {HALF} {order}, id LIMIT 10",
+        f"SELECT 1 FROM items JOIN docs USING (doc) WHERE info->>'h' = '1' AND {HALF}"
+        f" {order}, id LIMIT 10",
         f"SELECT 1 FROM items JOIN docs USING (doc) WHERE {HALF} {order} LIMIT 10 FOR UPDATE",
         f"SELECT 1 FROM vamana_gpu_search('items_v', ARRAY[{QUERY}], 10, filter => 'true')",
         f"SELECT 1 FROM vamana_gpu_search('items_v', ARRAY[{QUERY}], 10, filter => '{quoted}')",
@@ -88,7 +91,8 @@ def test_a_low_estimate_never_makes_a_search_read_all_its_rows(db):
 def test_generic_plan_gives_way_to_one_with_a_better_source(db):
     make_tables(db)
     db.sql(f"""CREATE INDEX ON items ((id::text) text_pattern_ops); ANALYZE items;
-        PREPARE q (text) AS SELECT 1 FROM items WHERE id::text LIKE $1 ORDER BY v <=> {QUERY} LIMIT 3""")
+        PREPARE q (text) AS SELECT 1 FROM items WHERE id::text LIKE $1
+        ORDER BY v <=> {QUERY} LIMIT 3""")
     for _ in range(8):
         db.sql("EXECUTE q ('123%')")
     assert db.one("SELECT generic_plans FROM pg_prepared_statements") == 0

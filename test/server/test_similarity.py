@@ -28,7 +28,7 @@ def odd(request, db):
 
 
 def both_ways(db, statement, arguments, sign):
-    """Each list of arguments gives the same rows by the index, whose plan has `sign`, and without."""
+    """The arguments give the same rows by the index, whose plan has `sign`, and without."""
     answers = []
     for other in ("indexscan", "seqscan"):
         db.sql(f"BEGIN; SET LOCAL enable_{other} = off")
