@@ -13,7 +13,7 @@ vamana_block_offsets(Relation heap, BlockNumber block, OffsetNumber *offsets)
 	int count = 0;
 
 	LockBuffer(buffer, BUFFER_LOCK_SHARE);
-	for (OffsetNumber offset = FirstOffsetNumber;
+	for (int offset = FirstOffsetNumber;
 		 offset <= Min(PageGetMaxOffsetNumber(page), MaxHeapTuplesPerPage); offset++)
 		if (ItemIdIsNormal(PageGetItemId(page, offset)) ||
 			ItemIdIsRedirected(PageGetItemId(page, offset)))

@@ -4,6 +4,7 @@
 #include "postgres.h"
 
 #include "catalog/pg_type_d.h"
+#include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
@@ -111,6 +112,35 @@ make_source(Plan *source, const VamanaSearchPath *search)
 	return source;
 }
 
+/* The part of a plan's cost that stays if it finds fewer rows: all but lookups that keep their
+ * rows. */
+static Cost
+fixed_cost(const Plan *plan) /* NOLINT(*-no-recursion) */
+{
+	check_stack_depth();
+	if (plan->qual != NIL)
+		return plan->total_cost;
+	switch (nodeTag(plan))
+	{
+		case T_IndexScan:
+			return ((const IndexScan *) plan)->indexqual != NIL ? 0 : plan->total_cost;
+		case T_IndexOnlyScan:
+			return ((const IndexOnlyScan *) plan)->indexqual != NIL ? 0 : plan->total_cost;
+		case T_BitmapIndexScan:
+		case T_BitmapOr:
+			return 0;
+		case T_NestLoop:
+			return fixed_cost(innerPlan(plan)) > 0 ? plan->total_cost : fixed_cost(outerPlan(plan));
+		case T_BitmapHeapScan:
+		case T_Memoize:
+		case T_Agg:
+		case T_Unique:
+			return fixed_cost(outerPlan(plan));
+		default:
+			return plan->total_cost;
+	}
+}
+
 /* The places of the implied keys among the scan's.  Adds the guard of each to *guards. */
 static List *
 implied_keys(const VamanaSearchPath *search, List **guards)
@@ -207,14 +237,18 @@ create_plan_node(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *col
 	CustomScan *plan = makeNode(CustomScan);
 	void *items[VAMANA_SEARCH_ITEMS] = {0};
 	List *key_guards = NIL;
-	Datum costs = PointerGetDatum(
-		cstring_to_text_with_len((const char *) &search->costs, sizeof(search->costs)));
+	VamanaSourceCosts costs = search->costs;
 
 	outerPlan(plan) = linitial(children);
 	if (list_length(children) > 1)
 		innerPlan(plan) = make_source(lsecond(children), search);
+	if (innerPlan(plan))
+		costs.fixed_share = fixed_cost(innerPlan(plan)) / Max(innerPlan(plan)->total_cost, 1);
 	items[VAMANA_SEARCH_IS_JOIN] = makeInteger(IS_JOIN_REL(rel));
-	items[VAMANA_SEARCH_COSTS] = makeConst(BYTEAOID, -1, InvalidOid, -1, costs, false, false);
+	items[VAMANA_SEARCH_COSTS] =
+		makeConst(BYTEAOID, -1, InvalidOid, -1,
+				  PointerGetDatum(cstring_to_text_with_len((const char *) &costs, sizeof(costs))),
+				  false, false);
 	if (!IS_JOIN_REL(rel))
 		describe_scan(search, scan_under(outerPlan(plan)), items, &key_guards);
 	for (int i = 0; i < VAMANA_SEARCH_ITEMS; i++)

@@ -119,9 +119,8 @@ streams_outer_plan(const Plan *plan)
 }
 
 /* Below a Vector Search, a join's estimates were made for other rows than its own. */
-void
-vamana_visit_stream(PlanState *node, double share, VamanaStreamVisit visit,
-					void *context) /* NOLINT(*-no-recursion) */
+void /* NOLINTNEXTLINE(*-no-recursion) */
+vamana_visit_stream(PlanState *node, double share, VamanaStreamVisit visit, void *context)
 {
 	PlanState **inputs = &outerPlanState(node);
 	int count = 1;

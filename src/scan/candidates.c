@@ -1,7 +1,7 @@
 /*
  * The candidates wait in a *pool*, a heap ordered by lower bound.  `beyond` is a lower bound on all
  * rows that are not yet in it, so the pool's first row is next only if it is no greater than that.
- * Otherwise the search is asked for more, its list is lengthened, or it gives way to a sweep.
+ * Otherwise the search is asked for more, its list is lengthened, or it gives way to scoring.c.
  *
  * A vertex's duplicate list enters the pool as one entry, which is expanded when it comes first.
  */
@@ -16,13 +16,11 @@
 #include "scan/candidates.h"
 #include "scan/effort.h"
 #include "scan/flat.h"
-#include "scan/narrow.h"
 #include "scan/order.h"
-#include "scan/scores.h"
+#include "scan/scoring.h"
 #include "scan/searches.h"
 #include "scan/selectivity.h"
 #include "storage/duplicates.h"
-#include "storage/sweep.h"
 
 /* A list that is lengthened grows by at least this factor, so that it seldom has to be. */
 #define LEAST_GROWTH 1.25
@@ -85,7 +83,6 @@ struct VamanaCandidates
 	VamanaSearches *searches;
 	VamanaNode *duplicate; /* room for one record */
 	const VamanaFilter *filter;
-	bool is_exact;
 	uint64 slots;		 /* in the index at the start */
 	uint64 pages_before; /* the index's count of pages read, then */
 
@@ -103,18 +100,17 @@ struct VamanaCandidates
 	VamanaConvergence convergence;
 	uint32 expected;
 	uint32 list_size;
-	double served;		  /* the rank up to which the list is long enough */
-	bool swept;			  /* the search has given way to a sweep, or to the trees */
-	VamanaScores *scores; /* what that found, and is not yet in the pool */
+	double served; /* the rank up to which the list is long enough */
+	bool swept;	   /* the search has given way to a sweep, the trees or a source */
+	bool by_trees;
 	bool has_shortlist;
+	VamanaScoring scoring; /* its scores are what that found, and is not yet in the pool */
 
 	/* For a filter that has conditions. */
 	VamanaMatches matches;
 	VamanaSelectivity selectivity;
 	uint64 unmatched_lists; /* duplicate lists that turned out to hold no match */
 	uint64 duplicates_read;
-	bool by_trees;
-	uint64 scored; /* the rows that the trees, or a source, led to */
 
 	/* For a scan that has a source.  Its rows may have no known node, so they are told by TID. */
 	VamanaSource *source; /* the one that has narrowed the scan, or NULL */
@@ -198,21 +194,13 @@ vamana_candidates_note_distance(VamanaCandidates *candidates, uint64 digest, dou
 		known->distance = distance;
 }
 
-static VamanaSorted
-row_of(const VamanaCandidates *candidates, double lower_bound, uint32 node,
-	   const VamanaNode *record)
-{
-	return (VamanaSorted){lower_bound, vamana_node_row(record), node, record->version,
-						  vamana_shared_digest(&candidates->graph->index.meta.layout, record)};
-}
-
 static void
 add_row(VamanaCandidates *candidates, VamanaSorted item, bool counts)
 {
 	add_to_pool(candidates, item.key,
 				(Entry){.row = item.row,
 						.offloaded = item.node == VAMANA_NONE,
-						.digest = candidates->is_exact ? 0 : item.digest,
+						.digest = candidates->scoring.is_exact ? 0 : item.digest,
 						.counts = counts,
 						.distance = NAN,
 						.node = item.node,
@@ -233,14 +221,14 @@ offer_row(VamanaCandidates *candidates, VamanaSorted item, bool counts)
 static void
 fill_from_scores(VamanaCandidates *candidates)
 {
-	double cutoff = vamana_scores_cutoff(candidates->scores);
+	double cutoff = vamana_scores_cutoff(candidates->scoring.scores);
 	VamanaSorted item;
 
 	for (int i = 0; i < POOL_STEP; i++)
 	{
-		if (!vamana_scores_get(candidates->scores, &item))
+		if (!vamana_scores_get(candidates->scoring.scores, &item))
 		{
-			vamana_scores_close(&candidates->scores);
+			vamana_scores_close(&candidates->scoring.scores);
 			candidates->beyond = cutoff;
 			return;
 		}
@@ -260,115 +248,13 @@ is_filtered(const VamanaCandidates *candidates)
 static bool
 rejects(void *context, const VamanaNode *record)
 {
-	const VamanaCandidates *candidates = context;
-
-	return !vamana_filter_passes(candidates->filter,
-								 vamana_node_values(&candidates->graph->index, record));
+	return vamana_scoring_rejects(&((VamanaCandidates *) context)->scoring, record);
 }
 
 static uint64
 search_memory(void)
 {
 	return (uint64) Max(work_mem, LEAST_SEARCH_KB) * 1024;
-}
-
-/* The standard errors in a lower bound from a sweep, or 0 if the scan has no use for the codes. */
-static double
-sweep_sigmas(const VamanaCandidates *candidates)
-{
-	if (!candidates->is_exact)
-		return VAMANA_SWEEP_SIGMAS;
-	return candidates->filter->limit.most < INFINITY ? VAMANA_EXACT_SIGMAS : 0;
-}
-
-/* Keep a row that passes the filter's conditions, unless it is too far or was offered before. */
-static void
-add_score(VamanaCandidates *candidates, VamanaSorted item)
-{
-	if (item.key > candidates->filter->limit.most ||
-		vamana_idset_has(&candidates->offered, item.node))
-		return;
-	if (candidates->is_exact)
-		item.key = -INFINITY;
-	vamana_scores_put(candidates->scores, item);
-}
-
-static void
-score_match(void *context, uint32 node, const VamanaNode *record)
-{
-	VamanaCandidates *candidates = context;
-	VamanaSorted item = row_of(candidates, -INFINITY, node, record);
-	double sigmas = sweep_sigmas(candidates);
-
-	candidates->scored += !vamana_idset_has(&candidates->offered, node);
-	if (sigmas > 0)
-		item.key = vamana_probe_estimate(vamana_searches_probe(candidates->searches), &record->code,
-										 sigmas)
-					   .lower_bound;
-	add_score(candidates, item);
-}
-
-static void
-score_unless_rejected(void *context, uint32 node, const VamanaNode *record)
-{
-	if (!rejects(context, record))
-		score_match(context, node, record);
-}
-
-/* The row is measured again if it is taken.  That is at once if it is NaN, which may come first. */
-static void
-score_measured(void *context, uint64 row, double key)
-{
-	VamanaCandidates *candidates = context;
-
-	candidates->scored++;
-	if (vamana_is_within(&candidates->filter->limit, key))
-		add_score(candidates, (VamanaSorted){.key = key < FLT_MAX ? key : -INFINITY,
-											 .row = row,
-											 .node = VAMANA_NONE});
-}
-
-static void
-score_source(VamanaCandidates *candidates)
-{
-	VamanaIndex *index = &candidates->graph->index;
-	VamanaNarrowing narrowing = {vamana_source_tids(candidates->source, index->heap),
-								 candidates->measure,
-								 candidates->taken,
-								 candidates->taken_count,
-								 score_unless_rejected,
-								 score_measured,
-								 candidates};
-
-	qsort(candidates->taken, candidates->taken_count, sizeof(uint64), vamana_compare_rows);
-	candidates->source->listed += vamana_narrow(&narrowing, index);
-}
-
-static void
-score_every_page(VamanaCandidates *candidates)
-{
-	VamanaIndex *index = &candidates->graph->index;
-	BufferAccessStrategy strategy = vamana_sweep_strategy(index);
-	VamanaFlatRead read = {
-		index, vamana_searches_probe(candidates->searches), sweep_sigmas(candidates),
-		0,	   is_filtered(candidates) ? rejects : NULL,	candidates};
-	VamanaVisitedNode rows[VAMANA_MAX_DEGREE];
-	VamanaSweep sweep;
-	Buffer buffer;
-
-	vamana_sweep_open(&sweep, index, strategy, VAMANA_SWEEP_CODES);
-	while ((buffer = vamana_sweep_buffer(&sweep)) != InvalidBuffer)
-	{
-		const VamanaVisitedNode *end = rows + vamana_flat_read(&read, buffer, rows);
-		double cutoff =
-			Min(vamana_scores_cutoff(candidates->scores), candidates->filter->limit.most);
-
-		for (const VamanaVisitedNode *row = rows; row < end; row++)
-			if (row->lower_bound <= cutoff)
-				add_score(candidates, (VamanaSorted){row->lower_bound, row->row, row->node,
-													 row->version, row->digest});
-	}
-	FreeAccessStrategy(strategy);
 }
 
 /*
@@ -410,7 +296,8 @@ shortlist_for(const VamanaCandidates *candidates)
 	uint64 rows = LEAST_SHORTLIST +
 				  SHORTLIST_PER_ROW * (uint64) Max(candidates->expected, candidates->served);
 
-	return candidates->swept || candidates->is_exact || rows * BYTES_PER_CANDIDATE > search_memory()
+	return candidates->swept || candidates->scoring.is_exact ||
+				   rows * BYTES_PER_CANDIDATE > search_memory()
 			   ? 0
 			   : rows;
 }
@@ -422,17 +309,18 @@ sweep_the_rest(VamanaCandidates *candidates)
 	uint32 shortlist = shortlist_for(candidates);
 
 	forget_freed_centres(candidates);
-	candidates->scores = vamana_scores_open(&candidates->graph->store, shortlist);
+	candidates->scoring.scores = vamana_scores_open(&candidates->graph->store, shortlist);
 	candidates->has_shortlist = shortlist > 0;
 	candidates->swept = true;
 	candidates->by_trees = is_filtered(candidates) &&
 						   candidates->matches.cost < (double) candidates->slots * MOST_BY_TREES;
 	if (candidates->source)
-		score_source(candidates);
+		vamana_score_source(&candidates->scoring, candidates->source, candidates->measure,
+							candidates->taken, candidates->taken_count);
 	else if (candidates->by_trees)
-		vamana_matches_visit(&candidates->matches, candidates->graph, score_match, candidates);
+		vamana_score_matches(&candidates->scoring, &candidates->matches);
 	else
-		score_every_page(candidates);
+		vamana_score_pages(&candidates->scoring);
 	fill_from_scores(candidates);
 }
 
@@ -548,7 +436,7 @@ vamana_candidates_may_narrow(const VamanaCandidates *candidates)
 void
 vamana_candidates_narrow(VamanaCandidates *candidates, VamanaSource *source)
 {
-	vamana_scores_close(&candidates->scores);
+	vamana_scores_close(&candidates->scoring.scores);
 	vamana_idset_clear(&candidates->offered);
 	candidates->entry_count = candidates->pool.count = 0;
 	candidates->first_unused = VAMANA_NONE;
@@ -574,13 +462,17 @@ vamana_candidates_start(VamanaCandidates *candidates, const VamanaCandidateQuery
 	candidates->served = candidates->list_size = 0;
 	candidates->slots = (uint64) vamana_index_blocks(index) * index->nodes_per_page;
 	vamana_effort_choose(&candidates->effort, &index->meta, (double) candidates->slots);
-	candidates->is_exact = query->is_exact;
+	candidates->scoring = (VamanaScoring){.graph = candidates->graph,
+										  .probe = vamana_searches_probe(candidates->searches),
+										  .filter = query->filter,
+										  .offered = &candidates->offered,
+										  .is_exact = query->is_exact};
 	candidates->swept = candidates->by_trees = false;
 	candidates->source = NULL;
 	candidates->measure = query->measure;
 	candidates->notes_taken = query->has_source;
 	candidates->taken_count = 0;
-	candidates->unmatched_lists = candidates->duplicates_read = candidates->scored = 0;
+	candidates->unmatched_lists = candidates->duplicates_read = 0;
 	vamana_selectivity_clear(&candidates->selectivity);
 	if (is_filtered(candidates))
 		vamana_matches_plan(&candidates->matches, index, candidates->filter, candidates->slots);
@@ -601,7 +493,7 @@ vamana_candidates_start(VamanaCandidates *candidates, const VamanaCandidateQuery
 void
 vamana_candidates_stop(VamanaCandidates *candidates)
 {
-	vamana_scores_close(&candidates->scores);
+	vamana_scores_close(&candidates->scoring.scores);
 	hash_destroy(candidates->distances);
 	candidates->distances = NULL;
 }
@@ -672,7 +564,10 @@ expand_duplicates(VamanaCandidates *candidates)
 		candidates->duplicates_read++;
 		rest.digest = vamana_node_digest(&candidates->graph->index.meta.layout, duplicate);
 		if (!rejects(candidates, duplicate) &&
-			offer_row(candidates, row_of(candidates, lower_bound, node, duplicate), rest.counts))
+			offer_row(
+				candidates,
+				vamana_row_of(&candidates->graph->index.meta.layout, lower_bound, node, duplicate),
+				rest.counts))
 			rest.counts = false;
 	}
 
@@ -737,7 +632,7 @@ vamana_candidates_prepare(VamanaCandidates *candidates)
 		}
 		else if (!candidates->swept && candidates->beyond < INFINITY)
 			widen(candidates, candidates->list_size * LEAST_GROWTH, candidates->served);
-		else if (candidates->scores)
+		else if (candidates->scoring.scores)
 			fill_from_scores(candidates);
 		else if (candidates->beyond < INFINITY)
 			sweep_the_rest(candidates);
@@ -811,8 +706,8 @@ bool
 vamana_candidates_suit_exhaustion(const VamanaCandidates *candidates, uint64 reranked,
 								  Size bytes_held)
 {
-	if (candidates->is_exact && candidates->scores &&
-		vamana_scores_count(candidates->scores) > LEAST_EXHAUST_ROWS)
+	if (candidates->scoring.is_exact && candidates->scoring.scores &&
+		vamana_scores_count(candidates->scoring.scores) > LEAST_EXHAUST_ROWS)
 		return true;
 	return candidates->swept &&
 		   (bytes_held > (uint64) work_mem * 1024 ||
@@ -825,6 +720,6 @@ vamana_candidates_report(const VamanaCandidates *candidates, VamanaScanWork *wor
 	work->list_size = candidates->list_size;
 	work->pages = candidates->graph->index.pages_read - candidates->pages_before;
 	vamana_searches_report(candidates->searches, work);
-	work->matches = candidates->scored;
+	work->matches = candidates->scoring.looked_up;
 	work->swept = candidates->swept && !candidates->by_trees && candidates->source == NULL;
 }

@@ -5,6 +5,7 @@
 #define VAMANA_SCAN_FLAT_H
 
 #include "core/search.h"
+#include "pg/sorter.h"
 #include "storage/page.h"
 
 typedef struct VamanaFlatRead
@@ -32,6 +33,13 @@ vamana_shared_digest(const VamanaLayout *layout, const VamanaNode *record)
 	return record->next != VAMANA_NONE || vamana_node_is_unlinked(record)
 			   ? vamana_node_digest(layout, record)
 			   : 0;
+}
+
+static inline VamanaSorted
+vamana_row_of(const VamanaLayout *layout, double lower_bound, uint32 node, const VamanaNode *record)
+{
+	return (VamanaSorted){lower_bound, vamana_node_row(record), node, record->version,
+						  vamana_shared_digest(layout, record)};
 }
 
 #endif

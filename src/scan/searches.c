@@ -195,7 +195,7 @@ vamana_searches_run(VamanaSearches *searches, uint32 list_size, uint32 max_estim
 	if (searches->has_begun)
 		return run_graphs(searches, list_size, max_estimates);
 	searches->has_begun = true;
-	directory.count = 0;
+	directory.count = directory.linked_generation = 0;
 	if (index->meta.extent_count > 0)
 		vamana_directory_read(index, &directory);
 	if (index->meta.segment_count == 0)

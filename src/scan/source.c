@@ -51,13 +51,14 @@ static double
 narrowing_us(const VamanaSource *source, double rows)
 {
 	const VamanaSourceCosts *costs = &source->costs;
+	double source_us = costs->source_us * Min(costs->fixed_share + rows / Max(costs->rows, 1), 1);
 
 	if (source->is_void)
 		return costs->tuples * TESTED_ROW_US + rows * SCORED_ROW_US;
 	return rows * SCORED_ROW_US +
 		   (source->is_done
 				? 0
-				: Max(costs->source_us, rows * (source->is_bitmap ? BITMAP_ROW_US : PLAN_ROW_US)));
+				: Max(source_us, rows * (source->is_bitmap ? BITMAP_ROW_US : PLAN_ROW_US)));
 }
 
 /* The time of a search under a filter that keeps this many rows. */
@@ -203,7 +204,8 @@ vamana_source_is_due(VamanaSource *source)
 	double examined = (double) source->examined;
 	double passed_on = Min((double) (source->passed + 1) / (double) (source->returned + 1), 1);
 	double share = (double) (source->kept + 1) / (examined + 1) * passed_on;
-	double to_examine = Max((source->needed - (double) source->kept * passed_on) / share, examined);
+	double found = (double) (source->returned > 0 ? source->passed : source->kept);
+	double to_examine = found < source->needed ? (source->needed - found) / share : examined;
 
 	source->is_chosen |= to_examine * costs->row_us > narrowing_us(source, share * costs->tuples);
 	return source->is_chosen;

@@ -13,12 +13,13 @@
 /* What the planner says of a source.  The times are in microseconds. */
 typedef struct VamanaSourceCosts
 {
-	double tuples;	  /* in the scans' tables */
-	double rows;	  /* that it is estimated to find */
-	bool is_guess;	  /* that estimate does not come from statistics */
-	double source_us; /* to run it, as estimated */
-	double search_us; /* of a search that drops no row */
-	double row_us;	  /* of each further row that a search finds, and the plan tests */
+	double tuples;		/* in the scans' tables */
+	double rows;		/* that it is estimated to find */
+	bool is_guess;		/* that estimate does not come from statistics */
+	double fixed_share; /* of its time; the rest is in proportion to its rows */
+	double source_us;	/* to run it, as estimated */
+	double search_us;	/* of a search that drops no row */
+	double row_us;		/* of each further row that a search finds, and the plan tests */
 } VamanaSourceCosts;
 
 typedef struct VamanaSource

@@ -408,7 +408,7 @@ def test_queries_of_another_type_are_refused(db):
     assert db.error(call("ARRAY['[1,2]']::halfvec[]", 1)).sqlstate == "42804"
 
 
-def test_a_caller_must_be_able_to_read_every_row(cluster, db):
+def test_a_caller_gets_no_row_that_it_may_not_read(cluster, db):
     indexed(db, normal(20, 2))
     db.sql("CREATE ROLE guest LOGIN")
     guest = cluster.connect("guest")
@@ -417,7 +417,10 @@ def test_a_caller_must_be_able_to_read_every_row(cluster, db):
         db.sql("GRANT SELECT ON items TO guest")
         assert len(guest.sql(statement)) == 1
         db.sql("ALTER TABLE items ENABLE ROW LEVEL SECURITY")
-        assert "row-level security" in guest.error(statement).message
+        if "recall" in statement:
+            assert "row-level security" in guest.error(statement).message
+        else:
+            assert guest.sql(statement) == []
         db.sql("ALTER TABLE items DISABLE ROW LEVEL SECURITY; REVOKE ALL ON items FROM guest")
 
 

@@ -1,0 +1,123 @@
+#include "postgres.h"
+
+#include "core/beam.h"
+#include "scan/flat.h"
+#include "scan/narrow.h"
+#include "scan/order.h"
+#include "scan/scoring.h"
+#include "storage/sweep.h"
+
+bool
+vamana_scoring_rejects(void *context, const VamanaNode *record)
+{
+	const VamanaScoring *scoring = context;
+
+	return !vamana_filter_passes(scoring->filter,
+								 vamana_node_values(&scoring->graph->index, record));
+}
+
+/* The standard errors in a lower bound, or 0 if the scan has no use for the codes. */
+static double
+sigmas_of(const VamanaScoring *scoring)
+{
+	if (!scoring->is_exact)
+		return VAMANA_SWEEP_SIGMAS;
+	return scoring->filter->limit.most < INFINITY ? VAMANA_EXACT_SIGMAS : 0;
+}
+
+/* Keep a row that passes the filter's conditions, unless it is too far or was offered before. */
+static void
+add_score(VamanaScoring *scoring, VamanaSorted item)
+{
+	if (item.key > scoring->filter->limit.most || vamana_idset_has(scoring->offered, item.node))
+		return;
+	if (scoring->is_exact)
+		item.key = -INFINITY;
+	vamana_scores_put(scoring->scores, item);
+}
+
+void
+vamana_score_pages(VamanaScoring *scoring)
+{
+	VamanaIndex *index = &scoring->graph->index;
+	BufferAccessStrategy strategy = vamana_sweep_strategy(index);
+	VamanaFlatRead read = {.index = index,
+						   .probe = scoring->probe,
+						   .sigmas = sigmas_of(scoring),
+						   .rejects = scoring->filter->count > 0 ? vamana_scoring_rejects : NULL,
+						   .context = scoring};
+	VamanaVisitedNode rows[VAMANA_MAX_DEGREE];
+	VamanaSweep sweep;
+	Buffer buffer;
+
+	vamana_sweep_open(&sweep, index, strategy, VAMANA_SWEEP_CODES);
+	while ((buffer = vamana_sweep_buffer(&sweep)) != InvalidBuffer)
+	{
+		const VamanaVisitedNode *end = rows + vamana_flat_read(&read, buffer, rows);
+		double cutoff = Min(vamana_scores_cutoff(scoring->scores), scoring->filter->limit.most);
+
+		for (const VamanaVisitedNode *row = rows; row < end; row++)
+			if (row->lower_bound <= cutoff)
+				add_score(scoring, (VamanaSorted){row->lower_bound, row->row, row->node,
+												  row->version, row->digest});
+	}
+	FreeAccessStrategy(strategy);
+}
+
+static void
+score_match(void *context, uint32 node, const VamanaNode *record)
+{
+	VamanaScoring *scoring = context;
+	double sigmas = sigmas_of(scoring);
+	double lower_bound =
+		sigmas > 0 ? vamana_probe_estimate(scoring->probe, &record->code, sigmas).lower_bound
+				   : -INFINITY;
+
+	scoring->looked_up += !vamana_idset_has(scoring->offered, node);
+	add_score(scoring,
+			  vamana_row_of(&scoring->graph->index.meta.layout, lower_bound, node, record));
+}
+
+void
+vamana_score_matches(VamanaScoring *scoring, const VamanaMatches *matches)
+{
+	vamana_matches_visit(matches, scoring->graph, score_match, scoring);
+}
+
+static void
+score_unless_rejected(void *context, uint32 node, const VamanaNode *record)
+{
+	if (!vamana_scoring_rejects(context, record))
+		score_match(context, node, record);
+}
+
+/* The row is measured again if it is taken.  That is at once if it is NaN, which may come first. */
+static void
+score_measured(void *context, uint64 row, double key)
+{
+	VamanaScoring *scoring = context;
+
+	scoring->looked_up++;
+	if (vamana_is_within(&scoring->filter->limit, key))
+		add_score(scoring, (VamanaSorted){.key = key < FLT_MAX ? key : -INFINITY,
+										  .row = row,
+										  .node = VAMANA_NONE});
+}
+
+void
+vamana_score_source(VamanaScoring *scoring, VamanaSource *source, const VamanaMeasure *measure,
+					uint64 *taken, uint32 taken_count)
+{
+	VamanaIndex *index = &scoring->graph->index;
+	VamanaNarrowing narrowing = {.tids = vamana_source_tids(source, index->heap),
+								 .measure = measure,
+								 .taken = taken,
+								 .taken_count = taken_count,
+								 .score = score_unless_rejected,
+								 .measured = score_measured,
+								 .context = scoring};
+
+	if (taken_count > 0)
+		qsort(taken, taken_count, sizeof(uint64), vamana_compare_rows);
+	source->listed += vamana_narrow(&narrowing, index);
+}
