@@ -30,6 +30,10 @@
 #define SAMPLED_ROWS 24
 #define TOO_MANY_PASSING 3
 
+/* A search is credited with this many passing rows, or this many if statistics favour it. */
+#define CREDITED_ROWS 1.5
+#define CREDITED_BY_STATISTICS 3
+
 #define LEAST_BITMAP_KB 64
 
 typedef struct TableRows
@@ -193,17 +197,18 @@ vamana_source_goes_first(VamanaSource *source, const VamanaMeasure *measure, boo
 }
 
 /*
- * The share of rows that pass is taken as if the next would.  So where none has passed, a top 10
- * gives up after a tenth of the source's time.  A scan that is asked for more than was expected is
- * taken to be half done.
+ * The share of rows that pass is taken as if a few more had, so that chance seldom narrows a scan.
+ * One that is asked for more than was expected is taken to be half done.
  */
 bool
 vamana_source_is_due(VamanaSource *source)
 {
 	const VamanaSourceCosts *costs = &source->costs;
 	double examined = (double) source->examined;
-	double passed_on = Min((double) (source->passed + 1) / (double) (source->returned + 1), 1);
-	double share = (double) (source->kept + 1) / (examined + 1) * passed_on;
+	double credit = costs->is_guess || source->was_tried ? CREDITED_ROWS : CREDITED_BY_STATISTICS;
+	double passed_on =
+		Min(((double) source->passed + credit) / ((double) source->returned + credit), 1);
+	double share = ((double) source->kept + credit) / (examined + credit) * passed_on;
 	double found = (double) (source->returned > 0 ? source->passed : source->kept);
 	double to_examine = found < source->needed ? (source->needed - found) / share : examined;
 
