@@ -51,7 +51,6 @@ static bool
 may_scan_twice(PlannerInfo *root, RelOptInfo *table)
 {
 	ListCell *cell;
-	ListCell *clause;
 
 	if (table->reloptkind != RELOPT_BASEREL)
 		return false;
@@ -64,12 +63,9 @@ may_scan_twice(PlannerInfo *root, RelOptInfo *table)
 			 entry->rtekind != RTE_VALUES) ||
 			part->fdwroutine || entry->tablesample ||
 			!vamana_may_repeat(root, (Node *) list_make2(entry->functions, entry->values_lists),
-							   false))
+							   false) ||
+			!vamana_may_repeat_filter(root, part))
 			return false;
-		foreach (clause, part->baserestrictinfo)
-			if (!vamana_may_repeat(root, (Node *) lfirst_node(RestrictInfo, clause)->clause,
-								   vamana_is_policy(root, lfirst(clause))))
-				return false;
 	}
 	return true;
 }

@@ -164,3 +164,15 @@ vamana_sort_clauses(PlannerInfo *root, const IndexPath *path)
 	}
 	return clauses;
 }
+
+bool
+vamana_may_repeat_filter(PlannerInfo *root, const RelOptInfo *table)
+{
+	ListCell *cell;
+
+	foreach (cell, table->baserestrictinfo)
+		if (!vamana_may_repeat(root, (Node *) lfirst_node(RestrictInfo, cell)->clause,
+							   vamana_is_policy(root, lfirst(cell))))
+			return false;
+	return true;
+}

@@ -28,4 +28,7 @@ vamana_is_policy(const PlannerInfo *root, const RestrictInfo *clause)
 /* Whether a clause may be tested in two places of a plan, and gives the same result in both. */
 extern bool vamana_may_repeat(PlannerInfo *root, Node *clause, bool is_policy);
 
+/* The same for all of a table's own clauses. */
+extern bool vamana_may_repeat_filter(PlannerInfo *root, const RelOptInfo *table);
+
 #endif

@@ -231,18 +231,6 @@ add_source(PlannerInfo *root, VamanaSearchPath *search, const VamanaScanTimes *t
 						  reads_vectors ? table->rows * times->distance_us : 0);
 }
 
-static bool
-may_repeat_filter(PlannerInfo *root, const RelOptInfo *table)
-{
-	ListCell *cell;
-
-	foreach (cell, table->baserestrictinfo)
-		if (!vamana_may_repeat(root, (Node *) lfirst_node(RestrictInfo, cell)->clause,
-							   vamana_is_policy(root, lfirst(cell))))
-			return false;
-	return true;
-}
-
 /*
  * Take the planner's own ordered scans of ours away, and return the cheapest other path, or NULL.
  */
@@ -306,7 +294,7 @@ make_adaptive(PlannerInfo *root, VamanaSearchPath *search, const VamanaScanTimes
 			vamana_is_guess(root, list_difference_ptr(table->baserestrictinfo, clauses->deferred)),
 		.search_us = times->search_us,
 		.row_us = times->row_us};
-	if (needs_source && may_repeat_filter(root, table))
+	if (needs_source && vamana_may_repeat_filter(root, table))
 		add_source(root, search, times);
 	if ((needs_source && list_length(search->custom.custom_paths) == 1) || clauses->all == NIL ||
 		!may_stream(root) || !vamana_search_is_safer(times, rival, search->costs.is_guess))

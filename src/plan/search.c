@@ -241,9 +241,10 @@ create_plan_node(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *col
 
 	outerPlan(plan) = linitial(children);
 	if (list_length(children) > 1)
+	{
 		innerPlan(plan) = make_source(lsecond(children), search);
-	if (innerPlan(plan))
 		costs.fixed_share = fixed_cost(innerPlan(plan)) / Max(innerPlan(plan)->total_cost, 1);
+	}
 	items[VAMANA_SEARCH_IS_JOIN] = makeInteger(IS_JOIN_REL(rel));
 	items[VAMANA_SEARCH_COSTS] =
 		makeConst(BYTEAOID, -1, InvalidOid, -1,

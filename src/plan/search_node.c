@@ -205,8 +205,11 @@ renew_skipped_keys(Search *search, ExprContext *context)
 	bms_free(*skipped);
 	*skipped = NULL;
 	forboth(place, (List *) item_of(&search->node.ss.ps, VAMANA_SEARCH_IMPLIED_KEYS), guard,
-			search->key_guards) if (is_true(lfirst(guard), context)) *skipped =
-		bms_add_member(*skipped, lfirst_int(place));
+			search->key_guards)
+	{
+		if (is_true(lfirst(guard), context))
+			*skipped = bms_add_member(*skipped, lfirst_int(place));
+	}
 }
 
 /* A sort key that is NULL allows any order. */

@@ -14,7 +14,7 @@
 
 typedef struct VamanaScanControl
 {
-	/* These are set by plan/search.c, which renews their values before each scan starts. */
+	/* These are set by plan/search_node.c, which renews their values before each scan starts. */
 	VamanaPushdown *pushdown; /* or NULL */
 	VamanaSortKey sort;
 	VamanaDistanceLimit limit;

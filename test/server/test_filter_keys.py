@@ -9,7 +9,7 @@ import pytest
 
 from harness import COSINE, check_index, create_index, create_table, flush
 from harness.datasets import embed
-from harness.table import index_conditions
+from harness.table import index_conditions, plan_of
 
 ORDERED = ("<", "<=", "=", ">=", ">")
 INT2 = ["-32768", "-1", "0", "1", "2", "32767"]
@@ -237,7 +237,7 @@ def test_keys_outlast_an_upgrade(new_cluster):
     for kind in COLUMNS:
         assert sum(compare(db, where) for where in comparisons(kind)[::3]) > 0
     limited = f"SELECT FROM items WHERE v <=> {QUERY} < 0.1 ORDER BY v <=> {QUERY}"
-    assert "Distance Limit" in "".join(db.column(f"EXPLAIN {limited}"))
+    assert "Distance Limit" in plan_of(db, limited)
 
 
 def test_text_follows_its_collation(session):

@@ -19,7 +19,7 @@ from harness import (
 from harness.datasets import embed
 from harness.exact import Truth, distances
 from harness.filters import KINDS, add_column, ranks
-from harness.table import index_conditions
+from harness.table import index_conditions, plan_of
 
 ROWS = 20000
 
@@ -186,7 +186,7 @@ def test_odd_limits_give_the_rows_that_the_table_does(db, metric):
         db.set("plan_cache_mode", "force_generic_plan")
         for limit in ("'-inf'", -1, 0, 1, 2, 1e39, "'inf'", "'nan'", "NULL"):
             statement = f"EXECUTE q ({query}, {limit})"
-            assert "Distance Limit" in "".join(db.column(f"EXPLAIN {statement}"))
+            assert "Distance Limit" in plan_of(db, statement)
             plain = f"SELECT id FROM items WHERE v {metric.operator} {query}::vector <= {limit}"
             assert sorted(db.column(statement)) == sorted(db.column(plain)), statement
         db.sql("DEALLOCATE q")
@@ -233,7 +233,7 @@ def test_rows_at_the_very_limit_are_returned(engine_db, dims):
             f"SELECT q.id FROM items q, LATERAL (SELECT id FROM items WHERE {distance} <= {itself}"
             f" ORDER BY {distance} LIMIT 1000) n WHERE q.id < 30 AND n.id = q.id ORDER BY 1"
         )
-        assert "Distance Limit" in "".join(db.column(f"EXPLAIN {statement}"))
+        assert "Distance Limit" in plan_of(db, statement)
         assert db.column(statement) == [*range(30)], (kind, metric)
         db.sql("DROP INDEX one")
 
@@ -286,7 +286,7 @@ def test_only_a_true_limit_of_the_same_distance_is_used(db):
         "v <-> '[1,2,3]' < 1 OR id = 1",
     ]:
         statement = f"SELECT id FROM items WHERE {where} ORDER BY v <-> '[1,2,3]'"
-        plan = "".join(db.column(f"EXPLAIN {statement}"))
+        plan = plan_of(db, statement)
         assert ("Order By" in plan, "Distance Limit" in plan) == (True, False), where
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from harness import Cluster, create_index, create_table, literal, uses_index, wait_until
 from harness.cluster import TEST_SETTINGS
+from harness.table import plan_of
 
 ROWS = 8000
 VECTORS = np.random.default_rng(0).uniform(-1, 1, (ROWS + 6, 48)).astype(np.float32)
@@ -339,7 +340,7 @@ def test_distance_limit_needs_no_right_on_a_function_that_is_not_named(db, other
             SELECT id FROM items WHERE v <-> $1 < 0.1 ORDER BY v <-> {other} LIMIT 5""")
     db.set("vamana_gpu.search_list_size", 200)
     statement = f"EXECUTE near ({literal(BASE[7])}, {literal(BASE[7])})"
-    assert "Distance Limit" in "".join(db.column(f"EXPLAIN {statement}"))
+    assert "Distance Limit" in plan_of(db, statement)
     assert db.column(statement) == [7]
     assert last_scan(db, "reranked") < 20
     db.sql("ROLLBACK")

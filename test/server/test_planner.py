@@ -4,7 +4,7 @@ import pytest
 
 from harness import create_index, create_table, literal, uses_index
 from harness.datasets import embed
-from harness.table import create_tagged_table
+from harness.table import create_tagged_table, plan_of
 
 JOINED = "id IN (SELECT id FROM owners WHERE indexed < {})"
 
@@ -32,7 +32,7 @@ def test_each_kind_of_query_gets_its_plan(db, dims, toasted):
 
     assert not uses_index(db, search(limit="ALL"))
     for few in (search("bare < 0.002"), search(JOINED.format(0.01), "3")):
-        plan = "\n".join(db.column(f"EXPLAIN (ANALYZE) {few}"))
+        plan = plan_of(db, few, "ANALYZE")
         assert "Narrowed: true" in plan or "Sort" in plan
     for few in (search("indexed < 0.002"), search("indexed < 0.002", "1")):
         plan = "\n".join(db.column(f"EXPLAIN {few}"))
