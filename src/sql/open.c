@@ -34,6 +34,14 @@
 /* Citus lists each shell table, and no shard, in this column of pg_dist_partition. */
 #define LOGICALRELID 1
 
+typedef enum Purpose
+{
+	TO_QUERY, /* by a statement, which leaves the index's file to the planner */
+	TO_READ,
+	TO_INSPECT,
+	TO_CHANGE
+} Purpose;
+
 static void
 check_may_select(Oid table)
 {
@@ -174,42 +182,40 @@ refuse_snapshot(Relation rel)
 		   "It may lack row versions that this transaction sees.", "Retry the transaction.");
 }
 
-/*
- * `function` is the SQL function that inspects the index, or InvalidOid for one that reads or
- * changes it.
- */
+/* `function` is the SQL function that was called, and matters only for TO_INSPECT. */
 static void
-check_rights(Oid table, Oid function, LOCKMODE mode)
+check_rights(Oid table, Purpose purpose, Oid function)
 {
-	if (OidIsValid(function))
-		check_may_inspect(table, function);
-	else if (mode == AccessShareLock)
+	if (purpose == TO_QUERY)
+		check_may_select(table);
+	else if (purpose == TO_READ)
 		check_may_read(table);
+	else if (purpose == TO_INSPECT)
+		check_may_inspect(table, function);
 	else if (!vamana_owns_relation(table))
 		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(table));
 }
 
 static void
-check_method(Relation rel)
+check_kind(Relation rel)
 {
 	if (GetIndexAmRoutineByAmId(rel->rd_rel->relam, false)->ambuild != vamana_build)
 		refuse(rel, ERRCODE_WRONG_OBJECT_TYPE, "It has another access method.",
 			   "Name an index that was created USING vamana_gpu.");
+	if (is_citus_shell(rel->rd_index->indrelid))
+		refuse(rel, ERRCODE_WRONG_OBJECT_TYPE, "Citus keeps the rows of its table in shards.",
+			   "Call the function on each shard's index, by run_command_on_shards(). That index "
+			   "has this one's name, followed by \"_\" and the shard's ID.");
 }
 
 static void
-check_index(Relation rel)
+check_file(Relation rel)
 {
 	const int unusable = ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE;
 
 	if (rel->rd_rel->relkind == RELKIND_PARTITIONED_INDEX)
 		refuse(rel, ERRCODE_WRONG_OBJECT_TYPE, "It is partitioned.",
 			   "Name the index of one partition.");
-	check_method(rel);
-	if (is_citus_shell(rel->rd_index->indrelid))
-		refuse(rel, ERRCODE_WRONG_OBJECT_TYPE, "Citus keeps the rows of its table in shards.",
-			   "Call the function on the nodes that hold the shards, which citus_shards lists. A "
-			   "shard's index has this index's name, followed by \"_\" and the shard's ID.");
 	if (RELATION_IS_OTHER_TEMP(rel))
 		refuse(rel, unusable, "It is a temporary index of another session.",
 			   "Call the function in that session.");
@@ -236,25 +242,28 @@ report_no_index(Oid index)
 }
 
 static VamanaOpened
-open_index(Oid index, Oid function, LOCKMODE mode)
+open_index(Oid index, Purpose purpose, Oid function)
 {
 	Oid table = IndexGetRelation(index, true);
-	VamanaOpened opened;
+	VamanaOpened opened = {0};
 
 	if (!OidIsValid(table))
 		report_no_index(index);
 
 	/* Rights are checked twice: a lock needs them, and they may be lost while waiting for it. */
-	check_rights(table, function, mode);
+	check_rights(table, purpose, function);
 	opened.heap = table_open(table, AccessShareLock);
-	opened.rel = index_open(index, mode);
+	opened.rel = index_open(index, purpose == TO_CHANGE ? RowExclusiveLock : AccessShareLock);
 
 	/* The index may have been dropped, and its OID reused, before the locks were granted. */
 	if (opened.rel->rd_index->indrelid != table)
 		report_no_index(index);
-	check_rights(table, function, mode);
-	check_index(opened.rel);
+	check_rights(table, purpose, function);
+	check_kind(opened.rel);
+	if (purpose == TO_QUERY)
+		return opened;
 
+	check_file(opened.rel);
 	opened.caller = vamana_act_as_owner(opened.heap);
 	return opened;
 }
@@ -262,36 +271,25 @@ open_index(Oid index, Oid function, LOCKMODE mode)
 VamanaOpened
 vamana_sql_open(Oid index)
 {
-	return open_index(index, InvalidOid, AccessShareLock);
+	return open_index(index, TO_READ, InvalidOid);
 }
 
 VamanaOpened
 vamana_sql_open_to_query(Oid index)
 {
-	Oid table = IndexGetRelation(index, true);
-	VamanaOpened opened = {0};
-
-	if (!OidIsValid(table))
-		report_no_index(index);
-	check_may_select(table);
-	opened.heap = table_open(table, AccessShareLock);
-	opened.rel = index_open(index, AccessShareLock);
-	if (opened.rel->rd_index->indrelid != table)
-		report_no_index(index);
-	check_method(opened.rel);
-	return opened;
+	return open_index(index, TO_QUERY, InvalidOid);
 }
 
 VamanaOpened
 vamana_sql_open_to_change(Oid index)
 {
-	return open_index(index, InvalidOid, RowExclusiveLock);
+	return open_index(index, TO_CHANGE, InvalidOid);
 }
 
 VamanaOpened
 vamana_sql_open_to_inspect(FunctionCallInfo fcinfo)
 {
-	return open_index(PG_GETARG_OID(0), fcinfo->flinfo->fn_oid, AccessShareLock);
+	return open_index(PG_GETARG_OID(0), TO_INSPECT, fcinfo->flinfo->fn_oid);
 }
 
 /*

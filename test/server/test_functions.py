@@ -123,8 +123,10 @@ def test_shell_of_a_citus_table_is_refused(db, method):
     db.sql("SELECT vamana_gpu_verify('items_v')")  # only one in pg_catalog counts
     db.sql("ALTER TABLE pg_dist_partition SET SCHEMA pg_catalog")
 
-    calls = [f"vamana_gpu_{name}('{{}}_v')" for name in ("info", "verify", "recall", "prewarm")]
-    for call in [*calls, "vamana_gpu_search('{}_v', ARRAY['[1,2,3,4]'::vector], 3)"]:
+    names = ("info", "verify", "recall", "prewarm", "flush")
+    search = "vamana_gpu_search('{}_v', ARRAY['[1,2,3,4]'::vector], 3"
+    calls = [f"vamana_gpu_{name}('{{}}_v')" for name in names]
+    for call in [*calls, f"{search})", f"{search}, filter => 'true')"]:
         error = db.error(f"SELECT {call.format('items')}")
         assert ("Citus" in error.detail, "shard" in error.hint) == (True, True)
         assert db.sql(f"SELECT {call.format('items_102008')}")
