@@ -44,9 +44,26 @@ plan_join(PlannerInfo *root, int count, List *tables)
 }
 
 /*
- * A subquery's plan cannot be made twice, and a foreign table or a sample may not give the same
- * rows.
+ * A subquery's plan cannot be made twice, and a sample may not give the same rows.  Only the fields
+ * of the entry's own kind are read: Citus keeps a list of integers in a table's values_lists.
  */
+static bool
+may_repeat_entry(PlannerInfo *root, const RangeTblEntry *entry)
+{
+	switch (entry->rtekind)
+	{
+		case RTE_RELATION:
+			return entry->tablesample == NULL;
+		case RTE_FUNCTION:
+			return vamana_may_repeat(root, (Node *) entry->functions, false);
+		case RTE_VALUES:
+			return vamana_may_repeat(root, (Node *) entry->values_lists, false);
+		default:
+			return false;
+	}
+}
+
+/* A foreign table may not give the same rows either. */
 static bool
 may_scan_twice(PlannerInfo *root, RelOptInfo *table)
 {
@@ -57,13 +74,8 @@ may_scan_twice(PlannerInfo *root, RelOptInfo *table)
 	foreach (cell, vamana_with_children(root, table))
 	{
 		const RelOptInfo *part = lfirst(cell);
-		const RangeTblEntry *entry = planner_rt_fetch(part->relid, root);
 
-		if ((entry->rtekind != RTE_RELATION && entry->rtekind != RTE_FUNCTION &&
-			 entry->rtekind != RTE_VALUES) ||
-			part->fdwroutine || entry->tablesample ||
-			!vamana_may_repeat(root, (Node *) list_make2(entry->functions, entry->values_lists),
-							   false) ||
+		if (!may_repeat_entry(root, planner_rt_fetch(part->relid, root)) || part->fdwroutine ||
 			!vamana_may_repeat_filter(root, part))
 			return false;
 	}
