@@ -1,5 +1,6 @@
 #include "postgres.h"
 
+#include "miscadmin.h"
 #include "storage/proc.h"
 #include "utils/guc.h"
 #include "utils/wait_event.h"
@@ -34,12 +35,26 @@ vamana_lock_await(const LOCKTAG *tag, LOCKMODE mode, const char *wait_event)
 	AtEOXact_GUC(true, nest_level);
 }
 
+/*
+ * Citus builds a table's shards in one distributed transaction, and cancels that as a deadlock if
+ * one build waits for another's advisory lock.  It ignores a wait for a page lock, as one that is
+ * released before the transaction ends.  Citus must be preloaded, so all backends take the same.
+ */
+static void
+set_gpu_tag(VamanaGpuLock *gpu_lock, uint32 gpu_id)
+{
+	if (strstr(shared_preload_libraries_string, "citus"))
+		SET_LOCKTAG_PAGE(gpu_lock->tag, InvalidOid, VAMANA_GPU_KEY, gpu_id);
+	else
+		SET_LOCKTAG_ADVISORY(gpu_lock->tag, InvalidOid, VAMANA_GPU_KEY, gpu_id, 0);
+}
+
 void
 vamana_gpu_lock_acquire(VamanaGpuLock *gpu_lock, uint32 gpu_id, bool alone)
 {
 	LOCKMODE mode = alone ? ExclusiveLock : ShareLock;
 
-	SET_LOCKTAG_ADVISORY(gpu_lock->tag, InvalidOid, VAMANA_GPU_KEY, gpu_id, 0);
+	set_gpu_tag(gpu_lock, gpu_id);
 	vamana_lock_await(&gpu_lock->tag, mode, "VamanaGpuQueue");
 	gpu_lock->mode = mode;
 }
@@ -47,7 +62,7 @@ vamana_gpu_lock_acquire(VamanaGpuLock *gpu_lock, uint32 gpu_id, bool alone)
 bool
 vamana_gpu_lock_try(VamanaGpuLock *gpu_lock, uint32 gpu_id)
 {
-	SET_LOCKTAG_ADVISORY(gpu_lock->tag, InvalidOid, VAMANA_GPU_KEY, gpu_id, 0);
+	set_gpu_tag(gpu_lock, gpu_id);
 	if (LockAcquire(&gpu_lock->tag, ShareLock, false, true) != LOCKACQUIRE_NOT_AVAIL)
 		gpu_lock->mode = ShareLock;
 	return gpu_lock->mode != NoLock;

@@ -14,7 +14,7 @@ from sabotage import (
 
 from harness import SqlError, create_table, wait_until
 from harness.datasets import embed
-from harness.host import postgres_major
+from harness.host import pg_config, postgres_major
 
 EMULATED = {"vamana_gpu.emulate_gpu": "on", "vamana_gpu.build_device": "gpu"}
 NO_MEMORY = ("fail", STATUS["device_memory"], "Others have the memory.")
@@ -85,6 +85,24 @@ def test_build_without_memory_waits_for_the_others(cluster, db, tables, device, 
     assert second.one("SHOW lock_timeout") == "1ms"
     second.sql("RESET lock_timeout")
     assert_nothing_is_left(cluster, second)
+
+
+@pytest.mark.settings(EMULATED)
+def test_builds_under_citus_queue_on_a_lock_that_it_takes_for_no_deadlock(cluster, tables):
+    """Another library stands in for Citus."""
+    library = cluster.directory / "citus.so"
+    library.symlink_to(pg_config("pkglibdir") / "vector.so")
+    cluster.configure({"shared_preload_libraries": library})
+    cluster.restart()
+    first = start_stalled_build(cluster, "a")
+    second, db = cluster.connect(), cluster.connect()
+    sabotage(cluster, second, "opened", *NO_MEMORY)
+    second.start(build("b"))
+    waits = "SELECT locktype FROM pg_locks WHERE NOT granted"
+    assert wait_until(lambda: db.column(waits), "its wait") == ["page"]
+    cancel(first)
+    second.finish(timeout=60)
+    assert_index_is_whole(db, "b")
 
 
 @pytest.mark.settings(EMULATED | {"deadlock_timeout": "100ms"})
