@@ -10,6 +10,7 @@ from harness.manual import ROOT, examples, pages
 QUERY = "'[3,1,2]'"  # stands for $1
 NEEDS_PGVECTOR_0_7 = re.compile("halfvec|binary_quantize|subvector|<[+~%]>|_l1_ops")
 HAVE_OWN_TESTS = {"scaling.md", "rag.md"}  # their examples need several servers, or each other
+NEEDS_CITUS = {"citus.md"}  # which is not packaged
 
 ITEMS = """
     CREATE TABLE items (id bigint, price int, embedding vector(3));
@@ -17,7 +18,11 @@ ITEMS = """
     CREATE INDEX items_hnsw_idx ON items USING hnsw (embedding vector_cosine_ops)
 """
 
-SQL_PAGES = [page for page in pages() if examples(page, "sql") and page.name not in HAVE_OWN_TESTS]
+SQL_PAGES = [
+    page
+    for page in pages()
+    if examples(page, "sql") and page.name not in HAVE_OWN_TESTS | NEEDS_CITUS
+]
 
 
 def supply_what_it_assumes(db, example):
