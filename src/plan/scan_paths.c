@@ -126,6 +126,34 @@ limited_distance(PlannerInfo *root, IndexOptInfo *index)
 	return NULL;
 }
 
+/* The planner's own scan of an index in the query's order, if it has made and kept one. */
+static IndexPath *
+own_scan(const IndexOptInfo *index)
+{
+	ListCell *cell;
+
+	foreach (cell, index->rel->pathlist)
+	{
+		IndexPath *scan = lfirst(cell);
+
+		if (IsA(scan, IndexPath) && scan->indexinfo == index && scan->indexorderbys != NIL &&
+			scan->path.param_info == NULL)
+			return scan;
+	}
+	return NULL;
+}
+
+/* A scan of an index in the order of a distance, or NULL. */
+static IndexPath *
+make_scan(PlannerInfo *root, IndexOptInfo *index, OpExpr *distance, List *implied)
+{
+	List *paths = make_index_paths(root, index->rel, list_make1(index), implied,
+								   list_make1(distance_order(index, distance)));
+
+	return paths != NIL && linitial_node(IndexPath, paths)->indexorderbys != NIL ? linitial(paths)
+																				 : NULL;
+}
+
 /*
  * A search of one index, with the scan's own costs; or NULL if the planner's own path is as good.
  */
@@ -136,27 +164,28 @@ make_search(PlannerInfo *root, IndexOptInfo *index)
 	VamanaLinearExpr sort;
 	bool is_ordered = match_sort_key(root, index, &sort);
 	OpExpr *distance = is_ordered ? sort.distance : limited_distance(root, index);
+	bool is_plain = is_ordered && is_plain_order(root, &sort);
 	VamanaImplied implied;
 	VamanaSearchPath *search;
-	List *paths;
+	IndexPath *scan;
 
 	if (distance == NULL ||
-		(is_ordered && is_plain_order(root, &sort) && table->baserestrictinfo == NIL &&
-		 list_length(root->query_pathkeys) == 1))
+		(is_plain && table->baserestrictinfo == NIL && list_length(root->query_pathkeys) == 1))
 		return NULL;
 	implied = vamana_imply_clauses(root, table);
-	paths = make_index_paths(root, table, list_make1(index), implied.clauses,
-							 list_make1(distance_order(index, distance)));
-	if (paths == NIL || linitial_node(IndexPath, paths)->indexorderbys == NIL)
+	scan = is_plain && implied.clauses == NIL ? own_scan(index) : NULL;
+	if (scan == NULL)
+		scan = make_scan(root, index, distance, implied.clauses);
+	if (scan == NULL)
 		return NULL;
-	((Path *) linitial(paths))->parallel_safe &=
+	scan->path.parallel_safe &=
 		is_parallel_safe(root, (Node *) list_make2(distance, is_ordered ? sort.operands : NIL));
-	search = vamana_search_path(table, linitial(paths));
+	search = vamana_search_path(table, &scan->path);
 	search->custom.path.pathkeys = is_ordered ? list_make1(linitial(root->query_pathkeys)) : NIL;
 	search->is_radius = !is_ordered;
 	if (is_ordered)
 		search->sort = sort;
-	search->clauses = vamana_sort_clauses(root, linitial(paths));
+	search->clauses = vamana_sort_clauses(root, scan);
 	search->implied = implied;
 	return is_ordered || search->clauses.limits != NIL ? search : NULL;
 }
