@@ -9,6 +9,7 @@
 #include <stddef.h>
 
 #include "core/fault.h"
+#include "vamana_graph_search.h"
 #include "vamana_knn.h"
 #include "vamana_rerank.h"
 

@@ -74,3 +74,7 @@ CREATE FUNCTION vamana_gpu_search(
 	exact boolean DEFAULT false, ties text DEFAULT 'first'
 ) RETURNS TABLE (query integer, rank integer, tid tid, distance double precision, relid regclass)
 	AS 'MODULE_PATHNAME' LANGUAGE C STABLE;
+
+CREATE FUNCTION vamana_gpu_prewarm_graph(index regclass) RETURNS boolean
+	AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
+REVOKE ALL ON FUNCTION vamana_gpu_prewarm_graph(regclass) FROM PUBLIC;

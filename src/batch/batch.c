@@ -10,7 +10,10 @@
 #include "utils/snapmgr.h"
 
 #include "batch/batch.h"
+#include "client/process.h"
 #include "client/settings.h"
+#include "core/beam.h"
+#include "offload/graph.h"
 #include "offload/upload.h"
 #include "pg/compat.h"
 #include "scan/effort.h"
@@ -36,6 +39,11 @@
 #define NAMING_COST 0.12
 #define KNN_COST 5e3
 #define SERVICE_START_COST 5e5
+#define GPU_ESTIMATE_COST(floats) COST(3e-4, floats, 5e-7)
+#define GPU_HOP_COST 20 /* for each place of a list, however few the queries */
+#define VISIT_COST 0.6
+#define PAGE_READ_COST 0.5
+#define PAGE_SEND_COST 6
 
 void
 vamana_batch_check_k(int32 k)
@@ -218,37 +226,6 @@ vamana_batch_usual_list(const VamanaBatchSearch *batch, double rank)
 	return vamana_effort_usual_list(&effort, rank);
 }
 
-static double
-cost_by_scans(const VamanaBatchSearch *batch, double floats)
-{
-	double estimates =
-		Min(vamana_batch_usual_list(batch, batch->k) * batch->index.meta.layout.degree,
-			slots_of(&batch->index));
-
-	return batch->count *
-		   (estimates * ESTIMATE_COST(floats) + 2 * batch->k * LONE_READ_COST(floats));
-}
-
-static double
-cost_on_cpu(const VamanaBatchSearch *batch, double floats)
-{
-	return slots_of(&batch->index) *
-		   (ORDERED_READ_COST(floats) + batch->count * OPERATOR_COST(floats));
-}
-
-static double
-cost_on_gpu(const VamanaBatchSearch *batch, double floats)
-{
-	VamanaRequest request = vamana_request_for(&batch->index);
-	double pair =
-		GPU_PAIR_COST(floats) * (request.metric > VAMANA_INNER_PRODUCT ? NO_PRODUCT_FACTOR : 1);
-	double missing = 1 - vamana_service_residence(&request.key);
-
-	return (vamana_service_running() ? 0 : SERVICE_START_COST) + KNN_COST +
-		   slots_of(&batch->index) *
-			   (NAMING_COST + missing * ORDERED_READ_COST(floats) + batch->count * pair);
-}
-
 static uint32
 count_left(const VamanaBatchSearch *batch)
 {
@@ -257,6 +234,122 @@ count_left(const VamanaBatchSearch *batch)
 	for (uint32 i = 0; i < batch->count; i++)
 		left += !batch->queries[i].is_done;
 	return left;
+}
+
+static double
+estimates_of_search(const VamanaBatchSearch *batch)
+{
+	const VamanaMeta *meta = &batch->index.meta;
+
+	return Min(vamana_batch_usual_list(batch, batch->k) * meta->layout.degree + meta->pending_slots,
+			   slots_of(&batch->index));
+}
+
+static double
+cost_by_scans(const VamanaBatchSearch *batch, double floats)
+{
+	return count_left(batch) * (estimates_of_search(batch) * ESTIMATE_COST(floats) +
+								2 * batch->k * LONE_READ_COST(floats));
+}
+
+static double
+cost_on_cpu(const VamanaBatchSearch *batch, double floats)
+{
+	return slots_of(&batch->index) *
+		   (ORDERED_READ_COST(floats) + count_left(batch) * OPERATOR_COST(floats));
+}
+
+static double
+share_missing(const VamanaIndex *index)
+{
+	VamanaRequest request = vamana_request_for(index);
+
+	return 1 - vamana_service_residence(&request.key);
+}
+
+/* What either search on the GPU costs before and after its own work. */
+static double
+cost_of_service(const VamanaBatchSearch *batch)
+{
+	return (vamana_service_running() ? 0 : SERVICE_START_COST) + KNN_COST +
+		   (double) count_left(batch) * batch->k * VISIT_COST;
+}
+
+static double
+cost_on_gpu(const VamanaBatchSearch *batch, double floats)
+{
+	double pair = GPU_PAIR_COST(floats) *
+				  (batch->index.meta.layout.metric > VAMANA_INNER_PRODUCT ? NO_PRODUCT_FACTOR : 1);
+
+	if (vamana_rerank_device == VAMANA_CHOICE_CPU || batch->has_lost_service)
+		return INFINITY;
+	return cost_of_service(batch) +
+		   slots_of(&batch->index) *
+			   (NAMING_COST + share_missing(&batch->index) * ORDERED_READ_COST(floats) +
+				count_left(batch) * pair);
+}
+
+/* Once the graph is resident. */
+static double
+cost_by_resident_graph(const VamanaBatchSearch *batch, double floats)
+{
+	return cost_of_service(batch) + vamana_batch_usual_list(batch, batch->k) * GPU_HOP_COST +
+		   count_left(batch) *
+			   (estimates_of_search(batch) * GPU_ESTIMATE_COST(floats) +
+				share_missing(&batch->index) * 2 * batch->k * LONE_READ_COST(floats));
+}
+
+static double
+cost_of_update(VamanaIndex *index)
+{
+	VamanaUpdateWork work = vamana_resident_work(index);
+
+	return work.read * PAGE_READ_COST + work.sent * PAGE_SEND_COST;
+}
+
+/*
+ * An update of the resident graph also serves later batches.  So it is made once the session's
+ * batches of this index would have saved its cost between them.
+ */
+static bool
+prefers_resident_graph(VamanaBatchSearch *batch, double floats)
+{
+	static Oid last_index;
+	static double forgone;
+	VamanaIndex *index = &batch->index;
+	double saving;
+
+	if (vamana_rerank_device == VAMANA_CHOICE_CPU || batch->has_lost_service ||
+		!vamana_graph_may_be_resident(index) ||
+		vamana_batch_usual_list(batch, batch->k) >=
+			vamana_longest_list(slots_of(index) - index->meta.pending_slots,
+								index->meta.layout.degree))
+		return false;
+	if (vamana_rerank_device == VAMANA_CHOICE_GPU)
+		return true;
+
+	saving = fmin(fmin(cost_by_scans(batch, floats), cost_on_cpu(batch, floats)),
+				  cost_on_gpu(batch, floats)) -
+			 cost_by_resident_graph(batch, floats);
+	if (saving <= 0)
+		return false;
+	forgone = saving + (last_index == RelationGetRelid(index->rel) ? forgone : 0);
+	last_index = RelationGetRelid(index->rel);
+	if (forgone < cost_of_update(index))
+		return false;
+	forgone = 0;
+	return true;
+}
+
+void
+vamana_batch_report_failure(VamanaBatchSearch *batch, const VamanaFault *fault)
+{
+	batch->has_lost_service = true;
+	vamana_service_count(VAMANA_COUNT_FAILURES, 1);
+	ereport(vamana_rerank_device == VAMANA_CHOICE_GPU ? ERROR : LOG_SERVER_ONLY,
+			(vamana_fault_errcode(fault), errmsg("could not search on the GPU"),
+			 errdetail("%s", fault->detail),
+			 vamana_fault_errhint(fault, "vamana_gpu.rerank_device")));
 }
 
 /* Run one method on the queries that are left.  Its memory and its connection end with it. */
@@ -289,11 +382,12 @@ vamana_batch_answer(VamanaBatchSearch *batch, bool exact)
 
 	(void) vamana_index_blocks(&batch->index);
 	exact |= vamana_wants_exact_scans();
+	if (!exact && prefers_resident_graph(batch, floats))
+		run_method(batch, vamana_batch_by_resident_graph, "by the graph that is resident");
 	by_scans = exact ? INFINITY : cost_by_scans(batch, floats);
 	on_cpu = cost_on_cpu(batch, floats);
 	if (((vamana_rerank_device == VAMANA_CHOICE_GPU && exact) ||
-		 (vamana_rerank_device != VAMANA_CHOICE_CPU &&
-		  cost_on_gpu(batch, floats) < Min(by_scans, on_cpu))) &&
+		 cost_on_gpu(batch, floats) < Min(by_scans, on_cpu)) &&
 		vamana_index_sum_order(&batch->index).lanes > 0)
 		run_method(batch, vamana_batch_on_gpu, "on the GPU");
 	if (by_scans < on_cpu)

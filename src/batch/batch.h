@@ -1,6 +1,6 @@
 /*
- * The nearest rows to each of many queries.  docs/batch.md describes the three methods: scans of
- * the graph, an exact pass on the CPU, and an exact k-NN search on the GPU.
+ * The nearest rows to each of many queries.  docs/batch.md describes the four methods: scans of
+ * the graph, a search of its copy on the GPU, and an exact search on either device.
  */
 #ifndef VAMANA_BATCH_BATCH_H
 #define VAMANA_BATCH_BATCH_H
@@ -8,6 +8,7 @@
 #include "utils/array.h"
 #include "utils/timestamp.h"
 
+#include "core/fault.h"
 #include "core/knn.h"
 #include "heap/measure.h"
 #include "pg/sorter.h"
@@ -41,6 +42,7 @@ typedef struct VamanaBatchSearch
 	VamanaMeasure measure;
 	uint32 k;
 	bool last_wins;
+	bool has_lost_service; /* the service has failed it, so it keeps to the CPU */
 
 	/* Queries are taken a group at a time, so that the memory is bounded. */
 	VamanaQuery *queries;
@@ -74,6 +76,18 @@ extern double vamana_batch_usual_list(const VamanaBatchSearch *batch, double ran
 extern void vamana_batch_by_scans(VamanaBatchSearch *batch);
 extern void vamana_batch_on_cpu(VamanaBatchSearch *batch);
 extern void vamana_batch_on_gpu(VamanaBatchSearch *batch);
+extern void vamana_batch_by_resident_graph(VamanaBatchSearch *batch);
+
+/* Raises an error if the GPU was asked for, and otherwise logs the fault. */
+extern void vamana_batch_report_failure(VamanaBatchSearch *batch, const VamanaFault *fault);
+
+/* Whether a row that the engine names could be one of the table's. */
+static inline bool
+vamana_batch_can_exist(const VamanaBatchSearch *batch, uint64 row)
+{
+	return (!batch->index.heap || row >> 16 < batch->index.heap_blocks) &&
+		   (OffsetNumber) row != InvalidOffsetNumber;
+}
 
 /* The seconds since the mark, which moves to now. */
 static inline double

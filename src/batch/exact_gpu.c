@@ -12,8 +12,6 @@
 #include "utils/memutils.h"
 
 #include "batch/batch.h"
-#include "client/process.h"
-#include "client/settings.h"
 #include "offload/upload.h"
 #include "storage/sweep.h"
 
@@ -208,13 +206,6 @@ is_beyond_doubt(VamanaFound hit, VamanaFound last)
 		   (hit.key == last.key && hit.key < INFINITY && hit.tag >> 16 < last.tag >> 16);
 }
 
-static bool
-can_exist(const VamanaBatchSearch *batch, uint64 row)
-{
-	return (!batch->index.heap || row >> 16 < batch->index.heap_blocks) &&
-		   (OffsetNumber) row != InvalidOffsetNumber;
-}
-
 /* The version of a row that the snapshot sees, or VAMANA_NO_ROW. */
 static uint64
 visible_version(const VamanaBatchSearch *batch, uint64 row)
@@ -265,7 +256,7 @@ find_versions(const Knn *knn, const VamanaFound *lists, uint32 count, Visit *vis
 			uint64 row = vamana_batch_tag(batch, entry.tag);
 			Visit **bucket = &buckets[(BlockNumber) (row >> 16) % total];
 
-			if (isinf(entry.key) || !can_exist(batch, row))
+			if (isinf(entry.key) || !vamana_batch_can_exist(batch, row))
 				continue;
 			*visit = (Visit){row, *bucket};
 			*bucket = visit;
@@ -299,7 +290,7 @@ settle(Knn *knn, VamanaQuery *query, const VamanaFound *list, const Visit *visit
 	{
 		uint64 row = vamana_batch_tag(batch, list[i].tag);
 
-		if (!can_exist(batch, row))
+		if (!vamana_batch_can_exist(batch, row))
 			return vamana_fail(&knn->fault, VAMANA_BAD_MESSAGE,
 							   "The engine named a row that it was not asked for.");
 		if (list[i].key == -INFINITY)
@@ -344,7 +335,7 @@ get_lists(Knn *knn)
 static bool
 begin_knn(Knn *knn)
 {
-	knn->connection = vamana_knn_connect(&knn->fault);
+	knn->connection = vamana_connection_open(&knn->fault);
 	if (!knn->connection)
 		return false;
 	knn->request_buffer = vamana_connection_request_buffer(knn->connection);
@@ -410,7 +401,6 @@ void
 vamana_batch_on_gpu(VamanaBatchSearch *batch)
 {
 	Knn *knn = palloc0(sizeof(Knn));
-	const VamanaFault *fault = &knn->fault;
 
 	knn->batch = batch;
 	knn->queries = palloc(batch->count * sizeof(VamanaQuery *));
@@ -419,10 +409,5 @@ vamana_batch_on_gpu(VamanaBatchSearch *batch)
 		search_for_the_rest(knn, batch->k + LEAST_SPARE + batch->k / SPARE_SHARE) &&
 		search_for_the_rest(knn, batch->k + WIDE_SPARE))
 		return;
-
-	vamana_service_count(VAMANA_COUNT_FAILURES, 1);
-	ereport(vamana_rerank_device == VAMANA_CHOICE_GPU ? ERROR : LOG_SERVER_ONLY,
-			(vamana_fault_errcode(fault), errmsg("could not search on the GPU"),
-			 errdetail("%s", fault->detail),
-			 vamana_fault_errhint(fault, "vamana_gpu.rerank_device")));
+	vamana_batch_report_failure(batch, &knn->fault);
 }

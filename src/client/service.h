@@ -6,6 +6,7 @@
 #define VAMANA_CLIENT_SERVICE_H
 
 #include "client/service_state.h"
+#include "wire/graph.h"
 
 /* See that the service runs.  If it does not, it is started with this session's settings. */
 extern bool vamana_service_start(VamanaFault *fault);
@@ -29,17 +30,21 @@ typedef struct VamanaQuestion
 extern bool vamana_service_ask(const VamanaQuestion *question, VamanaAnswer *answer,
 							   VamanaFault *fault);
 
-/* A connection for one exact k-NN search.  It closes with the memory context it was made in. */
+/* A connection for one batch search.  It closes with the memory context it was made in. */
 typedef struct VamanaConnection VamanaConnection;
 
 /* Connect to the service, which must be running.  Returns NULL on failure. */
-extern VamanaConnection *vamana_knn_connect(VamanaFault *fault);
+extern VamanaConnection *vamana_connection_open(VamanaFault *fault);
 
 extern VamanaRequestBuffer *vamana_connection_request_buffer(const VamanaConnection *connection);
 
 /* One round trip of an exact k-NN search.  Nothing more may be asked after a failure or cancel. */
 extern bool vamana_knn_ask(VamanaConnection *connection, const VamanaKnnRequest *request,
 						   VamanaReply *reply, VamanaFault *fault);
+
+/* Likewise for a resident graph. */
+extern bool vamana_graph_ask(VamanaConnection *connection, const VamanaGraphRequest *request,
+							 VamanaReply *reply, VamanaFault *fault);
 
 /* Stop an engine whose answer made no sense.  Always returns false. */
 extern bool vamana_connection_fail(VamanaConnection *connection, const VamanaFault *fault);

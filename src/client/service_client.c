@@ -30,7 +30,7 @@ struct VamanaConnection
 	bool is_unanswered;
 	VamanaChannel channel;
 	VamanaRegion buffer;
-	MemoryContextCallback closer; /* closes an exact k-NN search's connection */
+	MemoryContextCallback closer; /* closes a batch search's connection */
 };
 
 static void
@@ -201,7 +201,7 @@ vamana_service_ask(const VamanaQuestion *question, VamanaAnswer *answer, VamanaF
 }
 
 VamanaConnection *
-vamana_knn_connect(VamanaFault *fault)
+vamana_connection_open(VamanaFault *fault)
 {
 	VamanaConnection *connection = palloc0(sizeof(VamanaConnection));
 
@@ -215,5 +215,13 @@ vamana_knn_ask(VamanaConnection *connection, const VamanaKnnRequest *request, Va
 			   VamanaFault *fault)
 {
 	return exchange(connection, VAMANA_SERVICE_KNN, &request->about, sizeof(*request), reply,
+					fault);
+}
+
+bool
+vamana_graph_ask(VamanaConnection *connection, const VamanaGraphRequest *request,
+				 VamanaReply *reply, VamanaFault *fault)
+{
+	return exchange(connection, VAMANA_SERVICE_GRAPH, &request->about, sizeof(*request), reply,
 					fault);
 }

@@ -12,32 +12,13 @@
 #include <float.h>
 #include <string.h>
 
+#include "core/bound.h"
 #include "core/probe_table.h"
 #include "core/simd.h"
 #include "core/space.h"
 
 /* What the floats of a code and of a rotation can lose, relative to |r| |s|. */
 #define FLOAT_ERROR 3e-7
-
-/* Under L1, what the floats of a residual can lose, relative to its largest value. */
-#define L1_FLOAT_ERROR 4e-7F
-
-/* Outside these lengths, the float in which an operator sums squares underflows or overflows. */
-#define SHORTEST_SQUARABLE 1e-17
-#define LONGEST_SQUARABLE 1e19
-
-/* An L1 lower bound below this becomes 0, since the code's scale may have underflowed. */
-#define SHORTEST_SUMMABLE 1e-30
-
-/* What a rotated code's estimate and lower bound are made of. */
-typedef struct Terms
-{
-	double squared; /* the estimated squared distance */
-	double rest;	/* `squared`, less the errors that do not grow with the distance */
-	double slope;	/* half of the code's error, for each unit of distance up to `reach` */
-	double reach;	/* |s| */
-	double length;
-} Terms;
 
 /* Codes' headers and their products with a table, as columns for vector instructions. */
 typedef struct Products
@@ -47,13 +28,6 @@ typedef struct Products
 	float length[VAMANA_MAX_DEGREE];
 	int32_t product[VAMANA_MAX_DEGREE];
 } Products;
-
-/* Clamp to 0 a negative value, or a NaN, which only a damaged page can cause. */
-static inline double
-at_least_zero(double value)
-{
-	return value > 0 ? value : 0;
-}
 
 static inline int32_t
 product_of(const VamanaProbe *probe, const Table *table, const VamanaCode *code)
@@ -137,23 +111,6 @@ quantised_terms(const VamanaProbe *probe, const Table *table, const VamanaCode *
 				   .length = code->length};
 }
 
-/* A lower bound under the squared distance d^2, from d^2 + 2 slope min(d, reach) >= rest. */
-static inline double
-squared_lower_bound(Terms terms)
-{
-	double rest = at_least_zero(terms.rest);
-	double least = sqrt(terms.slope * terms.slope + rest) - terms.slope;
-
-	return at_least_zero(least < terms.reach ? least * least
-											 : rest - 2 * terms.slope * terms.reach);
-}
-
-static inline bool
-is_squarable(double length)
-{
-	return (length > SHORTEST_SQUARABLE) & (length < LONGEST_SQUARABLE);
-}
-
 VAMANA_VECTORISED static double
 l1_distance(const float *a, const float *b, uint32_t dims)
 {
@@ -214,38 +171,6 @@ estimate_l1(const VamanaProbe *probe, const Table *table, const VamanaCode *code
 	estimate.lower_bound *= 1 - probe->rounding;
 	return (VamanaEstimate){at_least_zero(estimate.distance),
 							estimate.lower_bound > SHORTEST_SUMMABLE ? estimate.lower_bound : 0};
-}
-
-static inline double
-operator_value(uint32_t metric, double own_length, double squared, double length)
-{
-	if (metric == VAMANA_L2)
-		return sqrt(at_least_zero(squared));
-
-	/* Between directions, half the squared distance is 1 - cosine. */
-	if (metric == VAMANA_COSINE)
-		return squared / 2;
-	return own_length * length * (squared / 2 - 1);
-}
-
-/* Turn `least`, a lower bound under the squared distance, into one under the operator's result. */
-static inline double
-operator_lower_bound(uint32_t metric, double own_length, double rounding, double least,
-					 double length)
-{
-	double lengths = own_length * length;
-
-	if (metric == VAMANA_L2)
-	{
-		least = sqrt(least) * (1 - rounding);
-		return least > SHORTEST_SQUARABLE ? least : 0;
-	}
-	least = least / 2 - rounding;
-	if (metric == VAMANA_COSINE)
-		return (is_squarable(own_length) & is_squarable(length)) ? at_least_zero(least) : 0;
-	return ((lengths > FLT_MAX / 2) | (own_length == FLT_MAX) | (length == FLT_MAX))
-			   ? -INFINITY
-			   : lengths * (least - 1) - FLT_MIN;
 }
 
 static inline VamanaEstimate

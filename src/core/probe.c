@@ -22,9 +22,8 @@ vamana_probe_create(VamanaStore *store)
 		.dot = vamana_dot_choose(layout->code_bits),
 		.code_bytes = vamana_code_bytes(layout),
 		.padded = vamana_padded_dims(layout),
-		/* Codes of 2 and 4 bits clip their largest values, which adds to their error. */
-		.code_error = layout->code_bits == 8 ? ROUNDING_ERROR : 1.1 * ROUNDING_ERROR,
-		.rounding = (8 + layout->dims / 8.0) * FLT_EPSILON,
+		.code_error = code_error_of(layout),
+		.rounding = operator_rounding(layout),
 	};
 	probe->code = vamana_allocate(store, sizeof(VamanaCode) + probe->code_bytes);
 	probe->point = vamana_allocate(store, 3 * sizeof(float) * probe->padded);

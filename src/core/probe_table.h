@@ -4,14 +4,12 @@
 #ifndef VAMANA_CORE_PROBE_TABLE_H
 #define VAMANA_CORE_PROBE_TABLE_H
 
+#include "core/bound.h"
 #include "core/dot.h"
 #include "core/probe.h"
 
 /* A probe's tables are a direct-mapped cache, by centre. */
 #define TABLE_PLACES 256
-
-/* The standard deviation of rounding to whole numbers: the square root of 1/12. */
-#define ROUNDING_ERROR 0.289
 
 /* The probe as seen from one centre; its quantised values follow. */
 typedef struct Table

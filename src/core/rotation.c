@@ -17,8 +17,7 @@ vamana_rotation_init(VamanaRotation *rotation, const VamanaLayout *layout)
 	rotation->layout = *layout;
 	for (uint32_t round = 0; round < VAMANA_ROTATION_ROUNDS; round++)
 		for (uint32_t word = 0; word < words; word++)
-			rotation->signs[round][word] =
-				vamana_hash(layout->seed, word * VAMANA_ROTATION_ROUNDS + round);
+			rotation->signs[round][word] = vamana_rotation_signs(layout, round, word);
 }
 
 /* count is a multiple of 4. */

@@ -30,6 +30,13 @@ typedef struct VamanaRotation
 	uint64_t signs[VAMANA_ROTATION_ROUNDS][VAMANA_ROTATION_WORDS];
 } VamanaRotation;
 
+/* A word of a round's signs. */
+VAMANA_INLINE uint64_t
+vamana_rotation_signs(const VamanaLayout *layout, uint32_t round, uint32_t word)
+{
+	return vamana_hash(layout->seed, word * VAMANA_ROTATION_ROUNDS + round);
+}
+
 VAMANA_INLINE bool
 vamana_rotation_negates(const VamanaRotation *rotation, uint32_t round, uint32_t i)
 {

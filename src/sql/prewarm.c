@@ -1,5 +1,5 @@
 /*
- * vamana_gpu_prewarm(): making an index's vectors resident.
+ * vamana_gpu_prewarm(): making an index's vectors resident.  Its graph has a function of its own.
  *
  * The index says which node each row is.  The leader lists a round of nodes and sorts them by TID,
  * so that the table is read in order.  It and its workers then claim stretches of the list, and
@@ -13,15 +13,18 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "storage/lock.h"
+#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "client/library.h"
 #include "client/process.h"
+#include "offload/graph.h"
 #include "offload/upload.h"
 #include "sql/open.h"
 #include "storage/sweep.h"
 
 PG_FUNCTION_INFO_V1(vamana_gpu_prewarm);
+PG_FUNCTION_INFO_V1(vamana_gpu_prewarm_graph);
 PGDLLEXPORT void vamana_prewarm_worker(dsm_segment *segment, shm_toc *toc);
 
 #define ROUND_KEY 1
@@ -32,6 +35,10 @@ PGDLLEXPORT void vamana_prewarm_worker(dsm_segment *segment, shm_toc *toc);
 
 /* A round is copied to dynamic shared memory, of which a container may have only 64 MB. */
 #define MAX_ROUND_BYTES ((Size) 32 << 20)
+
+#define MEMORY_HINT \
+	"Free memory on the GPU, or raise vamana_gpu.gpu_memory_limit and call " \
+	"vamana_gpu_stop_service()."
 
 #define STRETCH_ROWS 1024
 
@@ -256,6 +263,19 @@ room_may_be_short(VamanaIndex *index, const VamanaReply *held)
 	return held->totals.resident_bytes / vector_bytes + slots > held->capacity;
 }
 
+static void
+open_to_load(const VamanaOpened *opened, VamanaIndex *index)
+{
+	vamana_index_open(opened->rel, index);
+	vamana_index_set_heap(index, opened->heap);
+	if (!vamana_may_be_resident(index))
+		ereport(ERROR, (errcode(ERRCODE_WRONG_OBJECT_TYPE),
+						errmsg("cannot load index \"%s\" into GPU memory",
+							   RelationGetRelationName(opened->rel)),
+						errdetail("Unlogged and temporary indexes are never resident."),
+						errhint("Use a logged table.")));
+}
+
 /*
  * Returns how many of the index's rows are resident.  Calls for one index run one at a time, since
  * one might evict the vectors that another has loaded and is about to count.
@@ -271,15 +291,7 @@ vamana_gpu_prewarm(PG_FUNCTION_ARGS)
 	uint64 rows;
 	uint64 resident;
 
-	vamana_index_open(opened.rel, &index);
-	vamana_index_set_heap(&index, opened.heap);
-	if (!vamana_may_be_resident(&index))
-		ereport(ERROR, (errcode(ERRCODE_WRONG_OBJECT_TYPE),
-						errmsg("cannot load index \"%s\" into GPU memory",
-							   RelationGetRelationName(opened.rel)),
-						errdetail("Unlogged and temporary indexes are never resident."),
-						errhint("Use a logged table.")));
-
+	open_to_load(&opened, &index);
 	SET_LOCKTAG_ADVISORY(lock, MyDatabaseId, LOCK_KEY, RelationGetRelid(opened.rel), LOCK_KIND);
 	(void) LockAcquire(&lock, ExclusiveLock, false, false);
 	held = enquire(&index, 0);
@@ -292,14 +304,44 @@ vamana_gpu_prewarm(PG_FUNCTION_ARGS)
 	vamana_service_note_residence(&request.key, rows ? (double) resident / (double) rows : 1, 1);
 	LockRelease(&lock, ExclusiveLock, false);
 	if (resident < rows)
-		ereport(
-			WARNING,
-			(errcode(ERRCODE_OUT_OF_MEMORY),
-			 errmsg("index \"%s\" does not fit in GPU memory", RelationGetRelationName(opened.rel)),
-			 errdetail("Of its %llu rows, %llu are resident.", (unsigned long long) rows,
-					   (unsigned long long) resident),
-			 errhint("Free memory on the GPU, or raise vamana_gpu.gpu_memory_limit and call "
-					 "vamana_gpu_stop_service().")));
+		ereport(WARNING, (errcode(ERRCODE_OUT_OF_MEMORY),
+						  errmsg("index \"%s\" does not fit in GPU memory",
+								 RelationGetRelationName(opened.rel)),
+						  errdetail("Of its %llu rows, %llu are resident.",
+									(unsigned long long) rows, (unsigned long long) resident),
+						  errhint(MEMORY_HINT)));
 	vamana_sql_close(&opened);
 	PG_RETURN_INT64((int64) resident);
+}
+
+/* Returns whether the graph is resident.  An index that has none gives no warning. */
+Datum
+vamana_gpu_prewarm_graph(PG_FUNCTION_ARGS)
+{
+	VamanaOpened opened = vamana_sql_open(PG_GETARG_OID(0));
+	MemoryContext memory =
+		AllocSetContextCreate(CurrentMemoryContext, "vamana_gpu graph", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext outer = MemoryContextSwitchTo(memory);
+	VamanaResidentGraph graph = {0};
+	VamanaIndex index;
+	bool is_loaded;
+
+	open_to_load(&opened, &index);
+	is_loaded = vamana_graph_may_be_resident(&index) && vamana_resident_open(&graph, &index) &&
+				vamana_resident_update(&graph);
+	if (graph.has_failed)
+		report_failure(&index, &graph.fault);
+	if (!is_loaded && vamana_graph_may_be_resident(&index))
+		ereport(WARNING,
+				(errcode(graph.reply.is_refused ? ERRCODE_OUT_OF_MEMORY : ERRCODE_OBJECT_IN_USE),
+				 errmsg("could not load the graph of index \"%s\" into GPU memory",
+						RelationGetRelationName(opened.rel)),
+				 graph.reply.is_refused ? errdetail("It does not fit.")
+										: errdetail("It kept changing while it was read."),
+				 graph.reply.is_refused ? errhint(MEMORY_HINT)
+										: errhint("Try again after VACUUM or linking has ended.")));
+	MemoryContextSwitchTo(outer);
+	MemoryContextDelete(memory);
+	vamana_sql_close(&opened);
+	PG_RETURN_BOOL(is_loaded);
 }

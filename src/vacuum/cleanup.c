@@ -28,6 +28,7 @@
 #include "pg/compat.h"
 #include "storage/centre.h"
 #include "storage/change.h"
+#include "storage/pending.h"
 #include "storage/slots.h"
 #include "storage/sweep.h"
 #include "vacuum/duplicates.h"
@@ -426,6 +427,9 @@ clean_up(IndexVacuumInfo *info, IndexBulkDeleteResult *stats)
 	cleanup.last_generation = vamana_claim_segments(index);
 	for_each_page(&cleanup, VAMANA_SWEEP_UNPINNED, tidy_duplicate_lists);
 	remove_dead_nodes(&cleanup);
+
+	/* The table may now reuse TIDs.  This tells a resident graph, which may still have them. */
+	(void) vamana_end_generation(index);
 	vamana_note_cleaned(index, info->num_heap_tuples);
 	vamana_release_segments(index, cleanup.last_generation, cleanup.vertices, cleanup.dead.count);
 }

@@ -3,7 +3,7 @@
  *
  *     worker  -> engine   START, with the listening socket at VAMANA_SERVICE_LISTENER
  *     engine  -> worker   READY, or a fault; later a fault if it cannot go on
- *     backend -> engine   HELLO, with its request buffer; then REQUESTs or KNN steps, one at a time
+ *     backend -> engine   HELLO, with its request buffer; then REQUESTs or steps, one at a time
  *     engine  -> backend  a REPLY to each, or a fault
  */
 #ifndef VAMANA_WIRE_SERVICE_H
@@ -24,7 +24,8 @@ typedef enum VamanaServiceMessage
 	VAMANA_SERVICE_HELLO,
 	VAMANA_SERVICE_REQUEST,
 	VAMANA_SERVICE_REPLY,
-	VAMANA_SERVICE_KNN
+	VAMANA_SERVICE_KNN,
+	VAMANA_SERVICE_GRAPH /* see graph.h */
 } VamanaServiceMessage;
 
 /* The body of HELLO.  It is kept in the cluster's shared memory, so no other process knows it. */
@@ -36,7 +37,7 @@ typedef struct VamanaSecret
 typedef struct VamanaServiceStart
 {
 	VamanaSecret secret;
-	uint64_t memory_limit; /* bytes of resident vectors; 0 is half of what is free */
+	uint64_t memory_limit; /* bytes of what is resident; 0 is half of what is free */
 	uint32_t device;	   /* a VamanaDeviceKind */
 	uint32_t gpu_id;
 } VamanaServiceStart;
@@ -114,12 +115,23 @@ typedef struct VamanaServiceTotals
 	uint64_t evicted_vectors;
 } VamanaServiceTotals;
 
+/* What a resident graph was last brought up to: see offload/graph.c. */
+typedef struct VamanaGraphStamp
+{
+	uint64_t number; /* of the copy, which is new after an eviction */
+	uint64_t signature;
+	uint64_t lsn;
+	uint32_t blocks;
+	uint32_t is_whole; /* no update has begun since */
+} VamanaGraphStamp;
+
 typedef struct VamanaReply
 {
 	VamanaServiceTotals totals;
 	uint64_t resident;	 /* vectors of this index */
-	uint64_t capacity;	 /* how many of them the limit allows */
-	uint64_t is_refused; /* the device has no memory for the exact k-NN search */
+	uint64_t capacity;	 /* how many of them the limit allows, beside its graph */
+	uint64_t is_refused; /* the step was not taken: for a k-NN search, the device has no memory */
+	VamanaGraphStamp graph; /* only after a step for a graph */
 	uint32_t measured;
 	uint32_t missing;
 } VamanaReply;

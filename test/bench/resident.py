@@ -24,12 +24,14 @@ from bench.server import OURS, build_index, load_table, open_server
 from harness import Cluster, Metric, Session, Vectors, binary, literal, uses_index
 from harness.cluster import Settings
 from harness.host import CORES
+from harness.vectors import Ids
 
 DEVICES = ("cpu", "gpu", "auto")
 LIMITS = (100, 1000)
 TURN_SECONDS = 0.25
 WARM_UP_TURNS, TIMED_TURNS = 6, 24
 BATCH_QUERIES, CHECKED_QUERIES, BATCH_REPEATS = 10_000, 4, 5
+SCANNED_QUERIES = 500
 NO_ROW = {"pushed down": "id < 0", "in the executor": "id < -random()"}
 
 ROWS = {
@@ -52,6 +54,15 @@ ROWS = {
         for device in ("gpu", "cpu")
     },
     "batch_qps": Row("vamana_gpu_search, exact, queries a second"),
+    **{
+        f"{part}_{figure}": Row(f"vamana_gpu_search, {way}: {label}")
+        for part, way in (
+            ("graph", "graph and vectors resident"),
+            ("graph_alone", "only the graph resident"),
+            ("scans", "scans"),
+        )
+        for figure, label in (("qps", "queries a second"), ("recall", "recall@10"))
+    },
 }
 
 
@@ -172,7 +183,68 @@ def batch(table: Table) -> Figures:
     return {"batch_qps": len(queries) / float(np.median(times))}
 
 
-PARTS = {"batch": batch, "reranks": reranks, "nothing": nothing_kept}
+def _quote(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def _call(index: str, k: int, exact: bool = False) -> str:
+    return f"vamana_gpu_search({_quote(index)}, $1::vector[], {k}, {exact})"
+
+
+def batch_ids(db: Session, index: str, queries: Vectors, k: int = 10, exact: bool = False) -> Ids:
+    """For each query, the column `id` of the k rows that vamana_gpu_search finds."""
+    owner = f"SELECT indrelid::regclass::text FROM pg_index WHERE indexrelid = {_quote(index)}"
+    found = f"(SELECT id FROM {db.one(owner + '::regclass')} WHERE ctid = found.tid)"
+    db.prepare("ids", f"SELECT {found} FROM {_call(index, k, exact)} AS found")
+    ids = np.array(db.execute("ids", _array(db, queries))).reshape(len(queries), k)
+    db.sql("DEALLOCATE ids")
+    return ids
+
+
+def search_batch(db: Session, index: str, queries: Vectors, truth: Ids) -> tuple[float, float]:
+    """Queries a second as in batch(), and recall, with the session's settings.
+
+    `truth` has the ids of the k nearest rows, for as many of the first queries as it likes.
+    """
+    k = truth.shape[1]
+    found = batch_ids(db, index, queries[: len(truth)], k)
+    value = _array(db, queries)
+    db.sql("BEGIN; SET LOCAL plan_cache_mode = force_generic_plan")
+    db.prepare("rows", f"SELECT * FROM {_call(index, k)}")
+    times = [timed(lambda: db.count("rows", value)) for _ in range(BATCH_REPEATS)]
+    print("  seconds:", *(f"{each:.3f}" for each in times))
+    db.notices.clear()
+    db.set("client_min_messages", "debug1")
+    db.count("rows", value)
+    print(*(f"  {notice.message}" for notice in db.notices[1:]), sep="\n")
+    db.sql("ROLLBACK; DEALLOCATE rows")
+    recall = (found[:, :, None] == truth[:, None, :]).any(axis=1).mean()
+    return len(queries) / float(np.median(times)), float(recall)
+
+
+def graph_batches(db: Session, index: str, queries: Vectors, truth: Ids) -> Figures:
+    """search_batch() by scans, with only the graph resident, and with the vectors too."""
+    figures: Figures = {}
+    db.sql("SELECT vamana_gpu_stop_service()")
+    for part, device in (("scans", "cpu"), ("graph_alone", "gpu"), ("graph", "auto")):
+        if part == "graph":
+            db.sql(f"SELECT vamana_gpu_prewarm({_quote(index)})")
+        db.set("vamana_gpu.rerank_device", device)
+        asked = queries[:SCANNED_QUERIES] if part == "scans" else queries
+        rate, recall = search_batch(db, index, asked, truth[: len(asked)])
+        figures |= {f"{part}_qps": rate, f"{part}_recall": recall}
+    return figures
+
+
+def graph(table: Table) -> Figures:
+    """The true answers are those of an exact batch, which batch() checks."""
+    queries = table.queries[:BATCH_QUERIES]
+    with table.cluster.connect() as db:
+        truth = batch_ids(db, "items_v", queries, exact=True)
+        return graph_batches(db, "items_v", queries, truth)
+
+
+PARTS = {"batch": batch, "graph": graph, "reranks": reranks, "nothing": nothing_kept}
 
 
 def measure(table: Table, skip: Sequence[str] = ()) -> Figures:

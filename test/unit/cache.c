@@ -226,9 +226,51 @@ a_location_holds_its_vector_until_the_launch_ends(void)
 	vamana_cache_close(cache);
 }
 
+static int released;
+
+static void
+note_release(VamanaHolding *holding)
+{
+	(void) holding;
+	released++;
+}
+
+static void
+a_holding_evicts_vectors_and_gives_way_only_to_another_index(void)
+{
+	VamanaCache *cache = open_cache(LIMIT, LIMIT);
+	VamanaHolding holding = {note_release};
+	VamanaIndexKey own = key_of(1);
+	VamanaLocation bases[17];
+	VamanaReply reply;
+
+	for (uint32_t node = 0; node < CAPACITY; node++)
+		CHECK(admit(cache, own, node, 1));
+	vamana_cache_end_launch(cache);
+	CHECK(vamana_cache_hold(cache, &own, &holding));
+	CHECK(!vamana_cache_take_slabs(cache, &own, 17, bases));
+	vamana_cache_report(cache, &own, &reply);
+	CHECK(reply.resident == CAPACITY);
+
+	CHECK(vamana_cache_take_slabs(cache, &own, 10, bases));
+	vamana_cache_forget(cache, &own);
+	for (uint32_t node = 0; node < 3 * CAPACITY; node++)
+	{
+		VamanaLocation home = admit(cache, own, node, 2);
+
+		for (int i = 0; i < 10; i++)
+			CHECK(home != 0 && home - bases[i] >= SLAB_BYTES);
+		vamana_cache_end_launch(cache);
+	}
+	CHECK(released == 0 && admit(cache, key_of(2), 0, 1));
+	CHECK(released == 1 && !vamana_cache_holding(cache, &own));
+	vamana_cache_close(cache);
+}
+
 int
 main(void)
 {
+	RUN(a_holding_evicts_vectors_and_gives_way_only_to_another_index);
 	RUN(every_part_of_a_name_must_match);
 	RUN(a_new_build_frees_the_memory_of_the_last);
 	RUN(an_unused_index_is_evicted_before_one_in_use);

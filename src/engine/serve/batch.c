@@ -147,3 +147,22 @@ vamana_batch_run(VamanaRequestBatch *batch, VamanaFault *fault)
 	clear(&batch->launch);
 	return true;
 }
+
+bool
+vamana_batch_store(VamanaRequestBatch *batch, const float *items, uint32_t floats,
+				   const VamanaLocation *homes, uint32_t count, VamanaFault *fault)
+{
+	VamanaLaunch *launch = &batch->launch;
+	VamanaJob job = {.dims = floats, .count = count};
+	VamanaLocation rows[VAMANA_JOB_ROWS];
+	bool is_stored;
+
+	for (size_t row = 0; row < count; row++)
+		rows[row] = stage(launch, items + row * floats, floats * sizeof(float));
+	job.rows = stage(launch, rows, count * sizeof(*rows));
+	job.homes = stage(launch, homes, count * sizeof(*homes));
+	((VamanaJob *) launch->input)[launch->job_count++] = job;
+	is_stored = batch->device->run(launch, fault);
+	clear(launch);
+	return is_stored;
+}

@@ -41,4 +41,11 @@ extern uint32_t vamana_batch_add(VamanaRequestBatch *batch, const VamanaRequest 
  */
 extern bool vamana_batch_run(VamanaRequestBatch *batch, VamanaFault *fault);
 
+/*
+ * Copy items of this many floats to their homes, in a launch of their own.  The batch is empty,
+ * and the items would fit a request buffer.
+ */
+extern bool vamana_batch_store(VamanaRequestBatch *batch, const float *items, uint32_t floats,
+							   const VamanaLocation *homes, uint32_t count, VamanaFault *fault);
+
 #endif

@@ -37,6 +37,10 @@ typedef struct IndexCache
 	uint64_t resident;
 	uint32_t slabs;
 	uint32_t filling; /* a slab that may have room, if the index cache still has it */
+
+	VamanaHolding *holding; /* or NULL */
+	uint32_t held_slabs;
+	uint64_t holding_used_at;
 } IndexCache;
 
 typedef struct Slab
@@ -44,6 +48,7 @@ typedef struct Slab
 	VamanaLocation base;
 	IndexCache *index_cache; /* NULL if it is free */
 	uint32_t *nodes;		 /* by cell; a node's entry may since have moved to a new version */
+	bool is_held;			 /* it has a part of the graph, and no cells */
 	uint32_t filled;
 	uint64_t used_at;	  /* the last time that it gave out a location */
 	uint64_t sum_of_uses; /* of used_at, over the entries that point here */
@@ -111,8 +116,28 @@ empty_slab(VamanaCache *cache, uint32_t number)
 		}
 	}
 	slab->index_cache->slabs--;
+	slab->index_cache->held_slabs -= slab->is_held;
 	free(slab->nodes);
 	*slab = (Slab){.base = slab->base, .used_at = slab->used_at};
+}
+
+static void
+drop_holding(VamanaCache *cache, IndexCache *index_cache)
+{
+	for (uint32_t slab = 0; index_cache->held_slabs > 0; slab++)
+		if (cache->slabs[slab].index_cache == index_cache && cache->slabs[slab].is_held)
+			empty_slab(cache, slab);
+	if (index_cache->holding)
+		index_cache->holding->release(index_cache->holding);
+	index_cache->holding = NULL;
+}
+
+static void
+drop_vectors(VamanaCache *cache, IndexCache *index_cache)
+{
+	for (uint32_t slab = 0; index_cache->slabs > index_cache->held_slabs; slab++)
+		if (cache->slabs[slab].index_cache == index_cache && !cache->slabs[slab].is_held)
+			empty_slab(cache, slab);
 }
 
 static void
@@ -120,9 +145,8 @@ drop_index_cache(VamanaCache *cache, IndexCache **link)
 {
 	IndexCache *index_cache = *link;
 
-	for (uint32_t slab = 0; index_cache->slabs > 0; slab++)
-		if (cache->slabs[slab].index_cache == index_cache)
-			empty_slab(cache, slab);
+	drop_holding(cache, index_cache);
+	drop_vectors(cache, index_cache);
 	if (index_cache->entries)
 		munmap(index_cache->entries, index_cache->entry_count * sizeof(Entry));
 	*link = index_cache->next;
@@ -155,9 +179,12 @@ vamana_cache_forget(VamanaCache *cache, const VamanaIndexKey *key)
 	for (IndexCache **link = &cache->index_caches; *link;)
 	{
 		IndexCache *index_cache = *link;
+		bool is_own = memcmp(&index_cache->key, key, sizeof(*key)) == 0;
 
-		if (index_cache->slabs == 0 ||
-			(index_cache->key.database == key->database && index_cache->key.index == key->index))
+		if (is_own)
+			drop_vectors(cache, index_cache);
+		if (index_cache->slabs == 0 || (!is_own && index_cache->key.database == key->database &&
+										index_cache->key.index == key->index))
 			drop_index_cache(cache, link);
 		else
 			link = &index_cache->next;
@@ -268,9 +295,12 @@ grow(VamanaCache *cache)
 	return base != 0;
 }
 
-/* A free slab, or else the least used, of those that this launch does not need; or slab_count. */
+/*
+ * A free slab, or else the least used, of those that this launch does not need and the taker does
+ * not hold; or slab_count.
+ */
 static uint32_t
-least_used_slab(const VamanaCache *cache)
+least_used_slab(const VamanaCache *cache, const IndexCache *taker)
 {
 	uint32_t least = cache->slab_count;
 	double least_use = INFINITY;
@@ -278,9 +308,12 @@ least_used_slab(const VamanaCache *cache)
 	for (uint32_t number = 0; number < cache->slab_count && least_use >= 0; number++)
 	{
 		const Slab *slab = &cache->slabs[number];
-		double mean_use = slab->index_cache ? (double) slab->sum_of_uses / slab->filled : -1;
+		double mean_use = !slab->index_cache ? -1
+						  : slab->is_held	 ? (double) slab->index_cache->holding_used_at
+											 : (double) slab->sum_of_uses / slab->filled;
 
-		if (slab->used_at < cache->now && mean_use < least_use)
+		if (slab->used_at < cache->now && mean_use < least_use &&
+			!(slab->is_held && slab->index_cache == taker))
 		{
 			least = number;
 			least_use = mean_use;
@@ -289,31 +322,45 @@ least_used_slab(const VamanaCache *cache)
 	return least;
 }
 
-/* See that index cache->filling has room for a vector. */
+/* Give an index cache an empty slab, and return its number; or slab_count. */
+static uint32_t
+take_slab(VamanaCache *cache, IndexCache *index_cache)
+{
+	uint32_t first_new = cache->slab_count;
+	uint32_t number = least_used_slab(cache, index_cache);
+
+	if ((number == first_new || cache->slabs[number].index_cache) && grow(cache))
+		number = first_new;
+	if (number == cache->slab_count)
+		return number;
+	if (cache->slabs[number].is_held)
+		drop_holding(cache, cache->slabs[number].index_cache);
+	else if (cache->slabs[number].index_cache)
+		empty_slab(cache, number);
+	cache->slabs[number].index_cache = index_cache;
+	index_cache->slabs++;
+	return number;
+}
+
+/* See that index_cache->filling has room for a vector. */
 static bool
 make_room(VamanaCache *cache, IndexCache *index_cache)
 {
 	uint32_t cells = cells_per_slab(cache, &index_cache->key);
-	uint32_t first_new = cache->slab_count;
+	const Slab *slab = index_cache->slabs > 0 ? &cache->slabs[index_cache->filling] : NULL;
 	uint32_t number;
 	uint32_t *nodes;
 
-	if (index_cache->slabs > 0 && cache->slabs[index_cache->filling].index_cache == index_cache &&
-		cache->slabs[index_cache->filling].filled < cells)
+	if (slab && slab->index_cache == index_cache && !slab->is_held && slab->filled < cells)
 		return true;
 
-	number = least_used_slab(cache);
-	if ((number == first_new || cache->slabs[number].index_cache) && grow(cache))
-		number = first_new;
-	nodes = number < cache->slab_count ? malloc(cells * sizeof(*nodes)) : NULL;
-	if (!nodes)
+	nodes = malloc(cells * sizeof(*nodes));
+	if (!nodes || (number = take_slab(cache, index_cache)) == cache->slab_count)
+	{
+		free(nodes);
 		return false;
-
-	if (cache->slabs[number].index_cache)
-		empty_slab(cache, number);
-	cache->slabs[number].index_cache = index_cache;
+	}
 	cache->slabs[number].nodes = nodes;
-	index_cache->slabs++;
 	index_cache->filling = number;
 	return true;
 }
@@ -362,6 +409,77 @@ vamana_cache_admit(VamanaCache *cache, const VamanaIndexKey *key, const VamanaVe
 	}
 }
 
+bool
+vamana_cache_hold(VamanaCache *cache, const VamanaIndexKey *key, VamanaHolding *holding)
+{
+	IndexCache *index_cache = find_index_cache(cache, key);
+
+	if (!index_cache && !(index_cache = add_index_cache(cache, key)))
+	{
+		holding->release(holding);
+		return false;
+	}
+	drop_holding(cache, index_cache);
+	index_cache->holding = holding;
+	index_cache->holding_used_at = cache->now;
+	return true;
+}
+
+VamanaHolding *
+vamana_cache_holding(VamanaCache *cache, const VamanaIndexKey *key)
+{
+	IndexCache *index_cache = find_index_cache(cache, key);
+
+	if (!index_cache)
+		return NULL;
+	index_cache->holding_used_at = cache->now;
+	return index_cache->holding;
+}
+
+bool
+vamana_cache_take_slabs(VamanaCache *cache, const VamanaIndexKey *key, uint32_t count,
+						VamanaLocation *bases)
+{
+	IndexCache *index_cache = find_index_cache(cache, key);
+
+	/* Nothing is evicted for slabs that the device cannot give. */
+	while (cache->slab_count < index_cache->held_slabs + count)
+		if (!grow(cache))
+			return false;
+	for (uint32_t i = 0; i < count; i++)
+	{
+		uint32_t number = take_slab(cache, index_cache);
+
+		if (number == cache->slab_count)
+			return false;
+		cache->slabs[number].is_held = true;
+		index_cache->held_slabs++;
+		bases[i] = cache->slabs[number].base;
+	}
+	return true;
+}
+
+void
+vamana_cache_let_go(VamanaCache *cache, const VamanaIndexKey *key)
+{
+	IndexCache *index_cache = find_index_cache(cache, key);
+
+	if (index_cache)
+		drop_holding(cache, index_cache);
+}
+
+size_t
+vamana_cache_slab_bytes(const VamanaCache *cache)
+{
+	return cache->slab_bytes;
+}
+
+uint32_t
+vamana_cache_slab_limit(const VamanaCache *cache)
+{
+	return cache->slab_limit;
+}
+
 void
 vamana_cache_end_launch(VamanaCache *cache)
 {
@@ -378,5 +496,6 @@ vamana_cache_report(const VamanaCache *cache, const VamanaIndexKey *key, VamanaR
 										  .resident_bytes = cache->slab_count * cache->slab_bytes,
 										  .evicted_vectors = cache->evicted};
 	reply->resident = index_cache ? index_cache->resident : 0;
-	reply->capacity = (uint64_t) cache->slab_limit * cells_per_slab(cache, key);
+	reply->capacity = (uint64_t) (cache->slab_limit - (index_cache ? index_cache->held_slabs : 0)) *
+					  cells_per_slab(cache, key);
 }

@@ -123,4 +123,5 @@ const VamanaRerankDevice vamana_rerank_cpu = {.start = cpu_start,
 											  .open = cpu_open,
 											  .reserve = cpu_reserve,
 											  .run = cpu_run,
-											  .knn_device = &vamana_cpu_knn_device};
+											  .knn_device = &vamana_cpu_knn_device,
+											  .graph_device = &vamana_cpu_graph_device};

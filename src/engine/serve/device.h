@@ -21,9 +21,11 @@ typedef struct VamanaRerankDevice
 	bool (*run)(const VamanaLaunch *launch, VamanaFault *fault);
 
 	const VamanaKnnDevice *knn_device;
+	const VamanaGraphDevice *graph_device;
 } VamanaRerankDevice;
 
 extern const VamanaKnnDevice vamana_cpu_knn_device;
+extern const VamanaGraphDevice vamana_cpu_graph_device;
 extern const VamanaRerankDevice vamana_rerank_cpu;
 
 /* Without CUDA, its start() fails and says so. */

@@ -6,7 +6,8 @@ const VamanaRerankDevice vamana_rerank_gpu = {.start = vamana_cuda_start,
 											  .open = vamana_cuda_rerank_open,
 											  .reserve = vamana_cuda_rerank_reserve,
 											  .run = vamana_cuda_rerank_run,
-											  .knn_device = &vamana_cuda_knn_device};
+											  .knn_device = &vamana_cuda_knn_device,
+											  .graph_device = &vamana_cuda_graph_device};
 
 #else
 

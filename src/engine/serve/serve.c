@@ -12,6 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "engine/serve/graph.h"
 #include "engine/serve/knn.h"
 #include "wire/cgroup.h"
 #include "wire/plan.h"
@@ -38,6 +39,7 @@ typedef struct Peer
 	int socket;
 	VamanaRegion request_buffer; /* none before HELLO */
 	VamanaKnn knn;
+	VamanaGraphClient graph;
 } Peer;
 
 typedef struct Service
@@ -129,6 +131,7 @@ dismiss(const Service *service, Peer *backend, const VamanaFault *fault)
 	tell_fault(backend->socket, fault);
 	close(backend->socket);
 	vamana_knn_end(&backend->knn, &service->batch);
+	vamana_graph_client_end(&backend->graph, &service->batch);
 	vamana_region_release(&backend->request_buffer);
 	free(backend);
 }
@@ -216,21 +219,29 @@ launch(Service *service, VamanaFault *fault)
 
 /* The batch goes first, since it may have vectors that the cache already counts as resident. */
 static bool
-take_knn_step(Service *service, Peer *backend, const VamanaMessage *message, VamanaFault *fault)
+take_step(Service *service, Peer *backend, const VamanaMessage *message, VamanaFault *fault)
 {
-	VamanaKnnRequest request;
+	VamanaRequestBuffer *request_buffer = (VamanaRequestBuffer *) backend->request_buffer.base;
+	bool is_knn = message->type == VAMANA_SERVICE_KNN;
+	VamanaKnnRequest knn;
+	VamanaGraphRequest graph;
 	VamanaReply reply;
 	VamanaFault mistake;
 
-	if (!vamana_message_unpack(message, VAMANA_SERVICE_KNN, &request, sizeof(request), &mistake) ||
-		!vamana_knn_check(&request, &backend->knn.begun, &mistake))
+	if (is_knn ? !vamana_message_unpack(message, VAMANA_SERVICE_KNN, &knn, sizeof(knn), &mistake) ||
+					 !vamana_knn_check(&knn, &backend->knn.begun, &mistake)
+			   : !vamana_message_unpack(message, VAMANA_SERVICE_GRAPH, &graph, sizeof(graph),
+										&mistake) ||
+					 !vamana_graph_check(&graph, &backend->graph.planned, &mistake))
 	{
 		dismiss(service, backend, &mistake);
 		return true;
 	}
 	if (!launch(service, fault) ||
-		!vamana_knn_step(&backend->knn, &service->batch, &request,
-						 (VamanaRequestBuffer *) backend->request_buffer.base, &reply, fault))
+		!(is_knn
+			  ? vamana_knn_step(&backend->knn, &service->batch, &knn, request_buffer, &reply, fault)
+			  : vamana_graph_step(&backend->graph, &service->batch, &graph, request_buffer, &reply,
+								  fault)))
 	{
 		tell_fault(backend->socket, fault);
 		return false;
@@ -253,8 +264,9 @@ hear(Service *service, Peer *backend, VamanaFault *fault)
 
 	if (transfer == VAMANA_TRANSFER_AGAIN)
 		return true;
-	if (transfer == VAMANA_TRANSFER_DONE && !is_new && message.type == VAMANA_SERVICE_KNN)
-		return take_knn_step(service, backend, &message, fault);
+	if (transfer == VAMANA_TRANSFER_DONE && !is_new &&
+		(message.type == VAMANA_SERVICE_KNN || message.type == VAMANA_SERVICE_GRAPH))
+		return take_step(service, backend, &message, fault);
 	if (transfer != VAMANA_TRANSFER_DONE ||
 		!(is_new ? greet : take_request)(service, backend, &message, &mistake))
 		dismiss(service, backend, &mistake);

@@ -1,0 +1,387 @@
+/*
+ * An update sends the pages whose LSNs are later than the copy's.  The metapage says where those
+ * can be.  Linking and VACUUM change its *signature* for good before they end, and mark it as busy
+ * while they change linked nodes.  So where the signature is that of the copy, only the pages of
+ * pending nodes have changed, and otherwise the update looks at every page.
+ *
+ * Pages are copied one by one.  If the signature changes meanwhile, the earlier ones may not suit
+ * the later, and the update goes round again for what has changed since.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "access/xlogrecovery.h"
+#include "common/hashfn.h"
+#include "miscadmin.h"
+#include "storage/lock.h"
+#include "utils/hsearch.h"
+#include "utils/memutils.h"
+
+#include "offload/graph.h"
+#include "offload/upload.h"
+#include "storage/centre.h"
+#include "storage/pending.h"
+#include "storage/sweep.h"
+
+StaticAssertDecl(VAMANA_MAX_SEGMENTS <= VAMANA_GRAPH_SEGMENTS, "the copy has every segment");
+
+#define MOST_ROUNDS 4
+
+/* While the index is busy, the last round must be short: it sends at most this share of pages. */
+#define SHORT_ROUND_SHARE 0.125
+
+/* A kind of advisory lock that SQL cannot take, as vamana_gpu_prewarm() has.  The key is "vamg". */
+#define LOCK_KEY 0x76616D67
+#define LOCK_KIND 3
+
+typedef struct Round
+{
+	VamanaResidentGraph *graph;
+	VamanaGraphStamp held;
+	HTAB *centres; /* the numbers of those that it has sent */
+	uint32 count;  /* records in the request buffer */
+	BlockNumber pages_sent;
+	PGAlignedBlock page;
+} Round;
+
+bool
+vamana_graph_may_be_resident(const VamanaIndex *index)
+{
+	return RelationNeedsWAL(index->rel) && index->meta.segment_count > 0;
+}
+
+static bool
+note_failure(VamanaResidentGraph *graph)
+{
+	graph->has_failed = true;
+	return false;
+}
+
+bool
+vamana_resident_open(VamanaResidentGraph *graph, VamanaIndex *index)
+{
+	*graph = (VamanaResidentGraph){
+		.index = index,
+		.request = {.about = vamana_request_for(index), .meta = {.layout = index->meta.layout}}};
+	graph->request.meta.layout.filter_bytes = graph->request.meta.layout.edge_bits = 0;
+	if (!vamana_service_start(&graph->fault) ||
+		(graph->connection = vamana_connection_open(&graph->fault)) == NULL)
+		return note_failure(graph);
+	graph->request_buffer = vamana_connection_request_buffer(graph->connection);
+	return true;
+}
+
+bool
+vamana_resident_step(VamanaResidentGraph *graph, VamanaGraphStep step, uint32 first, uint32 count)
+{
+	CHECK_FOR_INTERRUPTS();
+	graph->request.step = step;
+	graph->request.first = first;
+	graph->request.about.count = count;
+	if (!vamana_graph_ask(graph->connection, &graph->request, &graph->reply, &graph->fault))
+		return note_failure(graph);
+	return !graph->reply.is_refused;
+}
+
+static bool
+is_busy(const VamanaMeta *meta)
+{
+	for (uint32 i = 0; i < meta->segment_count; i++)
+		if (meta->segments[i].claimed_to != 0)
+			return true;
+	return meta->needs_cleanup;
+}
+
+static uint64
+signature_of(const VamanaMeta *meta)
+{
+	uint64 seed = vamana_hash((uint64) meta->generation << 32 | meta->linked_generation,
+							  (uint64) meta->centre_epoch << 32 | meta->needs_cleanup);
+
+	return hash_bytes_extended((const unsigned char *) meta->segments,
+							   (int) (meta->segment_count * sizeof(VamanaSegment)), seed);
+}
+
+/* Whether the copy has the linked nodes as they are. */
+static bool
+has_graphs(VamanaGraphStamp stamp, const VamanaMeta *meta)
+{
+	return stamp.is_whole && !is_busy(meta) && stamp.signature == signature_of(meta);
+}
+
+/* A service that is not running, or that fails, has no copy. */
+static VamanaGraphStamp
+find_stamp(VamanaIndex *index)
+{
+	MemoryContext memory =
+		AllocSetContextCreate(CurrentMemoryContext, "vamana_gpu stamp", ALLOCSET_SMALL_SIZES);
+	MemoryContext outer = MemoryContextSwitchTo(memory);
+	VamanaResidentGraph graph;
+	bool is_known = vamana_service_running() && vamana_resident_open(&graph, index) &&
+					vamana_resident_step(&graph, VAMANA_GRAPH_ENQUIRE, 0, 0);
+
+	MemoryContextSwitchTo(outer);
+	MemoryContextDelete(memory);
+	return is_known ? graph.reply.graph : (VamanaGraphStamp){0};
+}
+
+VamanaUpdateWork
+vamana_resident_work(VamanaIndex *index)
+{
+	VamanaGraphStamp stamp = find_stamp(index);
+	double blocks = index->blocks;
+	double sent = Min(Max(blocks - stamp.blocks, 0) +
+						  (double) index->meta.pending_slots / index->nodes_per_page,
+					  blocks);
+
+	return (VamanaUpdateWork){has_graphs(stamp, &index->meta) ? sent : blocks, sent};
+}
+
+static bool
+send_centre(Round *round, uint32 centre)
+{
+	VamanaResidentGraph *graph = round->graph;
+	bool was_sent;
+
+	if (vamana_layout_is_exact(&graph->index->meta.layout))
+		return true;
+	(void) hash_search(round->centres, &centre, HASH_ENTER, &was_sent);
+	if (was_sent)
+		return true;
+	(void) vamana_centre_read(graph->index, centre, graph->request_buffer->query);
+	return vamana_resident_step(graph, VAMANA_GRAPH_CENTRE, centre, 0);
+}
+
+static bool
+send_records(Round *round)
+{
+	uint32 count = round->count;
+
+	round->count = 0;
+	return count == 0 || vamana_resident_step(round->graph, VAMANA_GRAPH_RECORDS, 0, count);
+}
+
+/* Add the record of a node, or NULL for a free slot. */
+static bool
+add_record(Round *round, uint32 node, const VamanaNode *record)
+{
+	VamanaResidentGraph *graph = round->graph;
+	const VamanaLayout *layout = &graph->request.meta.layout;
+	Size bytes = vamana_resident_record_bytes(layout);
+	VamanaNode *copy =
+		(VamanaNode *) ((char *) graph->request_buffer->vectors + round->count * bytes);
+
+	graph->request_buffer->names[round->count++].node = node;
+	if (record && vamana_node_state(record) != VAMANA_FREE)
+	{
+		memcpy(copy, record, vamana_filters_offset(layout));
+		memcpy(vamana_node_edges(layout, copy),
+			   vamana_node_edges(&graph->index->meta.layout, record),
+			   layout->degree * sizeof(uint32));
+		if (!send_centre(round, record->code.centre))
+			return false;
+	}
+	else
+		memset(copy, 0, bytes);
+	return round->count < vamana_graph_step_records(layout) || send_records(round);
+}
+
+/* Send a pinned page unless the copy has it, and release it.  Only a node page has records. */
+static bool
+send_page(Round *round, Buffer buffer)
+{
+	VamanaIndex *index = round->graph->index;
+	BlockNumber block = BufferGetBlockNumber(buffer);
+	bool is_held = block < round->held.blocks;
+	bool has_nodes;
+
+	if (is_held)
+	{
+		LockBuffer(buffer, BUFFER_LOCK_SHARE);
+		is_held = BufferGetLSNAtomic(buffer) <= round->held.lsn;
+		LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+	}
+	if (is_held)
+	{
+		ReleaseBuffer(buffer);
+		return true;
+	}
+	has_nodes = vamana_buffer_copy(index, buffer, vamana_node_size(&index->meta.layout),
+								   round->page.data) == VAMANA_NODE_PAGE;
+	round->pages_sent++;
+	for (uint32 slot = 0; slot < index->nodes_per_page; slot++)
+	{
+		uint32 node = block * index->nodes_per_page + slot;
+
+		if (!add_record(round, node,
+						has_nodes ? vamana_page_node(index, round->page.data, node) : NULL))
+			return false;
+	}
+	return true;
+}
+
+/* The metapage is not read, and its slots are free. */
+static bool
+send_pages(Round *round, BlockNumber first, BlockNumber end)
+{
+	VamanaIndex *index = round->graph->index;
+	BufferAccessStrategy strategy = vamana_sweep_strategy(index);
+	VamanaSweep sweep;
+	Buffer buffer;
+	bool is_sent = true;
+
+	for (uint32 slot = 0; is_sent && first == VAMANA_META_BLOCK && slot < index->nodes_per_page;
+		 slot++)
+		is_sent = add_record(round, slot, NULL);
+	first = Max(first, VAMANA_META_BLOCK + 1);
+	vamana_sweep_open(&sweep, index, strategy, VAMANA_SWEEP_PAGES);
+	vamana_sweep_restrict(&sweep, first - 1, first < end ? end - first : 0);
+	while (is_sent && (buffer = vamana_sweep_buffer(&sweep)) != InvalidBuffer)
+		is_sent = send_page(round, buffer);
+	vamana_sweep_close(&sweep);
+	FreeAccessStrategy(strategy);
+	return is_sent;
+}
+
+/* The largest segment comes first.  Segments that are being merged may share an entry. */
+static void
+describe(VamanaGraphMeta *copy, const VamanaIndex *index, const VamanaDirectory *directory)
+{
+	const VamanaMeta *meta = &index->meta;
+
+	copy->slots = index->blocks * index->nodes_per_page;
+	copy->linked_generation = directory->linked_generation;
+	copy->extent_count = directory->count;
+	copy->segment_count = 0;
+	for (uint32 i = 0; i <= meta->segment_count; i++)
+	{
+		const VamanaSegment *segment =
+			i == 0 ? vamana_largest_segment(meta) : &meta->segments[i - 1];
+		bool is_new = i == 0 || segment->entry.node != VAMANA_NONE;
+
+		for (uint32 j = 0; j < copy->segment_count; j++)
+			is_new &= copy->segments[j].entry != segment->entry.node;
+		if (is_new)
+			copy->segments[copy->segment_count++] =
+				(VamanaGraphSegment){segment->entry.node, segment->entry.level, segment->vertices};
+	}
+}
+
+static bool
+publish(VamanaResidentGraph *graph, const VamanaDirectory *directory)
+{
+	VamanaGraphExtent *extents = (VamanaGraphExtent *) graph->request_buffer->vectors;
+	uint32 slots = graph->index->nodes_per_page;
+
+	for (uint32 i = 0; i < directory->count; i++)
+		extents[i] = (VamanaGraphExtent){directory->extents[i].first * slots,
+										 directory->extents[i].end * slots};
+	return vamana_resident_step(graph, VAMANA_GRAPH_PUBLISH, 0, 0);
+}
+
+/* Send what has changed, and leave the stamp of that in the request. */
+static bool
+send_round(Round *round, const VamanaDirectory *directory, XLogRecPtr lsn)
+{
+	VamanaResidentGraph *graph = round->graph;
+	const VamanaMeta *meta = &graph->index->meta;
+	BlockNumber blocks = vamana_index_blocks(graph->index);
+	BlockNumber held;
+	bool only_pending;
+
+	describe(&graph->request.meta, graph->index, directory);
+	if (!vamana_resident_step(graph, VAMANA_GRAPH_UPDATE, 0, 0))
+		return false;
+	if (graph->reply.graph.number != round->held.number)
+		round->held = (VamanaGraphStamp){.number = graph->reply.graph.number};
+	held = round->held.blocks;
+	only_pending = has_graphs(round->held, meta);
+
+	/* A job may recode linked nodes before it marks the metapage, so a later sweep goes back. */
+	graph->request.stamp = (VamanaGraphStamp){round->held.number, signature_of(meta),
+											  only_pending ? round->held.lsn : lsn, blocks, true};
+	if (held == 0 && !send_centre(round, meta->insert_centre))
+		return false;
+	for (uint32 i = 0; only_pending && i < directory->count; i++)
+		if (!send_pages(round, directory->extents[i].first, Min(directory->extents[i].end, held)))
+			return false;
+	return send_pages(round, only_pending ? held : VAMANA_META_BLOCK, blocks) &&
+		   send_records(round);
+}
+
+/* Every change that is not yet on a page will have a later LSN than this. */
+static XLogRecPtr
+present_lsn(void)
+{
+	return RecoveryInProgress() ? GetXLogReplayRecPtr(NULL) : GetXLogInsertRecPtr();
+}
+
+static bool
+update(VamanaResidentGraph *graph)
+{
+	VamanaIndex *index = graph->index;
+	HASHCTL table = {
+		.keysize = sizeof(uint32), .entrysize = sizeof(uint32), .hcxt = CurrentMemoryContext};
+	VamanaDirectory directory;
+	Round round = {.graph = graph};
+
+	if (!vamana_resident_step(graph, VAMANA_GRAPH_ENQUIRE, 0, 0))
+		return false;
+	round.held = graph->reply.graph;
+	for (int i = 0; i < MOST_ROUNDS; i++)
+	{
+		XLogRecPtr lsn = present_lsn();
+		bool is_sent;
+
+		vamana_directory_read(index, &directory);
+		if (index->meta.segment_count == 0 || directory.count > VAMANA_GRAPH_EXTENTS)
+			return false;
+		round.pages_sent = 0;
+		round.centres =
+			hash_create("vamana_gpu centres", 1, &table, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+		is_sent = send_round(&round, &directory, lsn);
+		hash_destroy(round.centres);
+		if (!is_sent)
+			return false;
+		elog(DEBUG1, "sent %u of the graph's %u pages", round.pages_sent, index->blocks);
+
+		vamana_index_refresh(index);
+		if (signature_of(&index->meta) == graph->request.stamp.signature &&
+			(!is_busy(&index->meta) || round.pages_sent <= SHORT_ROUND_SHARE * index->blocks))
+			return publish(graph, &directory);
+		round.held = graph->request.stamp;
+		round.held.is_whole = false;
+	}
+	return false;
+}
+
+static LOCKTAG
+lock_graph(const VamanaResidentGraph *graph, LOCKMODE mode)
+{
+	LOCKTAG lock;
+
+	SET_LOCKTAG_ADVISORY(lock, MyDatabaseId, LOCK_KEY, RelationGetRelid(graph->index->rel),
+						 LOCK_KIND);
+	(void) LockAcquire(&lock, mode, false, false);
+	return lock;
+}
+
+bool
+vamana_resident_update(VamanaResidentGraph *graph)
+{
+	LOCKTAG lock = lock_graph(graph, ExclusiveLock);
+	bool is_updated = update(graph);
+
+	LockRelease(&lock, ExclusiveLock, false);
+	return is_updated;
+}
+
+bool
+vamana_resident_run(VamanaResidentGraph *graph, uint32 count)
+{
+	LOCKTAG lock = lock_graph(graph, ShareLock);
+	bool has_started = vamana_resident_step(graph, VAMANA_GRAPH_RUN, 0, count);
+
+	LockRelease(&lock, ShareLock, false);
+	return has_started;
+}
