@@ -11,8 +11,9 @@ constexpr int SEARCH_WARPS = 2;
 constexpr int SEARCH_THREADS = SEARCH_WARPS * WARP_SIZE;
 constexpr int SEARCH_BLOCKS = 12; /* on one multiprocessor, which leaves a thread 80 registers */
 
-/* Searches take up to this much between them.  With less, fewer run at once. */
-constexpr size_t MOST_SCRATCH = size_t(1) << 30;
+/* Searches take up to this share of the free memory between them.  With less, fewer run at once. */
+constexpr size_t FREE_SHARE = 4;
+constexpr size_t MOST_SCRATCH = size_t(4) << 30;
 constexpr size_t LEAST_SCRATCH = size_t(128) << 20;
 
 /*
@@ -115,13 +116,17 @@ static bool
 join_workspace(const GraphSearch &search)
 {
 	size_t searches = std::min(search.job.plan.queries, search.most_blocks * SEARCH_WARPS);
-	size_t bytes = std::min(LEAST_SCRATCH + searches * search.job.scratch.bytes, MOST_SCRATCH);
+	size_t free_bytes = 0;
+	size_t total_bytes;
 
 	workspace.users++;
-	for (; !workspace.memory && bytes >= LEAST_SCRATCH; bytes /= 2)
+	if (!workspace.memory)
 	{
-		workspace.memory = try_to_allocate(bytes);
-		workspace.bytes = bytes;
+		cudaMemGetInfo(&free_bytes, &total_bytes);
+		workspace.bytes =
+			std::min(LEAST_SCRATCH + searches * search.job.scratch.bytes,
+					 std::clamp(free_bytes / FREE_SHARE, LEAST_SCRATCH, MOST_SCRATCH));
+		workspace.memory = try_to_allocate(workspace.bytes);
 	}
 	return workspace.memory;
 }

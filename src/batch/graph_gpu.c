@@ -30,7 +30,7 @@ static const struct
 #define SPARE_WIDTH 50
 
 /* A search has room for this many times the edges of its usual list, and this many more. */
-#define ROOM_PER_EDGE 3
+#define ROOM_PER_EDGE 2
 #define SPARE_ROOM 8192
 
 /* Other sessions wait for a launch, so it reads at most about this many bytes of codes. */

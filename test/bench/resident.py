@@ -196,7 +196,7 @@ def batch_ids(db: Session, index: str, queries: Vectors, k: int = 10, exact: boo
     owner = f"SELECT indrelid::regclass::text FROM pg_index WHERE indexrelid = {_quote(index)}"
     found = f"(SELECT id FROM {db.one(owner + '::regclass')} WHERE ctid = found.tid)"
     db.prepare("ids", f"SELECT {found} FROM {_call(index, k, exact)} AS found")
-    ids = np.array(db.execute("ids", _array(db, queries))).reshape(len(queries), k)
+    ids: Ids = np.array(db.execute("ids", _array(db, queries))).reshape(len(queries), k)
     db.sql("DEALLOCATE ids")
     return ids
 
