@@ -134,14 +134,7 @@ vamana_batch_null_hit(const VamanaBatchSearch *batch)
 /* Measure a row by the operator and offer it, if it is visible. */
 extern void vamana_batch_measure(VamanaBatchSearch *batch, VamanaQuery *query, uint64 row);
 
-/* Put a row in a sorter, so that it comes out in the table's order. */
-static inline void
-vamana_put_by_row(VamanaSorter *sorter, uint64 row, uint32 node, uint32 version)
-{
-	vamana_sorter_put(sorter, (VamanaSorted){(double) row, row, node, version, 0});
-}
-
-/* Likewise all the zero vectors that are not in the graph, with the node VAMANA_NONE. */
+/* vamana_put_by_row() for all the zero vectors that are not in the graph, with no node. */
 extern void vamana_batch_list_zeros(VamanaBatchSearch *batch, VamanaSorter *sorter);
 
 #endif

@@ -14,7 +14,7 @@ vamana_block_offsets(Relation heap, BlockNumber block, OffsetNumber *offsets)
 
 	LockBuffer(buffer, BUFFER_LOCK_SHARE);
 	for (int offset = FirstOffsetNumber;
-		 offset <= Min(PageGetMaxOffsetNumber(page), MaxHeapTuplesPerPage); offset++)
+		 offset <= (int) Min(PageGetMaxOffsetNumber(page), MaxHeapTuplesPerPage); offset++)
 		if (ItemIdIsNormal(PageGetItemId(page, offset)) ||
 			ItemIdIsRedirected(PageGetItemId(page, offset)))
 			offsets[count++] = offset;

@@ -18,6 +18,13 @@ typedef struct VamanaSorter VamanaSorter;
 extern VamanaSorter *vamana_sorter_open(int kilobytes);
 extern void vamana_sorter_put(VamanaSorter *sorter, VamanaSorted item);
 
+/* Put a row in a sorter, so that it comes out in the table's order. */
+static inline void
+vamana_put_by_row(VamanaSorter *sorter, uint64 row, uint32 node, uint32 version)
+{
+	vamana_sorter_put(sorter, (VamanaSorted){(double) row, row, node, version, 0});
+}
+
 /* Take the least item left, with equal keys in row order.  No item may be put afterwards. */
 extern bool vamana_sorter_get(VamanaSorter *sorter, VamanaSorted *item);
 

@@ -264,7 +264,6 @@ vamana_scan_times(PlannerInfo *root, const IndexPath *path)
 													  EDGE_US(value_bytes(value)),
 							 .distance_us = distance_us(root, index->rel, value)};
 
-	times.is_exact = times.wanted == 0;
 	times.search_us =
 		search_us(index, &search, times.wanted / share, share, value_bytes(value)) +
 		Min(times.wanted * RERANKED_PER_ROW, times.rows) * (FETCH_US + times.distance_us);

@@ -15,8 +15,7 @@ extern void vamana_cost_estimate(PlannerInfo *root, IndexPath *path, double loop
 /* What a scan would take if its plan's filter kept every row.  The times are in microseconds. */
 typedef struct VamanaScanTimes
 {
-	bool is_exact;
-	double wanted; /* rows that the query takes, unless it is exact */
+	double wanted; /* rows that the query takes, or 0 if it is exact */
 	double rows;   /* in the index, that pass the conditions on its columns */
 	double search_us;
 	double row_us;		/* to find one more row, and look it up in the table */

@@ -234,7 +234,7 @@ sum_times(PlannerInfo *root, Path *search, VamanaScanTimes *sum)
 		times.search_us += sum->search_us;
 		*sum = times;
 	}
-	return sum->rows > 0 && !sum->is_exact;
+	return sum->rows > 0 && sum->wanted > 0;
 }
 
 static void

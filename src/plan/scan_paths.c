@@ -342,7 +342,7 @@ add_search(PlannerInfo *root, VamanaSearchPath *search)
 	IndexPath *scan = linitial(search->custom.custom_paths);
 	VamanaScanTimes times = vamana_scan_times(root, scan);
 	const Path *rival = remove_plain_scans(table);
-	bool is_exact = search->is_radius || times.is_exact;
+	bool is_exact = search->is_radius || times.wanted == 0;
 
 	if (!vamana_is_disabled(&scan->path) && !is_exact)
 		make_adaptive(root, search, &times, rival);

@@ -20,7 +20,7 @@ take_rows(VamanaCandidates *candidates, VamanaOffloadRow *batch, VamanaSorter *u
 		if (next.node != VAMANA_NONE)
 			batch[count++] = (VamanaOffloadRow){next.row, next.node, next.version, 0, NAN};
 		else
-			vamana_sorter_put(unread, (VamanaSorted){.key = (double) next.row, .row = next.row});
+			vamana_put_by_row(unread, next.row, VAMANA_NONE, 0);
 	}
 	return count;
 }
@@ -49,8 +49,7 @@ vamana_exhaust(VamanaCandidates *candidates, const VamanaMeasure *measure, bool 
 		uses_service = uses_service && vamana_offload_measure(measure, batch, count);
 		for (const VamanaOffloadRow *row = batch; row < batch + count; row++)
 			if (isnan(row->distance))
-				vamana_sorter_put(unread,
-								  (VamanaSorted){.key = (double) row->row, .row = row->row});
+				vamana_put_by_row(unread, row->row, VAMANA_NONE, 0);
 			else
 			{
 				put_measured(exhaustion, row->distance, row->row);
