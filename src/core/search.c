@@ -50,6 +50,9 @@
 #define VOTE_BITS 18
 #define VOTE_BYTES ((1 << VOTE_BITS) / 8)
 
+/* A scan's batch of estimates comes from this share of as many hops as it has made on the level. */
+#define BATCH_SHARE 4
+
 #define MARK_BITS 64
 
 /* A node that would move more than this many others in a list waits, and goes in with more. */
@@ -221,6 +224,7 @@ follow_edges(VamanaSearch *search, const uint32_t *edges, uint32_t count, bool i
 	}
 	search->seen.count += end - first;
 	search->fresh_count = end;
+	search->fresh_hops++;
 	store->locate(store, search->fresh + first, end - first, search->places + first);
 }
 
@@ -244,60 +248,85 @@ expand(VamanaSearch *search, uint32_t id, bool in_full)
 		enter_node(search, record->next, 0, candidate.distance);
 }
 
-/*
- * Estimate up to `degree` nodes by optimistic reads, and put them on the frontier.  A node whose
- * optimistic read fails is read again.  The nodes keep their order either way: it breaks ties, and
- * an answer must not depend on which reads succeeded.
- */
+/* Read the nodes of search->fresh that have no estimate to search->records, all at once. */
 static void
-estimate_nodes(VamanaSearch *search, uint32_t level, const uint32_t *nodes,
-			   const VamanaNode **places, uint32_t count)
+read_missed(VamanaSearch *search, const VamanaEstimate *estimates, uint32_t fresh_count)
 {
 	VamanaStore *store = search->store;
 	size_t bytes = vamana_filters_offset(vamana_store_layout(store));
-	VamanaEstimate estimates[VAMANA_MAX_DEGREE];
-	uint32_t missed[VAMANA_MAX_DEGREE];
-	uint32_t missed_count = 0;
-	uint32_t first = search->estimates;
+	uint32_t missed[VAMANA_MAX_READ];
+	uint32_t count = 0;
 
-	expect_candidates(search, count);
-	vamana_probe_estimate_many(search->probe, places, count, search->sigmas, estimates);
-	store->validate(store, nodes, count, places);
-	for (uint32_t i = 0; i < count; i++)
-		if (places[i] == NULL || isnan(estimates[i].distance))
+	for (uint32_t i = 0; i < fresh_count; i++)
+		if (search->places[i] == NULL || isnan(estimates[i].distance))
 		{
-			places[i] = NULL;
-			missed[missed_count++] = nodes[i];
+			search->places[i] = NULL;
+			missed[count++] = search->fresh[i];
 		}
-	if (missed_count > 0)
-		store->read(store, missed, missed_count, bytes, search->records);
-
-	for (uint32_t i = 0, taken = 0; i < count; i++)
-	{
-		if (places[i] == NULL)
-		{
-			const VamanaNode *record = (const VamanaNode *) (search->records + taken++ * bytes);
-
-			if (!vamana_node_routes(record, level))
-				continue;
-			estimates[i] = vamana_probe_estimate(search->probe, &record->code, search->sigmas);
-		}
-		add_estimated(search, nodes[i], level, estimates[i]);
-	}
-	queue_new_candidates(search, level, first);
+	if (count == 0)
+		return;
+	search->records =
+		vamana_reserve(store, search->records, &search->record_capacity, count, bytes);
+	store->read(store, missed, count, bytes, search->records);
 }
 
-/* Estimate the nodes in search->fresh, and put them on the frontier. */
+/*
+ * Estimate the nodes in search->fresh by optimistic reads, and put them on the frontier.  A node
+ * whose optimistic read fails is read again.  The nodes keep their order either way: it breaks
+ * ties, and an answer must not depend on which reads succeeded.
+ */
 static void
 estimate_fresh(VamanaSearch *search, uint32_t level)
+{
+	VamanaStore *store = search->store;
+	size_t bytes = vamana_filters_offset(vamana_store_layout(store));
+	uint32_t degree = vamana_store_layout(store)->degree;
+	uint32_t count = search->fresh_count;
+	VamanaEstimate estimates[VAMANA_MAX_READ];
+	uint32_t taken = 0;
+
+	expect_candidates(search, count);
+	for (uint32_t start = 0; start < count; start += degree)
+		vamana_probe_estimate_many(search->probe, search->places + start,
+								   count - start < degree ? count - start : degree, search->sigmas,
+								   estimates + start);
+	store->validate(store, search->fresh, count, search->places);
+	read_missed(search, estimates, count);
+
+	for (uint32_t start = 0; start < count; start += degree)
+	{
+		uint32_t first = search->estimates;
+
+		for (uint32_t i = start; i < count && i < start + degree; i++)
+		{
+			if (search->places[i] == NULL)
+			{
+				const VamanaNode *record = (const VamanaNode *) (search->records + taken++ * bytes);
+
+				if (!vamana_node_routes(record, level))
+					continue;
+				estimates[i] = vamana_probe_estimate(search->probe, &record->code, search->sigmas);
+			}
+			add_estimated(search, search->fresh[i], level, estimates[i]);
+		}
+		queue_new_candidates(search, level, first);
+	}
+	search->fresh_count = search->fresh_hops = 0;
+}
+
+/*
+ * Whether enough nodes wait for their estimates.  Their fetches overlap, from memory or from disk,
+ * but a hop that is made meanwhile may turn out to be needless.  That is likely only while a search
+ * is still closing in, so a scan's batches grow as it goes on.
+ */
+static bool
+batch_is_full(const VamanaSearch *search, uint32_t level)
 {
 	uint32_t degree = vamana_store_layout(search->store)->degree;
 	uint32_t count = search->fresh_count;
 
-	search->fresh_count = 0;
-	for (uint32_t first = 0; first < count; first += degree)
-		estimate_nodes(search, level, search->fresh + first, search->places + first,
-					   count - first < degree ? count - first : degree);
+	return count >= degree / 2 && (search->core_size == 0 || count + degree > VAMANA_MAX_READ ||
+								   search->fresh_hops * BATCH_SHARE >= search->levels[level].count);
 }
 
 VamanaSearch *
@@ -313,6 +342,7 @@ vamana_search_create(VamanaStore *store, double sigmas)
 		search->votes = vamana_allocate(store, VOTE_BYTES);
 	search->expanded = vamana_allocate(store, vamana_node_size(layout));
 	search->records = vamana_allocate(store, layout->degree * vamana_filters_offset(layout));
+	search->record_capacity = layout->degree;
 	return search;
 }
 
@@ -321,7 +351,7 @@ vamana_search_start(VamanaSearch *search, uint32_t node, uint32_t level)
 {
 	vamana_idset_clear(&search->seen);
 	search->estimates = search->visited_count = search->fresh_count = search->hops = 0;
-	search->deferred_count = 0;
+	search->deferred_count = search->fresh_hops = 0;
 	search->has_met_excluded = false;
 	search->top_level = level;
 	for (uint32_t i = 0; i <= VAMANA_MAX_LEVEL; i++)
@@ -416,11 +446,11 @@ fit_core(VamanaSearch *search, uint32_t size)
 		uint32_t id = level->nearest[i].id;
 
 		if (search->candidates[id].state == VAMANA_CANDIDATE_VOTED && read_candidate(search, id))
-		{
 			expand(search, id, true);
+		if (batch_is_full(search, 0))
 			estimate_fresh(search, 0);
-		}
 	}
+	estimate_fresh(search, 0);
 }
 
 /* Take the nearest candidate from a level's frontier, list it if it is live, and expand it. */
@@ -460,7 +490,6 @@ static bool
 converge(VamanaSearch *search, uint32_t level, uint32_t list_size, uint32_t max_estimates)
 {
 	VamanaSearchLevel *state = &search->levels[level];
-	uint32_t degree = vamana_store_layout(search->store)->degree;
 
 	state->list_size = list_size;
 	for (;;)
@@ -471,10 +500,9 @@ converge(VamanaSearch *search, uint32_t level, uint32_t list_size, uint32_t max_
 			return false;
 		if (wants_hop(state))
 		{
-			/* Nodes are estimated several at a time, so that their fetches from memory overlap. */
 			do
 				hop(search, level);
-			while (search->fresh_count > 0 && search->fresh_count < degree / 2 && wants_hop(state));
+			while (search->fresh_count > 0 && !batch_is_full(search, level) && wants_hop(state));
 			estimate_fresh(search, level);
 		}
 		else if (state->count >= list_size)

@@ -107,12 +107,14 @@ typedef struct VamanaSearch
 	uint64_t *votes;
 
 	VamanaNode *expanded; /* the record that was read last */
-	char *records;		  /* scratch for `degree` headers with their codes */
+	char *records;		  /* scratch for at least `degree` headers with their codes */
+	uint32_t record_capacity;
 
 	/* The nodes that wait for an estimate, and where their records probably lie. */
-	uint32_t fresh[2 * VAMANA_MAX_DEGREE];
-	const VamanaNode *places[2 * VAMANA_MAX_DEGREE];
+	uint32_t fresh[VAMANA_MAX_READ];
+	const VamanaNode *places[VAMANA_MAX_READ];
 	uint32_t fresh_count;
+	uint32_t fresh_hops; /* the expansions that found them */
 } VamanaSearch;
 
 /*

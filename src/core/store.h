@@ -9,6 +9,8 @@
 
 #include "core/node.h"
 
+#define VAMANA_MAX_READ (2 * VAMANA_MAX_DEGREE)
+
 typedef struct VamanaStore VamanaStore;
 
 struct VamanaStore
@@ -18,7 +20,7 @@ struct VamanaStore
 
 	/*
 	 * Copy the first `bytes` of each node's record to records, one after another.  No edge_count
-	 * exceeds the degree.  count is at most VAMANA_MAX_DEGREE.
+	 * exceeds the degree.  count is at most VAMANA_MAX_READ.
 	 */
 	void (*read)(VamanaStore *store, const uint32_t *nodes, uint32_t count, size_t bytes,
 				 void *records);

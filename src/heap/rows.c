@@ -9,7 +9,7 @@
 
 #include "heap/rows.h"
 #include "pg/compat.h"
-#include "pg/toast.h"
+#include "pg/prefetch.h"
 #include "storage/buffers.h"
 #include "storage/value.h"
 
@@ -55,7 +55,7 @@ vamana_rows_open(Relation rel, Relation heap, Snapshot snapshot, bool is_bulk)
 static const ItemIdData *
 guess_item(const VamanaRows *rows, uint64 row, const char **page)
 {
-	*page = vamana_guess_page(rows->fetch->rel, (BlockNumber) (row >> 16));
+	*page = vamana_guess_table_page(rows->fetch->rel, (BlockNumber) (row >> 16));
 	return *page && OffsetNumberIsValid((OffsetNumber) row) &&
 				   (OffsetNumber) row <= MaxHeapTuplesPerPage
 			   ? PageGetItemId((Page) *page, (OffsetNumber) row)
@@ -90,8 +90,8 @@ vamana_rows_visible(VamanaRows *rows, uint64 row)
 	if (!table_index_fetch_tuple(rows->fetch, &tid, rows->snapshot, rows->slot, &call_again, NULL))
 		return false;
 	if (TTS_IS_BUFFERTUPLE(rows->slot))
-		vamana_remember_buffer(rows->fetch->rel, ItemPointerGetBlockNumber(&tid),
-							   ((BufferHeapTupleTableSlot *) rows->slot)->buffer);
+		vamana_remember_table_page(rows->fetch->rel, ItemPointerGetBlockNumber(&tid),
+								   ((BufferHeapTupleTableSlot *) rows->slot)->buffer);
 	return true;
 }
 
@@ -101,12 +101,59 @@ vamana_rows_slot(VamanaRows *rows)
 	return rows->slot;
 }
 
+/* Whether the slot's value at this place is one that the index reads, and that may be in TOAST. */
 static bool
-is_source(const VamanaRows *rows, AttrNumber column)
+may_be_toasted_source(const VamanaRows *rows, int place)
 {
-	return column == rows->column ||
-		   bms_is_member(column - FirstLowInvalidHeapAttributeNumber, rows->sources) ||
-		   bms_is_member(InvalidAttrNumber - FirstLowInvalidHeapAttributeNumber, rows->sources);
+	const TupleTableSlot *slot = rows->slot;
+	int column = place + 1;
+
+	return !slot->tts_isnull[place] &&
+		   TupleDescAttr(slot->tts_tupleDescriptor, place)->attlen == -1 &&
+		   (column == rows->column ||
+			bms_is_member(column - FirstLowInvalidHeapAttributeNumber, rows->sources) ||
+			bms_is_member(InvalidAttrNumber - FirstLowInvalidHeapAttributeNumber, rows->sources));
+}
+
+/* Add the TOAST ids of the columns that the index reads from the row in the slot, while they fit.
+ */
+static uint32
+add_toast_ids(const VamanaRows *rows, Oid *ids, uint32 count)
+{
+	TupleTableSlot *slot = rows->slot;
+
+	slot_getallattrs(slot);
+	for (int i = 0; i < slot->tts_nvalid && count < VAMANA_TOAST_PREFETCH; i++)
+		if (may_be_toasted_source(rows, i))
+		{
+			ids[count] = vamana_toast_id(rows->toast, slot->tts_values[i]);
+			count += OidIsValid(ids[count]);
+		}
+	return count;
+}
+
+void
+vamana_rows_read_ahead(VamanaRows *rows, const uint64 *list, uint32 count, bool with_values)
+{
+	Relation heap = rows->fetch->rel;
+	BlockNumber blocks[VAMANA_MAX_READ_AHEAD];
+	Buffer buffers[VAMANA_MAX_READ_AHEAD];
+	Oid ids[VAMANA_TOAST_PREFETCH];
+	uint32 pages = 0;
+	uint32 values = 0;
+
+	/* Under another table access method, a TID need not name a block. */
+	if (heap->rd_tableam != GetHeapamTableAmRoutine())
+		return;
+	for (uint32 i = 0; i < count; i++)
+		if (pages == 0 || list[i] >> 16 != blocks[pages - 1])
+			blocks[pages++] = list[i] >> 16;
+	vamana_prefetch_blocks(heap, NULL, blocks, pages, buffers);
+
+	for (uint32 i = 0; with_values && i < count; i++)
+		if (vamana_rows_visible(rows, list[i]))
+			values = add_toast_ids(rows, ids, values);
+	vamana_toast_prefetch(rows->toast, ids, values);
 }
 
 /*
@@ -124,8 +171,7 @@ hold_values(VamanaRows *rows)
 	{
 		Datum *value = &slot->tts_values[i];
 
-		if (slot->tts_isnull[i] || TupleDescAttr(slot->tts_tupleDescriptor, i)->attlen != -1 ||
-			!is_source(rows, (AttrNumber) (i + 1)))
+		if (!may_be_toasted_source(rows, i))
 			continue;
 		*value = datumCopy(vamana_toast_read(rows->toast, *value), false, -1);
 		if (VARATT_IS_EXTERNAL(DatumGetPointer(*value)))

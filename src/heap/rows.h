@@ -7,7 +7,10 @@
 #include "executor/tuptable.h"
 #include "utils/snapshot.h"
 
+#include "pg/toast.h"
 #include "storage/page.h"
+
+#define VAMANA_MAX_READ_AHEAD VAMANA_TOAST_PREFETCH
 
 typedef struct VamanaRows VamanaRows;
 
@@ -16,6 +19,14 @@ extern VamanaRows *vamana_rows_open(Relation rel, Relation heap, Snapshot snapsh
 
 /* A hint that these rows are next, so that their cache misses overlap. */
 extern void vamana_rows_prefetch(const VamanaRows *rows, const uint64 *list, uint32 count);
+
+/*
+ * Have the pages of up to VAMANA_MAX_READ_AHEAD rows read from disk together, and `with_values`
+ * those of their indexed values in TOAST.  That repeats part of each row's fetch, so it pays only
+ * where fetches wait for a disk.  The version that was last found is lost.
+ */
+extern void vamana_rows_read_ahead(VamanaRows *rows, const uint64 *list, uint32 count,
+								   bool with_values);
 
 /* Whether the snapshot sees a version of the row.  The caller holds no buffer lock. */
 extern bool vamana_rows_visible(VamanaRows *rows, uint64 row);

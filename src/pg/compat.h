@@ -6,6 +6,7 @@
 
 #include "access/heapam.h"
 #include "storage/bufmgr.h"
+#include "storage/fd.h"
 
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
@@ -14,6 +15,7 @@
 #define vamana_buffer_tag(tag, rel, block) \
 	InitBufferTag(tag, &(rel)->rd_locator, MAIN_FORKNUM, block)
 #define vamana_tags_equal(a, b) BufferTagsEqual(a, b)
+#define vamana_uses_direct_io() ((io_direct_flags & IO_DIRECT_DATA) != 0)
 #define vamana_guc_malloc(size) guc_malloc(LOG, size)
 #define vamana_owns_relation(oid) object_ownercheck(RelationRelationId, oid, GetUserId())
 #else
@@ -22,6 +24,7 @@
 #define vamana_buffer_tag(tag, rel, block) \
 	INIT_BUFFERTAG(*(tag), (rel)->rd_node, MAIN_FORKNUM, block)
 #define vamana_tags_equal(a, b) BUFFERTAGS_EQUAL(*(a), *(b))
+#define vamana_uses_direct_io() false
 #define vamana_guc_malloc(size) malloc(size)
 #define vamana_owns_relation(oid) pg_class_ownercheck(oid, GetUserId())
 #endif
@@ -64,12 +67,16 @@
 	cast##_safe(value, (Node *) &(ErrorSaveContext){.type = T_ErrorSaveContext})
 #define vamana_forget_unique_paths(rel) ((rel)->unique_rel = NULL)
 #define vamana_buffer_state(header) pg_atomic_read_u64(&(header)->state)
+#define vamana_swap_buffer_state(header, old, new) \
+	pg_atomic_compare_exchange_u64(&(header)->state, &(uint64){old}, new)
 #define vamana_beginscan_parallel(heap, shared) table_beginscan_parallel(heap, shared, SO_NONE)
 #define vamana_fetch_begin(heap) table_index_fetch_begin(heap, SO_NONE)
 #else
 #define vamana_cast_time(cast, value) cast##_opt_overflow(value, &(int){0})
 #define vamana_forget_unique_paths(rel) ((rel)->cheapest_unique_path = NULL)
 #define vamana_buffer_state(header) pg_atomic_read_u32(&(header)->state)
+#define vamana_swap_buffer_state(header, old, new) \
+	pg_atomic_compare_exchange_u32(&(header)->state, &(uint32){old}, new)
 #define vamana_beginscan_parallel table_beginscan_parallel
 #define vamana_fetch_begin table_index_fetch_begin
 #define TupleDescFinalize(columns) ((void) (columns))

@@ -3,6 +3,7 @@
 #include "access/detoast.h"
 #include "access/genam.h"
 #include "access/heaptoast.h"
+#include "access/nbtree.h"
 #include "access/relscan.h"
 #include "access/table.h"
 #include "access/tableam.h"
@@ -14,6 +15,7 @@
 #include "utils/rel.h"
 
 #include "pg/compat.h"
+#include "pg/prefetch.h"
 #include "pg/toast.h"
 
 /* The columns of a TOAST table, of which its index has the first two. */
@@ -30,6 +32,9 @@
 
 /* Passing over more ids than this costs more than starting again. */
 #define MAX_GAP 32
+
+/* Enough for that many values of 3,072 floats. */
+#define PREFETCHED_PAGES (3 * VAMANA_TOAST_PREFETCH)
 
 struct VamanaToastReader
 {
@@ -181,6 +186,18 @@ read_chunks(VamanaToastReader *reader, Oid id, Size size)
 	return true;
 }
 
+Oid
+vamana_toast_id(const VamanaToastReader *reader, Datum value)
+{
+	struct varlena *stored = (struct varlena *) DatumGetPointer(value);
+	struct varatt_external pointer;
+
+	if (!VARATT_IS_EXTERNAL_ONDISK(stored))
+		return InvalidOid;
+	VARATT_EXTERNAL_GET_POINTER(pointer, stored);
+	return pointer.va_toastrelid == reader->table_id ? pointer.va_valueid : InvalidOid;
+}
+
 Datum
 vamana_toast_read(VamanaToastReader *reader, Datum value)
 {
@@ -189,11 +206,9 @@ vamana_toast_read(VamanaToastReader *reader, Datum value)
 	MemoryContext outer;
 	bool complete;
 
-	if (!VARATT_IS_EXTERNAL_ONDISK(stored))
+	if (!OidIsValid(vamana_toast_id(reader, value)))
 		return value;
 	VARATT_EXTERNAL_GET_POINTER(pointer, stored);
-	if (pointer.va_toastrelid != reader->table_id)
-		return value;
 
 	outer = MemoryContextSwitchTo(reader->context);
 	complete = read_chunks(reader, pointer.va_valueid, VARATT_EXTERNAL_GET_EXTSIZE(pointer));
@@ -202,6 +217,103 @@ vamana_toast_read(VamanaToastReader *reader, Datum value)
 		SET_VARSIZE_COMPRESSED(reader->value, VARSIZE(reader->value));
 	reader->previous = complete ? pointer.va_valueid : InvalidOid;
 	return complete ? PointerGetDatum(reader->value) : value;
+}
+
+/* The child of an inner page of the index, under which an id's first chunk lies. */
+static BlockNumber
+child_for(Relation index, Page page, Oid id)
+{
+	OffsetNumber low = P_FIRSTDATAKEY(BTPageGetOpaque(page)); /* its key is minus infinity */
+	OffsetNumber high = PageGetMaxOffsetNumber(page);
+
+	while (low < high)
+	{
+		OffsetNumber middle = (low + high + 1) / 2;
+		IndexTuple pivot = (IndexTuple) PageGetItem(page, PageGetItemId(page, middle));
+		bool is_null;
+		Oid key =
+			DatumGetObjectId(index_getattr(pivot, CHUNK_ID, RelationGetDescr(index), &is_null));
+
+		/* A pivot that has a sequence number lies among its id's chunks. */
+		if (key < id || (key == id && BTreeTupleGetNAtts(pivot, index) < CHUNK_SEQ))
+			low = middle;
+		else
+			high = middle - 1;
+	}
+	return BTreeTupleGetDownLink((IndexTuple) PageGetItem(page, PageGetItemId(page, low)));
+}
+
+/*
+ * Replace each block of this level with its child for the id.  This only guesses, and so follows no
+ * page that has split.  One that is no longer on the level gives the metapage, which is on none.
+ */
+static void
+descend(Relation index, uint32 level, const Oid *ids, BlockNumber *blocks, uint32 count)
+{
+	for (uint32 i = 0; i < count; i++)
+	{
+		Buffer buffer = _bt_getbuf(index, blocks[i], BT_READ);
+		Page page = BufferGetPage(buffer);
+		BTPageOpaque opaque = BTPageGetOpaque(page);
+
+		blocks[i] = !P_IGNORE(opaque) && opaque->btpo_level == level
+						? child_for(index, page, ids[i])
+						: BTREE_METAPAGE;
+		_bt_relbuf(index, buffer);
+	}
+}
+
+/* An index scan would wait for each leaf in turn, so the tree is descended a level at a time. */
+static void
+prefetch_leaves(Relation index, const Oid *ids, uint32 count)
+{
+	BlockNumber blocks[VAMANA_TOAST_PREFETCH];
+	Buffer buffers[VAMANA_TOAST_PREFETCH];
+	Buffer buffer = _bt_getbuf(index, BTREE_METAPAGE, BT_READ);
+	BTMetaPageData meta = *BTPageGetMeta(BufferGetPage(buffer));
+
+	_bt_relbuf(index, buffer);
+	for (uint32 i = 0; i < count; i++)
+		blocks[i] = meta.btm_fastroot;
+	for (uint32 level = meta.btm_fastlevel; level > 0; level--)
+	{
+		CHECK_FOR_INTERRUPTS();
+		descend(index, level, ids, blocks, count);
+		vamana_prefetch_blocks(index, NULL, blocks, count, buffers);
+	}
+}
+
+void
+vamana_toast_prefetch(VamanaToastReader *reader, const Oid *ids, uint32 count)
+{
+	BlockNumber blocks[PREFETCHED_PAGES];
+	Buffer buffers[PREFETCHED_PAGES];
+	uint32 pages = 0;
+	MemoryContext outer;
+
+	if (count == 0)
+		return;
+	outer = MemoryContextSwitchTo(reader->context);
+	if (!reader->scan)
+		begin_scan(reader);
+	prefetch_leaves(reader->scan->indexRelation, ids, count);
+
+	reader->has_pins = true;
+	reader->previous = InvalidOid;
+	reader->span = 0;
+	for (uint32 i = 0; i < count; i++)
+	{
+		seek(reader, ids[i]);
+		while (pages < PREFETCHED_PAGES && index_getnext_tid(reader->scan, ForwardScanDirection))
+		{
+			BlockNumber block = ItemPointerGetBlockNumber(&reader->scan->xs_heaptid);
+
+			if (pages == 0 || block != blocks[pages - 1])
+				blocks[pages++] = block;
+		}
+	}
+	vamana_prefetch_blocks(reader->table, NULL, blocks, pages, buffers);
+	MemoryContextSwitchTo(outer);
 }
 
 void

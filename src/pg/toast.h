@@ -9,6 +9,8 @@
 
 #include "utils/relcache.h"
 
+#define VAMANA_TOAST_PREFETCH 256
+
 typedef struct VamanaToastReader VamanaToastReader;
 
 /* Lives in the current memory context.  A bulk reader leaves shared buffers as they were. */
@@ -19,6 +21,15 @@ extern VamanaToastReader *vamana_toast_open(Relation heap, bool is_bulk);
  * value that is not in the table's TOAST table, or is damaged or gone, is returned as it came.
  */
 extern Datum vamana_toast_read(VamanaToastReader *reader, Datum value);
+
+/* The id under which vamana_toast_read() would seek a value, or InvalidOid. */
+extern Oid vamana_toast_id(const VamanaToastReader *reader, Datum value);
+
+/*
+ * Have the pages that hold the values of up to VAMANA_TOAST_PREFETCH ids read from disk together:
+ * first the leaves of the TOAST table's index, and then the chunks.
+ */
+extern void vamana_toast_prefetch(VamanaToastReader *reader, const Oid *ids, uint32 count);
 
 /* Drop the pins that the last read left. */
 extern void vamana_toast_release(VamanaToastReader *reader);

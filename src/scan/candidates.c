@@ -58,6 +58,7 @@ typedef struct Entry
 	uint64 row;	   /* VAMANA_NO_ROW for a list */
 	uint64 digest; /* these two are as in VamanaCandidateRow */
 	bool counts;
+	bool was_peeked;
 	bool offloaded; /* it was sent to the rerank service, or cannot be */
 	union
 	{
@@ -120,9 +121,9 @@ struct VamanaCandidates
 	uint32 taken_count;
 	uint32 taken_capacity;
 
-	/* Room for a request to the rerank service, or NULL. */
-	VamanaKeyed *ahead;
-	VamanaOffloadRow *request;
+	VamanaKeyed *ahead; /* see list_ahead() */
+	uint32 ahead_capacity;
+	VamanaOffloadRow *request; /* room for one to the rerank service, or NULL */
 };
 
 VamanaCandidates *
@@ -656,8 +657,42 @@ vamana_candidates_take(VamanaCandidates *candidates)
 										   sizeof(uint64));
 		candidates->taken[candidates->taken_count++] = entry.row;
 	}
-	return (VamanaCandidateRow){entry.row,	entry.digest,  entry.distance,
-								entry.node, entry.version, entry.counts};
+	return (VamanaCandidateRow){entry.row,	   entry.digest,	 entry.distance, entry.node,
+								entry.version, entry.was_peeked, entry.counts};
+}
+
+/* Put up to this many of the pool's first in candidates->ahead, and return how many. */
+static uint32
+list_ahead(VamanaCandidates *candidates, uint32 depth)
+{
+	VamanaStore *store = &candidates->graph->store;
+
+	depth = Min(depth, candidates->pool.count);
+	candidates->ahead = vamana_reserve(store, candidates->ahead, &candidates->ahead_capacity, depth,
+									   sizeof(VamanaKeyed));
+	for (uint32 i = 0; i < depth; i++)
+		candidates->ahead[i] = vamana_heap_pop(&candidates->pool);
+	for (uint32 i = 0; i < depth; i++)
+		vamana_heap_push(store, &candidates->pool, candidates->ahead[i].key,
+						 candidates->ahead[i].id);
+	return depth;
+}
+
+uint32
+vamana_candidates_peek(VamanaCandidates *candidates, uint32 depth, uint64 *rows)
+{
+	uint32 count = 0;
+
+	depth = list_ahead(candidates, depth);
+	for (uint32 i = 0; i < depth; i++)
+	{
+		Entry *entry = &candidates->entries[candidates->ahead[i].id];
+
+		if (entry->row != VAMANA_NO_ROW && !entry->was_peeked)
+			rows[count++] = entry->row;
+		entry->was_peeked = true;
+	}
+	return count;
 }
 
 bool
@@ -674,22 +709,15 @@ vamana_candidates_offload(VamanaCandidates *candidates, const VamanaMeasure *mea
 	bool answered;
 
 	if (candidates->request == NULL)
-	{
 		candidates->request =
 			MemoryContextAlloc(graph->memory, VAMANA_OFFLOAD_MAX_ROWS * sizeof(VamanaOffloadRow));
-		candidates->ahead =
-			MemoryContextAlloc(graph->memory, VAMANA_OFFLOAD_MAX_ROWS * sizeof(VamanaKeyed));
-	}
 
-	depth = Min(Min(depth, VAMANA_OFFLOAD_MAX_ROWS), candidates->pool.count);
-	for (uint32 i = 0; i < depth; i++)
-		candidates->ahead[i] = vamana_heap_pop(&candidates->pool);
+	depth = list_ahead(candidates, Min(depth, VAMANA_OFFLOAD_MAX_ROWS));
 	for (uint32 i = 0; i < depth; i++)
 	{
 		VamanaKeyed item = candidates->ahead[i];
 		Entry *entry = &candidates->entries[item.id];
 
-		vamana_heap_push(&graph->store, &candidates->pool, item.key, item.id);
 		if (entry->row != VAMANA_NO_ROW && !entry->offloaded)
 			candidates->request[count++] =
 				(VamanaOffloadRow){entry->row, entry->node, entry->version, item.id, NAN};

@@ -41,6 +41,7 @@ typedef struct VamanaCandidateRow
 	double distance; /* NaN unless the rerank service has measured it */
 	uint32 node;	 /* VAMANA_NONE if it is not known */
 	uint32 version;
+	bool was_peeked;
 	bool counts; /* towards the rank in the graph: of a vertex's rows, only the first does */
 } VamanaCandidateRow;
 
@@ -76,6 +77,12 @@ extern VamanaCandidateRow vamana_candidates_take(VamanaCandidates *candidates);
 /* Report a taken row's distance, which becomes the lower bound of the others with its digest. */
 extern void vamana_candidates_note_distance(VamanaCandidates *candidates, uint64 digest,
 											double distance);
+
+/*
+ * Write the rows among this many of the next that were not given by this function before, and
+ * return their count.  They stay candidates.
+ */
+extern uint32 vamana_candidates_peek(VamanaCandidates *candidates, uint32 depth, uint64 *rows);
 
 /* Whether the next row was never sent to the rerank service. */
 extern bool vamana_candidates_need_offload(const VamanaCandidates *candidates);

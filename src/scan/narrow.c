@@ -4,6 +4,7 @@
 
 #include "core/space.h"
 #include "heap/blocks.h"
+#include "pg/prefetch.h"
 #include "pg/tid_pages.h"
 #include "scan/narrow.h"
 #include "storage/row_map.h"
@@ -15,6 +16,8 @@ typedef struct Walk
 {
 	const VamanaNarrowing *narrowing;
 	VamanaIndex *index;
+	VamanaRowMap map;
+	VamanaDiskWatch table;
 	uint64 listed;
 	uint64 misses;
 	float *point;
@@ -65,7 +68,7 @@ score_known(Walk *walk)
 	uint32 nodes[VAMANA_ROWS_AT_ONCE];
 	uint32 count = walk->count;
 
-	vamana_row_map_read(walk->index, walk->rows, count, walk->record_bytes, nodes, walk->records);
+	vamana_row_map_read(&walk->map, walk->rows, count, walk->record_bytes, nodes, walk->records);
 	walk->count = 0;
 	for (uint32 i = 0; i < count; i++)
 		if (nodes[i] == VAMANA_NONE)
@@ -103,12 +106,18 @@ look_up_rows(Walk *walk)
 	const VamanaNarrowing *narrowing = walk->narrowing;
 
 	score_known(walk);
+	if (walk->count == 0)
+		return;
+	if (walk->table.is_on_disk)
+		vamana_rows_read_ahead(narrowing->measure->rows, walk->rows, walk->count, true);
+	vamana_disk_watch_begin(&walk->table);
 	if (narrowing->tids.are_versions && find_roots(walk))
 		score_known(walk);
 	vamana_rows_prefetch(narrowing->measure->rows, walk->rows, walk->count);
 	for (uint32 i = 0; i < walk->count; i++)
 		walk->misses += measure_in_table(walk, walk->rows[i]) &&
-						vamana_row_map_covers(walk->index, walk->rows[i]);
+						vamana_row_map_covers(&walk->map, walk->rows[i]);
+	vamana_disk_watch_end(&walk->table);
 	walk->count = 0;
 }
 
@@ -149,6 +158,7 @@ vamana_narrow(const VamanaNarrowing *narrowing, VamanaIndex *index)
 	VamanaTidPage page;
 
 	index->heap_blocks = RelationGetNumberOfBlocks(index->heap);
+	walk.map = vamana_row_map_open(index);
 	walk.records = palloc(VAMANA_ROWS_AT_ONCE * walk.record_bytes);
 	if (narrowing->tids.bitmap)
 	{
@@ -166,7 +176,7 @@ vamana_narrow(const VamanaNarrowing *narrowing, VamanaIndex *index)
 		}
 	look_up_rows(&walk);
 	if (walk.misses > 0)
-		vamana_row_map_learn(index, walk.misses * PAGES_PER_MISS);
+		vamana_row_map_learn(&walk.map, walk.misses * PAGES_PER_MISS);
 	pfree(walk.records);
 	pfree(walk.point);
 	return walk.listed;

@@ -10,12 +10,21 @@
 
 #include "core/heap.h"
 #include "core/space.h"
+#include "pg/prefetch.h"
 #include "scan/exhaust.h"
 #include "scan/rerank.h"
 
 /* Rows are read in block order, in batches of this share of those read so far. */
 #define BATCH_SHARE 16
-#define MAX_BATCH 256
+#define MAX_BATCH VAMANA_MAX_READ_AHEAD
+
+/*
+ * A table on disk is read ahead for this many candidates for each row that is expected, and after
+ * those for this share of the ones so far.  A needless read costs far less than a wait.
+ */
+#define READ_AHEAD_PER_ROW 1.75
+#define READ_AHEAD_SHARE 0.25
+#define LEAST_READ_AHEAD 6
 
 /* The fewest rows in a request to the service, since a round trip costs much more than a row. */
 #define LEAST_OFFLOADED_ROWS 64
@@ -59,13 +68,14 @@ struct VamanaReranker
 	uint32 presorted_count;
 	uint32 presorted_next;
 
-	uint64 passed;		 /* vertices whose rows were returned or skipped */
-	uint32 dropped;		 /* vertices whose rows were not visible, or failed a clause */
-	uint64 kept;		 /* rows that were visible and passed */
-	uint64 expected;	 /* how many the session's last scan of the index kept */
-	uint64 offload_from; /* the service is not considered until this many rows are reranked */
-	uint64 cpu_rows;	 /* not yet added to vamana_gpu_status */
-	VamanaScanWork work; /* only reranked, gpu_rows and late */
+	uint64 passed;		   /* vertices whose rows were returned or skipped */
+	uint32 dropped;		   /* vertices whose rows were not visible, or failed a clause */
+	uint64 kept;		   /* rows that were visible and passed */
+	uint64 expected;	   /* how many the session's last scan of the index kept */
+	uint64 offload_from;   /* the service is not considered until this many rows are reranked */
+	uint64 cpu_rows;	   /* not yet added to vamana_gpu_status */
+	VamanaDiskWatch table; /* its steps are the batches */
+	VamanaScanWork work;   /* only reranked, gpu_rows and late */
 };
 
 /* rerank_device = auto expects a scan to go as deep as the session's last one of the same index. */
@@ -178,6 +188,7 @@ vamana_reranker_start(VamanaReranker *reranker, const VamanaScanQuery *query)
 	reranker->first_unused = VAMANA_NONE;
 	reranker->farthest = -INFINITY;
 	reranker->has_skipped = false;
+	reranker->table = (VamanaDiskWatch){0};
 	reranker->presorted_count = reranker->presorted_next = 0;
 	reranker->passed = reranker->kept = reranker->offload_from = reranker->dropped = 0;
 	reranker->expected = last_index == RelationGetRelid(index->rel) ? last_depth : 0;
@@ -277,6 +288,35 @@ rerank_row(VamanaReranker *reranker, const VamanaCandidateRow *candidate)
 	add_measured(reranker, row);
 }
 
+/* Have the pages of a batch's rows read together, and with them those of the next candidates. */
+static void
+read_ahead(VamanaReranker *reranker, const VamanaCandidateRow *batch, uint32 count)
+{
+	double reranked = (double) reranker->work.reranked;
+	double expected =
+		reranker->ordering.shared ? 0 : reranker->ordering.expected * READ_AHEAD_PER_ROW;
+	double depth = Max(Max(expected - reranked, reranked * READ_AHEAD_SHARE), LEAST_READ_AHEAD);
+	uint64 rows[VAMANA_MAX_READ_AHEAD];
+	uint32 unread = 0;
+	uint32 on_cpu = 0;
+
+	for (uint32 i = 0; i < count; i++)
+	{
+		if (!batch[i].was_peeked)
+			rows[unread++] = batch[i].row;
+		on_cpu += isnan(batch[i].distance) != 0;
+	}
+	if (unread == 0)
+		return;
+	unread += vamana_candidates_peek(
+		reranker->candidates, (uint32) Min(depth, VAMANA_MAX_READ_AHEAD - unread), rows + unread);
+	qsort(rows, unread, sizeof(uint64), vamana_compare_rows);
+
+	/* A value is not read if the service has measured it, or if its row fails a clause. */
+	vamana_rows_read_ahead(reranker->measure.rows, rows, unread,
+						   2 * on_cpu >= count && 2 * reranker->kept >= reranker->work.reranked);
+}
+
 /* Rerank the next batch, in the table's order.  Returns false if no candidate is left. */
 static bool
 rerank_batch(VamanaReranker *reranker)
@@ -286,6 +326,9 @@ rerank_batch(VamanaReranker *reranker)
 	uint64 rows[MAX_BATCH];
 	uint32 count = take_batch(reranker, batch);
 
+	if (reranker->table.is_on_disk)
+		read_ahead(reranker, batch, count);
+	vamana_disk_watch_begin(&reranker->table);
 	for (uint32 i = 0; i < count; i++)
 		order[i] = (VamanaKeyed){(double) (rows[i] = batch[i].row), i};
 	vamana_keyed_sort(order, count);
@@ -295,6 +338,7 @@ rerank_batch(VamanaReranker *reranker)
 		CHECK_FOR_INTERRUPTS();
 		rerank_row(reranker, &batch[order[i].id]);
 	}
+	vamana_disk_watch_end(&reranker->table);
 	reranker->work.reranked += count;
 	return count > 0;
 }

@@ -9,7 +9,11 @@
 #ifndef VAMANA_STORAGE_BUFFERS_H
 #define VAMANA_STORAGE_BUFFERS_H
 
+#include "core/store.h"
 #include "storage/page.h"
+
+/* Give an index its place among the backend's guesses, before any other function here takes it. */
+extern void vamana_place_guesses(VamanaIndex *index);
 
 /*
  * Guess where in shared buffers each node's record is, or give NULL, and prefetch its first bytes.
@@ -19,9 +23,8 @@ extern void vamana_guess_nodes(const VamanaIndex *index, const uint32 *nodes, ui
 							   Size bytes, const VamanaNode **records);
 
 /*
- * Set to NULL each record whose buffer no longer holds its page.  Do the same where the page's
- * usage count is low, so that the caller pins the page and it is not evicted.  Returns how many are
- * left.
+ * Set to NULL each record whose buffer no longer holds its page.  The other pages count as
+ * used.  Returns how many records are left.
  */
 extern uint32 vamana_check_guesses(const VamanaIndex *index, const uint32 *nodes, uint32 count,
 								   const VamanaNode **records);
@@ -32,15 +35,21 @@ extern uint32 vamana_check_guesses(const VamanaIndex *index, const uint32 *nodes
  */
 extern const VamanaNode *vamana_locate_node(VamanaIndex *index, uint32 node);
 
+/*
+ * Look up the pages of up to VAMANA_MAX_READ nodes, and have those that no buffer holds read from
+ * disk together.  The caller holds no buffer lock.
+ */
+extern void vamana_prefetch_nodes(VamanaIndex *index, const uint32 *nodes, uint32 count);
+
 /* Return a node page pinned, and locked in shared mode. */
 extern Buffer vamana_lock_node_page(VamanaIndex *index, BlockNumber block);
 
 /* The same, or InvalidBuffer if the page is of another kind. */
 extern Buffer vamana_lock_if_node_page(VamanaIndex *index, BlockNumber block);
 
-/* The page that a block was last seen in, or NULL.  It is not pinned, so it may change. */
-extern const char *vamana_guess_page(Relation rel, BlockNumber block);
+/* The page that a table's block was last seen in, or NULL.  It is not pinned, so it may change. */
+extern const char *vamana_guess_table_page(Relation table, BlockNumber block);
 
-extern void vamana_remember_buffer(Relation rel, BlockNumber block, Buffer buffer);
+extern void vamana_remember_table_page(Relation table, BlockNumber block, Buffer buffer);
 
 #endif

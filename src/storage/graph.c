@@ -17,15 +17,13 @@ static void
 read_nodes(VamanaStore *store, const uint32_t *nodes, uint32_t count, size_t bytes, void *records)
 {
 	VamanaIndex *index = &((VamanaGraph *) store)->index;
-	const VamanaNode *places[VAMANA_MAX_DEGREE];
+	const VamanaNode *places[VAMANA_MAX_READ];
 	Buffer buffer = InvalidBuffer;
 
 	CHECK_FOR_INTERRUPTS();
 	vamana_guess_nodes(index, nodes, count, bytes, places); /* only to prefetch */
-
-	/* Request every missing page before waiting for the first. */
-	for (uint32 i = 0; count > 1 && i < count; i++)
-		(void) vamana_locate_node(index, nodes[i]);
+	if (count > 1)
+		vamana_prefetch_nodes(index, nodes, count);
 	for (uint32 i = 0; i < count; i++)
 	{
 		BlockNumber block = vamana_node_block(index, nodes[i]);
@@ -104,6 +102,7 @@ vamana_graph_open(Relation rel)
 	VamanaGraph *graph = palloc(sizeof(VamanaGraph));
 
 	vamana_index_open(rel, &graph->index);
+	vamana_place_guesses(&graph->index);
 	graph->store.resize = resize;
 	graph->store.read = read_nodes;
 	graph->store.locate = locate_at_nodes;

@@ -159,6 +159,7 @@ typedef struct VamanaIndex
 	uint32 nodes_per_page;
 	uint32 centres_per_page; /* 1 for a centre that spans pages */
 	BlockNumber blocks;		 /* the file has at least this many */
+	uint32 first_guess;		 /* see vamana_place_guesses() */
 
 	/* If set, pages that are not in shared buffers are read into this ring. */
 	BufferAccessStrategy strategy;

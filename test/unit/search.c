@@ -234,6 +234,66 @@ search_for_rows_outlasts_its_votes_and_gives_each_vertex_once(void)
 	memory_close(&memory);
 }
 
+static uint32_t batches;
+static uint32_t largest_batch;
+
+/* As if no page were in memory. */
+static void
+count_batch(VamanaStore *store, const uint32_t *nodes, uint32_t count, const VamanaNode **records)
+{
+	(void) store;
+	(void) nodes;
+	batches += count > 0;
+	largest_batch = count > largest_batch ? count : largest_batch;
+	for (uint32_t i = 0; i < count; i++)
+		records[i] = NULL;
+}
+
+/* Each batch is one wait for a disk.  The graph is random, so that most edges lead to new nodes. */
+static void
+a_long_search_for_rows_takes_few_batches_and_none_too_large(void)
+{
+	enum
+	{
+		NODES = 20000,
+		LIST = 600
+	};
+	const uint32_t degrees[] = {32, VAMANA_MAX_DEGREE};
+	Random random = {5, 0};
+
+	for (int i = 0; i < 2; i++)
+	{
+		VamanaLayout layout = {
+			.metric = VAMANA_L2, .dims = 2, .code_bits = VAMANA_EXACT_BITS, .degree = degrees[i]};
+		static VamanaKeyed nearest[2][2 * LIST];
+		MemoryStore memory;
+		VamanaSearch *search;
+
+		memory_open(&memory, layout, NODES);
+		for (uint32_t node = 0; node < NODES; node++)
+		{
+			(void) memory_put(&memory, node, (float[]){(float) node, 0}, 1, 0);
+			for (uint32_t edge = 0; edge < layout.degree; edge++)
+				add_edge(&memory, node, random_bits(&random) % NODES);
+		}
+		search = vamana_search_create(&memory.store, 2);
+		vamana_probe_set_point(search->probe, (float[]){0, 0}, 1);
+		batches = largest_batch = 0;
+		for (int is_cold = 0; is_cold < 2; is_cold++)
+		{
+			memory.store.validate = is_cold ? count_batch : memory_validate;
+			vamana_search_start(search, NODES - 1, 0);
+			CHECK(vamana_search_rows(search, LIST, UINT32_MAX));
+			CHECK(vamana_search_nearest(search, 0, nearest[is_cold]) == 2 * LIST);
+		}
+		for (uint32_t rank = 0; rank < 2 * LIST; rank++)
+			CHECK(nearest[0][rank].id == nearest[1][rank].id);
+		CHECK(batches < search->estimates / 128);
+		CHECK(largest_batch <= VAMANA_MAX_READ);
+		memory_close(&memory);
+	}
+}
+
 static bool
 edges_are(const VamanaEdges *edges, const uint32_t *expected, uint32_t count)
 {
@@ -446,6 +506,7 @@ main(void)
 	RUN(dead_nodes_are_expanded_but_are_not_listed);
 	RUN(slots_that_were_reused_are_passed_over);
 	RUN(search_for_rows_outlasts_its_votes_and_gives_each_vertex_once);
+	RUN(a_long_search_for_rows_takes_few_batches_and_none_too_large);
 	RUN(prune_keeps_what_no_nearer_edge_occludes);
 	RUN(a_full_node_takes_only_an_edge_that_survives);
 	RUN(an_edit_respects_changes_made_meanwhile);
