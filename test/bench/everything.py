@@ -70,7 +70,7 @@ def main() -> None:
         if "cold" in parts:
             searches.restore_table()
             build_index(cluster, OURS, metric)
-            report(cold.ROWS, {OURS: cold.measure(cluster, truth.result())}, None)
+            report(cold.ROWS, cold.measure(cluster, truth.result()), None)
 
 
 if __name__ == "__main__":

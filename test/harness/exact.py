@@ -89,10 +89,14 @@ class Truth:
         bounds = kth_distances(self.base, self.queries, self.k, self.metric)
         self._bounds = bounds + TIE * np.abs(bounds) + (1e-7 if self.metric == COSINE else 0)
 
+    def share_found(self, number: int, answer: Sequence[int]) -> float:
+        """The share of the true k nearest in one query's answer, which lists places in base."""
+        found = self.base[sorted(set(answer[: self.k]))]
+        near = distances(found, self.queries[number], self.metric) <= self._bounds[number]
+        return int(near.sum()) / self.k
+
     def recall(self, answers: Sequence[Sequence[int]]) -> float:
-        """The share of the true k nearest in each query's answer, which lists places in base."""
-        hits = 0
-        for answer, query, bound in zip(answers, self.queries, self._bounds, strict=True):
-            found = self.base[sorted(set(answer[: self.k]))]
-            hits += int((distances(found, query, self.metric) <= bound).sum())
+        """The mean of that share, given an answer to each query."""
+        pairs = zip(range(len(self.queries)), answers, strict=True)
+        hits = sum(round(self.k * self.share_found(*pair)) for pair in pairs)
         return hits / (self.k * len(self.queries))
