@@ -10,6 +10,7 @@
 # make bench-ingest      loads, inserts and searches of a growing table, beside no index
 # make bench-recall      the recall that is asked for, and its time beside the best fixed list
 # make bench-limit       a search beside SymphonyQG in process
+# make bench-scale       builds and searches of tens of millions of rows; needs PyTorch
 # make bench-cold        search an index that is larger than shared_buffers
 # make bench-filters     measure filtered searches beside pgvector and a B-tree
 # make bench-plans       time the planner's choice beside the other plans
@@ -23,8 +24,8 @@
 # NVCC= leaves CUDA out, and CUDA_ARCHS="80 90" chooses the GPUs to compile for.
 
 SCRATCH_GOALS = demo test test-clients test-packages bench bench-all bench-builds bench-changes \
-	bench-ingest bench-recall bench-limit bench-cold bench-filters bench-plans bench-rag bench-resident \
-	soak lint pack
+	bench-ingest bench-recall bench-limit bench-scale bench-cold bench-filters bench-plans bench-rag \
+	bench-resident soak lint pack
 
 ifneq ($(filter $(SCRATCH_GOALS),$(MAKECMDGOALS)),)
 include tools/make/scratch.mk

@@ -1,5 +1,5 @@
 /*
- * The CUDA device of a build: its memory, its exact points, and CUB's sort and scan.
+ * The CUDA device of a build: its memory, its codes, and CUB's sort and scan.
  */
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
@@ -15,9 +15,9 @@ constexpr uint64_t DRIVER_RESERVE = 128 << 20;
 
 struct CudaDevice : VamanaDevice
 {
-	std::vector<float *> chunks;
+	std::vector<uint8_t *> chunks;
 	std::vector<void *> pinned;
-	size_t point_bytes;
+	size_t row_bytes;
 	uint64_t rows;
 	uint32_t chunk_shift;
 	void *scratch; /* for CUB */
@@ -43,13 +43,13 @@ free_memory()
 	return std::max<uint64_t>(free_bytes, DRIVER_RESERVE + 1) - DRIVER_RESERVE;
 }
 
-/* Free the memory that the device took for itself: the exact points, and CUB's scratch. */
+/* Free the memory that the device took for itself: the codes, and CUB's scratch. */
 static void
 release_all(VamanaDevice *self)
 {
 	CudaDevice *cuda = own(self);
 
-	for (float *chunk : cuda->chunks)
+	for (uint8_t *chunk : cuda->chunks)
 		(void) cudaFree(chunk);
 	(void) cudaFree(cuda->scratch);
 	cuda->chunks.clear();
@@ -81,7 +81,7 @@ cuda_allocate(VamanaDevice *self, size_t bytes)
 }
 
 static void
-cuda_release(VamanaDevice *, void *memory)
+cuda_release(VamanaDevice *, void *memory, size_t)
 {
 	(void) cudaFree(memory);
 }
@@ -108,33 +108,32 @@ cuda_fill(VamanaDevice *self, void *memory, int byte, size_t bytes)
 }
 
 static void
-cuda_store(VamanaDevice *self, const float *host_points, uint32_t count)
+cuda_store(VamanaDevice *self, const uint8_t *rows, uint32_t count)
 {
 	CudaDevice *cuda = own(self);
 	size_t chunk_rows = size_t{1} << cuda->chunk_shift;
-	size_t dims = cuda->point_bytes / sizeof(float);
 
 	for (size_t done = 0, part; done < count && vamana_is_sound(self); done += part)
 	{
 		size_t filled = cuda->rows % chunk_rows;
 
-		if (filled == 0 && vamana_charge(self, chunk_rows * cuda->point_bytes))
-			cuda->chunks.push_back((float *) cuda_allocate(self, chunk_rows * cuda->point_bytes));
+		if (filled == 0 && vamana_charge(self, chunk_rows * cuda->row_bytes))
+			cuda->chunks.push_back((uint8_t *) cuda_allocate(self, chunk_rows * cuda->row_bytes));
 		part = std::min(count - done, chunk_rows - filled);
-		VAMANA_DO(self, copy, cuda->chunks.back() + filled * dims, host_points + done * dims,
-				  part * cuda->point_bytes);
+		VAMANA_DO(self, copy, cuda->chunks.back() + filled * cuda->row_bytes,
+				  rows + done * cuda->row_bytes, part * cuda->row_bytes);
 		cuda->rows += part;
 	}
 }
 
 static void
-cuda_seal(VamanaDevice *self, VamanaPoints *points)
+cuda_seal(VamanaDevice *self, VamanaCodes *codes)
 {
-	const std::vector<float *> &chunks = own(self)->chunks;
+	const std::vector<uint8_t *> &chunks = own(self)->chunks;
 
-	points->chunks = static_cast<float **>(
-		vamana_device_alloc_copy(self, chunks.data(), chunks.size() * sizeof(float *)));
-	points->chunk_shift = own(self)->chunk_shift;
+	codes->chunks = static_cast<uint8_t **>(
+		vamana_device_alloc_copy(self, chunks.data(), chunks.size() * sizeof(uint8_t *)));
+	codes->chunk_shift = own(self)->chunk_shift;
 }
 
 static void
@@ -142,14 +141,14 @@ cuda_evict(VamanaDevice *self, VamanaDevice *other, uint32_t count)
 {
 	CudaDevice *cuda = own(self);
 	size_t chunk_rows = size_t{1} << cuda->chunk_shift;
-	void *buffer = vamana_device_alloc(other, chunk_rows, cuda->point_bytes);
+	void *buffer = vamana_device_alloc(other, chunk_rows, cuda->row_bytes);
 
 	for (size_t done = 0; done < count && vamana_is_sound(other); done += chunk_rows)
 	{
 		uint32_t part = std::min(count - done, chunk_rows);
 
-		VAMANA_DO(self, copy, buffer, cuda->chunks[done / chunk_rows], part * cuda->point_bytes);
-		VAMANA_DO(other, store, static_cast<float *>(buffer), part);
+		VAMANA_DO(self, copy, buffer, cuda->chunks[done / chunk_rows], part * cuda->row_bytes);
+		VAMANA_DO(other, store, static_cast<uint8_t *>(buffer), part);
 	}
 	vamana_device_release_to(other, 0);
 	release_all(self);
@@ -164,7 +163,7 @@ scratch_of(VamanaDevice *self, size_t bytes)
 
 	if (bytes > cuda->scratch_bytes && vamana_charge(self, bytes - cuda->scratch_bytes))
 	{
-		cuda_release(self, cuda->scratch);
+		(void) cudaFree(cuda->scratch);
 		cuda->scratch = cuda_allocate(self, bytes);
 		cuda->scratch_bytes = bytes;
 	}
@@ -260,8 +259,8 @@ vamana_cuda_device(const VamanaBuildPlan *plan, VamanaFault *fault)
 	cuda->limit = plan->gpu_memory_limit;
 	if (plan->gpu_memory_limit > 0)
 		cuda->capacity = std::min(cuda->capacity, plan->gpu_memory_limit);
-	cuda->point_bytes = vamana_row_floats(&plan->layout) * sizeof(float);
-	while (cuda->point_bytes << (cuda->chunk_shift + 1) <= VAMANA_CHUNK_BYTES)
+	cuda->row_bytes = vamana_edges_offset(&plan->layout);
+	while (cuda->row_bytes << (cuda->chunk_shift + 1) <= VAMANA_CHUNK_BYTES)
 		cuda->chunk_shift++;
 	return cuda;
 }

@@ -1,10 +1,10 @@
 /*
- * RaBitQ encoding: rotate each record's residual from its centre, and quantise it.  core/code.h and
+ * RaBitQ encoding: rotate each point's residual from its centre, and quantise it.  core/code.h and
  * core/rotation.h give the steps.  Every float operation here is spelled out, so that none is fused
  * and the bytes are those that the CPU makes.
  *
  * In, out: see VamanaEncode
- * Launch:  a block of ENCODE_WARPS for each record
+ * Launch:  a block of ENCODE_WARPS for each point
  * Scratch: shared memory for the padded residual, and for cub::BlockReduce
  * Twin:    vamana_encode()
  */
@@ -161,26 +161,32 @@ encode_point(const VamanaEncode &job, const float *point, float *residual, Vaman
 	float step = unit == 0 ? 1 : vamana_code_step(&job.layout, largest, rms);
 	double product = pack(job.layout, residual, 1 / step, reinterpret_cast<uint8_t *>(code + 1));
 
-	if (threadIdx.x == 0 && unit != 0)
-	{
-		code->radius = (float) fmin(sqrt(squares) * unit, (double) FLT_MAX);
-		code->scale = (float) fmin(
-			(job.layout.metric == VAMANA_L1 ? step : squares / product) * unit, (double) FLT_MAX);
-	}
+	if (threadIdx.x != 0)
+		return;
+	code->radius = (float) fmin(sqrt(squares) * unit, (double) FLT_MAX);
+	code->scale =
+		unit == 0 ? 0
+				  : (float) fmin((job.layout.metric == VAMANA_L1 ? step : squares / product) * unit,
+								 (double) FLT_MAX);
 }
 
 static __global__ void
 encode_kernel(const __grid_constant__ VamanaEncode job)
 {
 	extern __shared__ float encode_memory[];
-	VamanaNode *node = vamana_record(&job, blockIdx.x);
 	uint32_t slot = job.slots[blockIdx.x];
 
-	if (vamana_layout_is_exact(&job.layout))
-		for (uint32_t i = threadIdx.x; i < job.points.dims; i += THREADS)
-			reinterpret_cast<uint32_t *>(node + 1)[i] = vamana_point_words(&job.points, slot)[i];
-	else
-		encode_point(job, vamana_point(&job.points, slot), encode_memory, &node->code);
+	if (slot == VAMANA_NONE)
+		return;
+
+	VamanaCode *code = &vamana_coded_row(&job.codes, slot)->code;
+
+	if (!vamana_layout_is_exact(&job.layout))
+		return encode_point(job, vamana_point(&job.points, blockIdx.x), encode_memory, code);
+	for (uint32_t i = threadIdx.x; i < vamana_point_floats(&job.layout); i += THREADS)
+		reinterpret_cast<uint32_t *>(code + 1)[i] = vamana_point_words(&job.points, blockIdx.x)[i];
+	if (threadIdx.x == 0)
+		code->radius = code->scale = 0;
 }
 
 cudaError_t

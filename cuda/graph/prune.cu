@@ -239,13 +239,8 @@ __launch_bounds__(THREADS, TYPE == VAMANA_WORKING_BYTE ? 10 : 8)
 	if (pruner.count > degree)
 		pruner.count = keep_taken(pruner, choose(pruner, degree));
 	for (uint32_t i = warp_lane(); i < degree; i += WARP_SIZE)
-	{
-		uint32_t edge = i < pruner.count ? vamana_key_node(pruner.keys[i]) : VAMANA_NONE;
-
-		vamana_edges(&job.graph, node)[i] = edge;
-		if (job.inboxes && edge != VAMANA_NONE)
-			vamana_offer(job.inboxes, edge, vamana_key(vamana_key_distance(pruner.keys[i]), node));
-	}
+		vamana_edges(&job.graph, node)[i] =
+			i < pruner.count ? vamana_key_node(pruner.keys[i]) : VAMANA_NONE;
 }
 
 cudaError_t

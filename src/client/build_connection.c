@@ -6,6 +6,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "miscadmin.h"
 #include "portability/instr_time.h"
 
 #include "client/build_connection.h"
@@ -155,4 +156,27 @@ vamana_connection_await(VamanaBuildConnection *connection, VamanaRingBatch *batc
 	return memcmp(batch, asked, sizeof(*batch)) == 0 ||
 		   vamana_fail(&connection->fault, VAMANA_BAD_MESSAGE,
 					   "The engine answered a request that was not made.");
+}
+
+bool
+vamana_connection_give(VamanaBuildConnection *connection, const VamanaLayout *layout, uint32 first,
+					   uint32 count, VamanaPointReader *read, void *context)
+{
+	const VamanaRowTag *tags = vamana_slot_tags(layout, vamana_connection_next_slot(connection));
+	VamanaRingBatch batch;
+	float *point;
+
+	if (!vamana_connection_request(connection, VAMANA_BUILD_WANTED, first, count) ||
+		!vamana_connection_await(connection, &batch))
+		return false;
+	point = (float *) vamana_connection_next_slot(connection);
+	for (uint32 i = 0; i < count; i++, point += vamana_row_floats(layout))
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (!read(context, tags[i].row, point))
+			return vamana_fail(&connection->fault, VAMANA_BAD_MESSAGE,
+							   "The engine wants a row that it was not sent.");
+	}
+	return vamana_connection_request(connection, VAMANA_BUILD_POINTS, first, count) &&
+		   vamana_connection_await(connection, &batch);
 }

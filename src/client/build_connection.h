@@ -55,6 +55,14 @@ extern bool vamana_connection_request(VamanaBuildConnection *connection, VamanaB
 /* Wait for the reply to the oldest request, whose slot is the caller's until it is used again. */
 extern bool vamana_connection_await(VamanaBuildConnection *connection, VamanaRingBatch *batch);
 
+/* Writes a row's point, if it still has one.  Returns false for a row that was never sent. */
+typedef bool VamanaPointReader(void *context, uint64 row, float *point);
+
+/* Send the points of up to a slot of the rows that the engine wants.  No request may be pending. */
+extern bool vamana_connection_give(VamanaBuildConnection *connection, const VamanaLayout *layout,
+								   uint32 first, uint32 count, VamanaPointReader *read,
+								   void *context);
+
 static inline uint32
 vamana_connection_pending(const VamanaBuildConnection *connection)
 {

@@ -20,6 +20,17 @@
 /* The memory allowed for each core: a thread with its scratch, and a worker with its ring. */
 #define ROOM_FOR_A_CORE (4 * VAMANA_RING_BYTES)
 
+/* A build's host memory is maintenance_work_mem, or this if it is more. */
+#define LEAST_HOST_MEMORY (UINT64CONST(1) << 30)
+
+/* Of that, so much goes to the engine's program and the GPU's driver, and so much to each thread.
+ */
+#define PROGRAM_MEMORY (UINT64CONST(160) << 20)
+#define THREAD_MEMORY (UINT64CONST(4) << 20)
+
+/* A run may want points once on the GPU, and once more if they make it start again in shards. */
+#define MOST_RUNS 3
+
 int
 vamana_usable_cores(void)
 {
@@ -66,8 +77,9 @@ vamana_engine_stop(VamanaEngine *engine)
 {
 	vamana_process_stop(&engine->process, NULL);
 	vamana_connection_close(&engine->connection);
-	while (engine->scratch_count > 0)
-		FileClose(engine->scratch[--engine->scratch_count]);
+	if (engine->scratch > 0)
+		FileClose(engine->scratch);
+	engine->scratch = 0;
 }
 
 /* Find why a connection broke: from the engine's last message, or else from how it ended. */
@@ -170,31 +182,34 @@ connection_failed(VamanaEngine *engine)
 	return vamana_engine_fail(engine, &engine->connection.fault);
 }
 
-static int
-open_scratch(VamanaEngine *engine)
+/* What is left for the engine's arrays.  A participant has a ring, and about as much of its own. */
+static uint64
+memory_for_arrays(const VamanaEngine *engine)
 {
-	File file = OpenTemporaryFile(false);
+	uint64 all = Max((uint64) maintenance_work_mem * 1024, LEAST_HOST_MEMORY);
+	uint64 participants = engine->is_for_linking
+							  ? 1
+							  : Min(max_parallel_maintenance_workers + 1, vamana_usable_cores());
+	uint64 other = PROGRAM_MEMORY + engine->plan.threads * THREAD_MEMORY +
+				   participants * 2 * VAMANA_RING_BYTES;
 
-	engine->scratch[engine->scratch_count++] = file;
-	return FileGetRawDesc(file);
+	return all - Min(other, all - PROGRAM_MEMORY);
 }
 
 /* Only the engine keeps the listener open, so that no one waits on it once the engine is gone. */
 static bool
 start_process(VamanaEngine *engine, VamanaFault *fault)
 {
-	int files = Min(engine->plan.threads, VAMANA_SCRATCH_FILES);
-	int fds[VAMANA_SCRATCH_FILES + 1]; /* the listener comes second */
+	int fds[2];
 	bool started;
 
 	PrepareTempTablespaces();
-	fds[0] = open_scratch(engine);
-	for (int i = 2; i <= files; i++)
-		fds[i] = open_scratch(engine);
+	engine->scratch = OpenTemporaryFile(false);
+	fds[0] = FileGetRawDesc(engine->scratch);
 	fds[1] = vamana_socket_listen(&engine->contact.address, fault);
 	if (fds[1] == VAMANA_NO_FD)
 		return false;
-	started = vamana_process_start(&engine->process, "build", fds, files + 1, fault);
+	started = vamana_process_start(&engine->process, "build", fds, lengthof(fds), fault);
 	close(fds[1]);
 	engine->contact.pid = engine->process.pid;
 	return started;
@@ -213,6 +228,7 @@ vamana_engine_start(VamanaEngine *engine)
 								engine->placement == VAMANA_ON_GPU_ALONE);
 	if (engine->plan.threads == 0)
 		engine->plan.threads = vamana_build_threads ? vamana_build_threads : vamana_usable_cores();
+	engine->plan.host_memory = memory_for_arrays(engine);
 	request.plan = engine->plan;
 	engine->state = VAMANA_ENGINE_OPENING;
 	if (!start_process(engine, &fault))
@@ -247,9 +263,9 @@ vamana_engine_await_open(VamanaEngine *engine)
 		engine->contact.on_gpu = false;
 		vamana_gpu_lock_release(&engine->gpu_lock);
 	}
-	ereport(DEBUG1,
-			errmsg_internal("waited %.3f s for the engine to open the %s",
-							connection->seconds_waited, engine->contact.on_gpu ? "GPU" : "CPU"));
+	ereport(DEBUG1, errmsg_internal("waited %.3f s for the engine to open the %s, with %u threads",
+									connection->seconds_waited,
+									engine->contact.on_gpu ? "GPU" : "CPU", engine->plan.threads));
 	connection->seconds_waited = 0;
 	engine->state = VAMANA_ENGINE_OPEN;
 	return true;
@@ -276,7 +292,13 @@ vamana_engine_run(VamanaEngine *engine, uint64 rows,
 
 	if (!vamana_engine_await_open(engine))
 		return false;
-	report(VAMANA_PHASE_PREPARE, 0, rows);
+	if (engine->runs == MOST_RUNS)
+	{
+		vamana_fail(&connection->fault, VAMANA_BAD_MESSAGE, "The engine keeps wanting rows again.");
+		return connection_failed(engine);
+	}
+	if (engine->runs++ == 0)
+		report(VAMANA_PHASE_PREPARE, 0, rows);
 	if (!vamana_connection_send(connection, VAMANA_BUILD_RUN, NULL, 0))
 		return connection_failed(engine);
 	for (;;)

@@ -31,9 +31,6 @@ typedef enum VamanaPlacement
 	VAMANA_NOWHERE /* only in linking */
 } VamanaPlacement;
 
-/* The most scratch files of a build.  The engine writes each from a thread of its own. */
-#define VAMANA_SCRATCH_FILES 4
-
 typedef struct VamanaEngine
 {
 	const char *index_name;
@@ -45,8 +42,8 @@ typedef struct VamanaEngine
 	VamanaEngineState state;
 	VamanaGpuLock gpu_lock;
 	VamanaProcess process;
-	File scratch[VAMANA_SCRATCH_FILES];
-	int scratch_count;
+	File scratch; /* 0 while there is none */
+	int runs;
 	VamanaContact contact;
 	VamanaBuildConnection connection;
 } VamanaEngine;
@@ -72,7 +69,10 @@ extern bool vamana_engine_start(VamanaEngine *engine);
 /* Wait until the engine has opened its device.  This must precede any other wait for it. */
 extern bool vamana_engine_await_open(VamanaEngine *engine);
 
-/* Build the graph of the rows that were sent, and check the summary. */
+/*
+ * Build the graph of the rows that were sent, and check the summary.  If that wants points, give
+ * them and run again.
+ */
 extern bool vamana_engine_run(VamanaEngine *engine, uint64 rows,
 							  void (*report)(VamanaPhase phase, uint64 done, uint64 total),
 							  VamanaBuildSummary *summary);

@@ -12,6 +12,7 @@ static const char *const names[] = {
 	[VAMANA_STAGE_ENGINE + VAMANA_PHASE_START_GRAPH] = "making start graph",
 	[VAMANA_STAGE_ENGINE + VAMANA_PHASE_DESCENT] = "running nn-descent",
 	[VAMANA_STAGE_ENGINE + VAMANA_PHASE_VAMANA] = "searching and pruning",
+	[VAMANA_STAGE_ENGINE + VAMANA_PHASE_PRECISE] = "linking close vectors",
 	[VAMANA_STAGE_ENGINE + VAMANA_PHASE_REPAIR] = "repairing graph",
 	[VAMANA_STAGE_ENGINE + VAMANA_PHASE_ARRANGE] = "arranging nodes",
 	[VAMANA_STAGE_WRITE] = "writing pages",

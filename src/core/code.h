@@ -119,7 +119,7 @@ extern void vamana_unpack(const VamanaLayout *layout, const VamanaCode *code, fl
 #endif
 
 /* The highest level of a quantised code, which is also the mask of one. */
-static inline int
+VAMANA_INLINE int
 vamana_level_mask(const VamanaLayout *layout)
 {
 	return (int) ((UINT64_C(1) << layout->code_bits) - 1);

@@ -8,13 +8,12 @@
 #include "access/table.h"
 #include "access/tableam.h"
 #include "catalog/index.h"
-#include "nodes/pathnodes.h"
-#include "optimizer/clauses.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "core/space.h"
 #include "create/collect.h"
+#include "create/sample.h"
 #include "client/progress.h"
 #include "pg/compat.h"
 #include "pg/toast.h"
@@ -44,6 +43,7 @@ typedef struct Collector
 	VamanaToastReader *toast;
 	MemoryContext row_context;
 
+	const VamanaPointSample *sample; /* in the leader */
 	List *held;
 	uint32 slot_rows;
 	uint32 filled; /* rows in the ring's next slot */
@@ -130,6 +130,12 @@ is_holding(const Collector *collector)
 		   collector->participant->engine->state == VAMANA_ENGINE_UNSTARTED;
 }
 
+static bool
+start_engine(VamanaEngine *engine, const VamanaPointSample *sample)
+{
+	return vamana_engine_start(engine) && vamana_send_sample(engine, sample);
+}
+
 /* Keep a point back, until there are enough to start the engine for. */
 static void
 hold_point(Collector *collector, VamanaHeldRow *row)
@@ -142,7 +148,7 @@ hold_point(Collector *collector, VamanaHeldRow *row)
 		participant->engine->choice != VAMANA_CHOICE_GPU)
 		return;
 
-	if (!vamana_engine_start(participant->engine))
+	if (!start_engine(participant->engine, collector->sample))
 		vamana_participant_fail(participant);
 	foreach (cell, collector->held)
 	{
@@ -217,7 +223,8 @@ collect_row(Relation rel, ItemPointer tid, Datum *values, bool *is_null, bool is
 
 /* Do one participant's share, and add it to the job.  Returns the points that were held back. */
 static List *
-scan_table(VamanaParticipant *participant, IndexInfo *info, bool parallel)
+scan_table(VamanaParticipant *participant, IndexInfo *info, const VamanaPointSample *sample,
+		   bool parallel)
 {
 	Job *job = participant->job;
 	Collector *collector = palloc0(sizeof(Collector));
@@ -226,6 +233,7 @@ scan_table(VamanaParticipant *participant, IndexInfo *info, bool parallel)
 	double heap_rows;
 
 	collector->participant = participant;
+	collector->sample = sample;
 	collector->layout = &participant->index->meta.layout;
 	collector->slot_rows = vamana_slot_rows(collector->layout);
 	collector->toast = vamana_toast_open(participant->heap, true);
@@ -255,7 +263,7 @@ scan_in_worker(VamanaParticipant *participant)
 	IndexInfo *info = BuildIndexInfo(participant->index->rel);
 
 	info->ii_Concurrent = participant->concurrent;
-	scan_table(participant, info, true);
+	scan_table(participant, info, NULL, true);
 }
 
 void
@@ -272,13 +280,10 @@ static int
 workers_wanted(const VamanaBuild *build)
 {
 	Relation heap = build->heap;
-	PlannerGlobal global = {.type = T_PlannerGlobal};
-	PlannerInfo root = {.type = T_PlannerInfo, .glob = &global};
 	uint64 pages = RelationGetNumberOfBlocks(heap);
 
 	if (pages == 0 || build->engine.plan.expected_rows <= FEW_ROWS ||
-		!is_parallel_safe(&root, (Node *) build->info->ii_Expressions) ||
-		!is_parallel_safe(&root, (Node *) build->info->ii_Predicate))
+		!vamana_expressions_are_parallel_safe(build))
 		return 0;
 	if (OidIsValid(heap->rd_rel->reltoastrelid))
 	{
@@ -296,12 +301,15 @@ vamana_collect(VamanaBuild *build, VamanaCollection *collection)
 	int wanted = workers_wanted(build);
 	bool needs_snapshot = wanted > 0 && build->info->ii_Concurrent;
 	Snapshot snapshot = SnapshotAny;
+	VamanaPointSample sample = {0};
 	VamanaParallel parallel;
 	Job *job;
 	bool finished;
 
 	vamana_report_stage(VAMANA_STAGE_SCAN, 0, 0);
-	if (wanted > 0 && !vamana_engine_start(&build->engine))
+	if (build->engine.plan.expected_rows > FEW_ROWS)
+		sample = vamana_sample_points(build);
+	if (wanted > 0 && !start_engine(&build->engine, &sample))
 		return false;
 	if (needs_snapshot)
 		snapshot = RegisterSnapshot(GetTransactionSnapshot());
@@ -315,7 +323,7 @@ vamana_collect(VamanaBuild *build, VamanaCollection *collection)
 
 	collection->workers_wanted = wanted;
 	collection->workers = vamana_parallel_launch(&parallel);
-	collection->held = scan_table(&parallel.leader, build->info, parallel.context != NULL);
+	collection->held = scan_table(&parallel.leader, build->info, &sample, parallel.context != NULL);
 	finished = vamana_parallel_finish(&parallel);
 	collection->heap_rows = job->heap_rows;
 	collection->side_list_rows = job->side_list_rows;

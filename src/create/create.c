@@ -1,7 +1,8 @@
 /*
- * CREATE INDEX, in three stages.  collect.c sends the table's points to the engine.  The engine
- * builds their graph by nn-descent and Vamana, and encodes them by RaBitQ.  load.c writes its
- * records to pages.  A table of few rows must not need an engine, so they are inserted and linked.
+ * CREATE INDEX, in three stages.  collect.c sends the table's points to the engine, which encodes
+ * them by RaBitQ.  The engine builds their graph by nn-descent and Vamana, and reread.c sends again
+ * those that need more precision.  load.c writes its records to pages.  A table of few rows must
+ * not need an engine, so they are inserted and linked.
  *
  * If the GPU fails at any stage, the index may be emptied and everything done again: with the GPU
  * to itself, or on the CPU.  docs/internals/engine.md has the rest.
@@ -18,6 +19,7 @@
 #include "create/collect.h"
 #include "create/create.h"
 #include "create/load.h"
+#include "create/reread.h"
 #include "client/progress.h"
 #include "filter/tree.h"
 #include "insert/insert.h"
@@ -150,15 +152,25 @@ build_graph(VamanaBuild *build, const VamanaRowSum *sent, TimestampTz *mark)
 	VamanaBuildSummary summary;
 	int workers;
 
-	if (!vamana_engine_run(&build->engine, sent->count, vamana_report_phase, &summary))
-		return false;
+	do
+		if (!vamana_engine_run(&build->engine, sent->count, vamana_report_phase, &summary) ||
+			(summary.wanted > 0 && !vamana_reread(build, summary.wanted)))
+			return false;
+	while (summary.wanted > 0);
 	for (int phase = 0; phase < VAMANA_PHASE_COUNT; phase++)
 		elog(DEBUG1, "%s took %.3f s", vamana_build_phase_name(VAMANA_STAGE_ENGINE + phase),
 			 summary.seconds[phase]);
-	elog(DEBUG1, "building the graph on the %s took %.3f s (%s, %u nodes, %u centres, %u shards)",
+	elog(DEBUG1,
+		 "building the graph on the %s took %.3f s (%s, %u nodes, %u centres, %u shards, %u "
+		 "windows)",
 		 build->engine.contact.on_gpu ? "GPU" : "CPU", lap(mark),
 		 vamana_working_type_name(summary.working_type), summary.nodes, summary.centres,
-		 summary.shards);
+		 summary.shards, summary.windows);
+	if (summary.gpu_megabytes > 0)
+		elog(DEBUG1, "the build held up to %u MB of GPU memory", summary.gpu_megabytes);
+	if (summary.precise > 0)
+		elog(DEBUG1, "%u vertices were linked again from their exact points (%s)", summary.precise,
+			 vamana_working_type_name(summary.precise_type));
 	advise_on_memory(build, sent, summary.shards);
 	take_wait(build);
 

@@ -10,6 +10,8 @@
 #include "access/xact.h"
 #include "executor/instrument.h"
 #include "miscadmin.h"
+#include "nodes/pathnodes.h"
+#include "optimizer/clauses.h"
 #include "optimizer/paths.h"
 #include "storage/spin.h"
 #include "tcop/tcopprot.h"
@@ -49,6 +51,16 @@ typedef struct VamanaSharedState
 } VamanaSharedState;
 
 /* Workers grow in proportion to the pages, and not as a logarithm, as a query's do. */
+bool
+vamana_expressions_are_parallel_safe(const VamanaBuild *build)
+{
+	PlannerGlobal global = {.type = T_PlannerGlobal};
+	PlannerInfo root = {.type = T_PlannerInfo, .glob = &global};
+
+	return is_parallel_safe(&root, (Node *) build->info->ii_Expressions) &&
+		   is_parallel_safe(&root, (Node *) build->info->ii_Predicate);
+}
+
 int
 vamana_parallel_wanted(Relation heap, uint64 pages)
 {

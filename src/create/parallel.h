@@ -43,6 +43,9 @@ typedef struct VamanaParallel
 	ParallelContext *context; /* NULL if no workers were asked for */
 } VamanaParallel;
 
+/* Whether workers may evaluate the index's expressions and its predicate. */
+extern bool vamana_expressions_are_parallel_safe(const VamanaBuild *build);
+
 /* The workers that this many pages of work would keep busy, or that the table asks for. */
 extern int vamana_parallel_wanted(Relation heap, uint64 pages);
 

@@ -1,5 +1,5 @@
 /*
- * The arrays that a build keeps on its device: points, the working copy, edges and inboxes.
+ * The arrays that a build keeps on its device: codes, the working copy, edges and inboxes.
  *
  * A *vertex* is a distinct point.  Vertices are numbered by falling level and then by row, so each
  * level's nodes are a prefix of the vertices, and vertex 0 is the entry.
@@ -10,29 +10,54 @@
 #include "device/lanes.h"
 #include "wire/plan.h"
 
-/* The exact points and their tags, in order of arrival.  A row's place there is its *slot*. */
+/*
+ * The rows in order of arrival, each as the part of its record that comes before the edges.  A
+ * row's place there is its *slot*.  The header has the level that the row's tag asks for, and holds
+ * the point's digest in place of `version` and `next`.
+ */
+typedef struct VamanaCodes
+{
+	uint8_t *const *chunks; /* of 2^chunk_shift rows each */
+	uint32_t chunk_shift;
+	uint32_t stride;
+} VamanaCodes;
+
+/* The chunk_shift of rows that lie in one piece. */
+#define VAMANA_ONE_CHUNK 32
+
+VAMANA_INLINE VamanaNode *
+vamana_coded_row(const VamanaCodes *codes, uint64_t slot)
+{
+	uint64_t chunk = slot >> codes->chunk_shift;
+
+	return (VamanaNode *) (codes->chunks[chunk] +
+						   (slot - (chunk << codes->chunk_shift)) * codes->stride);
+}
+
+VAMANA_INLINE uint64_t
+vamana_coded_digest(const VamanaNode *row)
+{
+	return (uint64_t) row->next << 32 | row->version;
+}
+
+/* Exact points, as they are sent. */
 typedef struct VamanaPoints
 {
-	const float *const *chunks; /* of 2^chunk_shift points each */
-	const VamanaRowTag *tags;
-	uint32_t chunk_shift;
-	uint32_t dims;	 /* the floats of a point, after which come its row's filter bytes */
-	uint32_t stride; /* the floats of both */
+	float *values;
+	uint32_t stride; /* the floats of a point and of its row's filter bytes */
 } VamanaPoints;
 
-VAMANA_INLINE const float *
-vamana_point(const VamanaPoints *points, uint64_t slot)
+VAMANA_INLINE float *
+vamana_point(const VamanaPoints *points, size_t place)
 {
-	uint64_t chunk = slot >> points->chunk_shift;
-
-	return points->chunks[chunk] + (slot - (chunk << points->chunk_shift)) * points->stride;
+	return points->values + place * points->stride;
 }
 
 /* A point as words, which is how a bit string and filter bytes must be read. */
 VAMANA_INLINE const uint32_t *
-vamana_point_words(const VamanaPoints *points, uint64_t slot)
+vamana_point_words(const VamanaPoints *points, size_t place)
 {
-	return (const uint32_t *) vamana_point(points, slot);
+	return (const uint32_t *) vamana_point(points, place);
 }
 
 /* Each row of the working copy is padded to a multiple of this many bytes. */

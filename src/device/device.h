@@ -24,18 +24,18 @@ typedef struct VamanaOperations
 {
 	void (*close)(VamanaDevice *self);
 	void *(*allocate)(VamanaDevice *self, size_t bytes);
-	void (*release)(VamanaDevice *self, void *memory);
+	void (*release)(VamanaDevice *self, void *memory, size_t bytes);
 	void (*pin)(VamanaDevice *self, void *host_memory, size_t bytes); /* may be NULL */
 
 	/* A copy may be to or from the host.  On return it is done, and so is all earlier work. */
 	void (*copy)(VamanaDevice *self, void *to, const void *from, size_t bytes);
 	void (*fill)(VamanaDevice *self, void *memory, int byte, size_t bytes);
 
-	/* store appends exact points.  seal follows the last store, and says where they all lie. */
-	void (*store)(VamanaDevice *self, const float *host_points, uint32_t count);
-	void (*seal)(VamanaDevice *self, VamanaPoints *points);
+	/* store appends coded rows.  seal follows the last store, and says where they all lie. */
+	void (*store)(VamanaDevice *self, const uint8_t *rows, uint32_t count);
+	void (*seal)(VamanaDevice *self, VamanaCodes *codes);
 
-	/* Hand the first count points to another device, and keep none.  Only a GPU does this. */
+	/* Hand the first count rows to another device, and keep none.  Only a GPU does this. */
 	void (*evict)(VamanaDevice *self, VamanaDevice *other, uint32_t count);
 
 	/* In place: a stable sort by keys below 2^bits, and an exclusive prefix sum. */
@@ -50,16 +50,16 @@ typedef struct VamanaOperations
 	void (*encode)(VamanaDevice *self, const VamanaEncode *job);
 } VamanaOperations;
 
-/* A GPU takes memory for exact points in chunks of up to this size. */
+/* A GPU takes memory for coded rows in chunks of up to this size. */
 #define VAMANA_CHUNK_BYTES (32U << 20)
 
-#define VAMANA_MAX_ALLOCATIONS 96
+#define VAMANA_MAX_ALLOCATIONS 160
 
 typedef struct VamanaAllocation
 {
-	void *memory; /* NULL, and no bytes, for one that was cut from a block */
-	size_t bytes;
-	char *rest; /* what is left of the latest block while this allocation lasts */
+	void *memory;
+	size_t bytes; /* 0 for one that was cut from a block */
+	char *rest;	  /* what is left of the latest block while this allocation lasts */
 	size_t rest_bytes;
 } VamanaAllocation;
 
@@ -71,6 +71,11 @@ struct VamanaDevice
 	uint64_t limit;	   /* the plan's limit on GPU memory; capacity may be less */
 	uint64_t used;	   /* allocated bytes, with those the device takes for itself */
 	uint64_t peak;
+
+	/* The CPU keeps arrays in a temporary file once they would leave it less than `reserve`. */
+	uint64_t memory_left;
+	uint64_t reserve;
+
 	uint32_t allocation_count; /* releases are in reverse order, like a stack's */
 	VamanaAllocation allocations[VAMANA_MAX_ALLOCATIONS];
 };
@@ -81,9 +86,6 @@ extern VamanaDevice *vamana_device_open(const VamanaBuildPlan *plan, int scratch
 extern VamanaDevice *vamana_cpu_device(const VamanaBuildPlan *plan, int scratch_fd,
 									   VamanaFault *fault);
 extern VamanaDevice *vamana_cuda_device(const VamanaBuildPlan *plan, VamanaFault *fault);
-
-/* Give the CPU device one more empty file for its points, before it stores any. */
-extern void vamana_cpu_add_scratch(VamanaDevice *device, int scratch_fd);
 
 extern void vamana_device_close(VamanaDevice *device);
 
@@ -115,6 +117,16 @@ extern void *vamana_device_alloc_filled(VamanaDevice *device, size_t count, size
 extern void *vamana_device_alloc_copy(VamanaDevice *device, const void *from, size_t bytes);
 
 /*
+ * Allocate zeroed rows that are written once and then only read.  The CPU keeps them in memory only
+ * if that leaves `reserve` bytes for arrays that change, which a file suits less.
+ */
+extern void *vamana_device_alloc_rows(VamanaDevice *device, size_t count, size_t size,
+									  uint64_t reserve);
+
+/* How many more bytes the device can allocate in its memory. */
+extern uint64_t vamana_device_room(const VamanaDevice *device);
+
+/*
  * Allocate a block, from which later allocations are cut if they fit.  This saves calls to a GPU's
  * driver, which is slow to allocate, and waits for all work to end before it frees.
  */
@@ -122,6 +134,9 @@ extern void vamana_device_alloc_block(VamanaDevice *device, size_t bytes);
 
 /* Release the latest allocations, until only allocation_count remain. */
 extern void vamana_device_release_to(VamanaDevice *device, uint32_t allocation_count);
+
+/* Release an array, and those that were allocated after it. */
+extern void vamana_device_release(VamanaDevice *device, const void *memory);
 
 /* Read a number from the device; 0 after a failure. */
 extern uint32_t vamana_fetch(VamanaDevice *device, const uint32_t *number);

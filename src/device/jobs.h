@@ -106,7 +106,6 @@ typedef struct VamanaPrune
 	VamanaAdjacency graph;
 	const uint32_t *nodes;		/* [count] all different, or VAMANA_NONE for none */
 	const uint32_t *candidates; /* [count][width] mentions or VAMANA_NONE; any may repeat */
-	uint64_t *inboxes;			/* unless NULL, each node is offered to those it chose */
 	uint32_t count;
 	uint32_t width;
 	float alpha;
@@ -122,26 +121,17 @@ vamana_occludes(float factor, float between, float direct)
 	return (factor * between < direct) | (between == 0);
 }
 
-/*
- * Write the RaBitQ codes of records, as vamana_encode() does.  On entry each code is all zeros but
- * for its centre and length.
- */
+/* Write the RaBitQ codes of rows, as vamana_encode() does.  Each has its centre and length. */
 typedef struct VamanaEncode
 {
 	VamanaLayout layout;
-	VamanaPoints points;
+	VamanaPoints points; /* [count] */
+	VamanaCodes codes;
+	const uint32_t *slots; /* [count] each point's row, or VAMANA_NONE to leave it out */
 	const VamanaRotation *rotation;
 	const float *centres; /* [centres][dims] */
-	uint32_t *slots;	  /* of each record's point */
-	uint8_t *records;
 	uint32_t count;
 } VamanaEncode;
-
-VAMANA_INLINE VamanaNode *
-vamana_record(const VamanaEncode *job, uint32_t item)
-{
-	return (VamanaNode *) (job->records + item * vamana_node_size(&job->layout));
-}
 
 VAMANA_INLINE const float *
 vamana_centre(const VamanaEncode *job, uint32_t centre)

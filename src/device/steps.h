@@ -6,9 +6,11 @@
 #define VAMANA_DEVICE_STEPS_H
 
 #include "device/steps/centres.h"
+#include "device/steps/codes.h"
 #include "device/steps/emit.h"
 #include "device/steps/link.h"
 #include "device/steps/near.h"
+#include "device/steps/precise.h"
 #include "device/steps/repair.h"
 #include "device/steps/shards.h"
 #include "device/steps/vertices.h"
@@ -16,12 +18,15 @@
 
 /* X(name, the type of its arguments, whether it is wide: see lanes.h) */
 #define VAMANA_STEPS(X) \
+	X(describe_row, VamanaArrival, true) \
 	X(key_by_row, VamanaVertices, false) \
-	X(key_by_point, VamanaVertices, true) \
+	X(key_by_point, VamanaVertices, false) \
 	X(mark_duplicate_list, VamanaVertices, true) \
 	X(start_duplicate_list, VamanaVertices, false) \
 	X(key_by_level, VamanaVertices, false) \
 	X(place_vertex, VamanaVertices, false) \
+	X(decode_sample, VamanaConversion, true) \
+	X(decode_vertex, VamanaConversion, true) \
 	X(sample_vertex, VamanaConversion, true) \
 	X(convert_vertex, VamanaConversion, true) \
 	X(count_blurred, VamanaConversion, false) \
@@ -34,25 +39,32 @@
 	X(sample_near, VamanaNear, false) \
 	X(hash_edges, VamanaLinkStep, false) \
 	X(pick_batch, VamanaLinkStep, false) \
+	X(offer_edges, VamanaLinkStep, true) \
+	X(find_lost, VamanaLinkStep, false) \
 	X(offer_lost, VamanaLinkStep, false) \
 	X(take_offers, VamanaLinkStep, true) \
-	X(gather_item, VamanaGather, false) \
+	X(prepend_offers, VamanaLinkStep, false) \
+	X(gather_item, VamanaGather, true) \
+	X(scatter_word, VamanaGather, false) \
 	X(rename_group, VamanaRenaming, false) \
 	X(rename_edges, VamanaRenaming, false) \
 	X(spread, VamanaRepair, false) \
 	X(find_orphan, VamanaRepair, false) \
 	X(claim_adopter, VamanaRepair, false) \
 	X(join_adopter, VamanaRepair, false) \
-	X(sum_slab, VamanaCentres, true) \
-	X(average_slabs, VamanaCentres, false) \
+	X(mark_imprecise, VamanaPrecise, true) \
+	X(list_wanted, VamanaPrecise, false) \
+	X(tag_wanted, VamanaPrecise, false) \
+	X(check_point, VamanaPrecise, true) \
+	X(list_member, VamanaPrecise, false) \
+	X(take_member_edges, VamanaPrecise, false) \
 	X(measure_vertex, VamanaCentres, true) \
-	X(sum_radii, VamanaCentres, false) \
-	X(find_outliers, VamanaCentres, false) \
 	X(start_cluster, VamanaCentres, false) \
 	X(unite_coarse, VamanaCentres, false) \
 	X(mark_cluster, VamanaCentres, false) \
 	X(average_cluster, VamanaCentres, true) \
 	X(adopt_centre, VamanaCentres, true) \
+	X(recentre_row, VamanaCentres, false) \
 	X(key_vertex_by_row, VamanaRowOrder, false) \
 	X(rank_by_row, VamanaRowOrder, false) \
 	X(size_duplicate_list, VamanaEmit, false) \

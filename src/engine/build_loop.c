@@ -2,7 +2,8 @@
  * The engine's side of a build: a loop that serves the leader and its parallel workers.
  *
  * Each participant has a socket for requests and a ring of shared memory for batches.  They send
- * rows, the leader asks for the graph to be built, and they then fetch centres and records.
+ * rows, the leader asks for the graph to be built, they send any exact points that it wants, and
+ * they then fetch centres and records.
  * wire/build.h describes the messages.
  */
 #include "engine/build_loop.h"
@@ -11,7 +12,6 @@
 #include <math.h>
 #include <poll.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "engine/graph/builder.h"
@@ -21,9 +21,6 @@
 #include "wire/socket.h"
 
 #define PARENT 0 /* the connection to the process that started the engine */
-
-/* Further scratch files have the descriptors after the listener's, until one is no empty file. */
-#define MORE_SCRATCH (VAMANA_BUILD_LISTENER + 1)
 
 /* Progress is reported only when the phase changes, or has advanced by this share. */
 #define PROGRESS_STEP 0.01
@@ -55,32 +52,20 @@ reply(Loop *loop, uint32_t connection, uint32_t type, const void *body, size_t s
 	return transfer != VAMANA_TRANSFER_FAILED;
 }
 
-static int
-count_more_scratch(void)
-{
-	struct stat file;
-	int count = 0;
-
-	while (count + 1 < VAMANA_MAX_SCRATCH_FILES && fstat(MORE_SCRATCH + count, &file) == 0 &&
-		   S_ISREG(file.st_mode) && file.st_size == 0)
-		count++;
-	return count;
-}
-
 /*
- * Have the kernel enforce temp_file_limit on the scratch files, since the server cannot count what
- * the engine writes.  The files grow evenly, so each gets an even share.
+ * Have the kernel enforce temp_file_limit on the scratch file, since the server cannot count what
+ * the engine writes.
  */
 static bool
-limit_scratch(int64_t bytes, int files, VamanaFault *fault)
+limit_scratch(int64_t bytes, VamanaFault *fault)
 {
 	struct rlimit limit;
 
 	if (getrlimit(RLIMIT_FSIZE, &limit) < 0)
 		return vamana_fail_errno(fault, "read the file size limit");
-	if (bytes < 0 || (rlim_t) bytes / files >= limit.rlim_cur)
+	if (bytes < 0 || (rlim_t) bytes >= limit.rlim_cur)
 		return true;
-	limit.rlim_cur = bytes / files;
+	limit.rlim_cur = bytes;
 	return setrlimit(RLIMIT_FSIZE, &limit) == 0 ||
 		   vamana_fail_errno(fault, "set the file size limit");
 }
@@ -97,13 +82,12 @@ open_builder(Loop *loop)
 	VamanaMessage message;
 	VamanaBuildOpen request;
 	VamanaBuildOpened opened = {0};
-	int more_scratch = count_more_scratch();
 
 	if (vamana_message_receive(VAMANA_PARENT_SOCKET, &message, false, fault) !=
 			VAMANA_TRANSFER_DONE ||
 		!vamana_message_unpack(&message, VAMANA_BUILD_OPEN, &request, sizeof(request), fault))
 		return false;
-	if (!limit_scratch(request.scratch_limit, 1 + more_scratch, fault))
+	if (!limit_scratch(request.scratch_limit, fault))
 		return false;
 
 	loop->layout = request.plan.layout;
@@ -117,8 +101,6 @@ open_builder(Loop *loop)
 	}
 	if (!loop->builder)
 		return false;
-	for (int i = 0; i < more_scratch; i++)
-		vamana_builder_add_scratch(loop->builder, MORE_SCRATCH + i);
 	return reply(loop, PARENT, VAMANA_BUILD_OPENED, &opened, sizeof(opened));
 }
 
@@ -173,14 +155,47 @@ batch_is_valid(const Loop *loop, uint32_t type, const VamanaRingBatch *batch)
 	const VamanaLayout *layout = &loop->layout;
 	bool built = loop->summary.nodes > 0;
 
-	if (batch->slot >= VAMANA_RING_SLOTS || built == (type == VAMANA_BUILD_ROWS))
+	if (batch->slot >= VAMANA_RING_SLOTS)
 		return false;
-	if (type == VAMANA_BUILD_ROWS)
-		return batch->count <= vamana_slot_rows(layout);
-	if (type == VAMANA_BUILD_CENTRES)
-		return batch->count * sizeof(float) * layout->dims <= VAMANA_SLOT_BYTES;
-	return type == VAMANA_BUILD_NODES &&
-		   batch->count * vamana_node_size(layout) <= VAMANA_SLOT_BYTES;
+	switch (type)
+	{
+		case VAMANA_BUILD_SAMPLE:
+		case VAMANA_BUILD_ROWS:
+		case VAMANA_BUILD_WANTED:
+		case VAMANA_BUILD_POINTS:
+			return !built && batch->count <= vamana_slot_rows(layout);
+		case VAMANA_BUILD_CENTRES:
+			return built && batch->count * sizeof(float) * layout->dims <= VAMANA_SLOT_BYTES;
+		case VAMANA_BUILD_NODES:
+			return built && batch->count * vamana_node_size(layout) <= VAMANA_SLOT_BYTES;
+		default:
+			return false;
+	}
+}
+
+static bool
+work_on_batch(Loop *loop, uint32_t type, VamanaRingBatch batch, char *slot)
+{
+	VamanaBuilder *builder = loop->builder;
+	VamanaRowTag *tags = vamana_slot_tags(&loop->layout, slot);
+	float *floats = (float *) slot;
+	VamanaFault *fault = &loop->fault;
+
+	switch (type)
+	{
+		case VAMANA_BUILD_SAMPLE:
+			return vamana_builder_sample(builder, floats, batch.count, batch.first, fault);
+		case VAMANA_BUILD_ROWS:
+			return vamana_builder_add(builder, floats, tags, batch.count, fault);
+		case VAMANA_BUILD_WANTED:
+			return vamana_builder_wanted(builder, batch.first, batch.count, tags, fault);
+		case VAMANA_BUILD_POINTS:
+			return vamana_builder_give(builder, batch.first, batch.count, floats, fault);
+		case VAMANA_BUILD_CENTRES:
+			return vamana_builder_centres(builder, batch.first, batch.count, floats, fault);
+		default:
+			return vamana_builder_nodes(builder, batch.first, batch.count, slot, fault);
+	}
 }
 
 static bool
@@ -189,7 +204,6 @@ serve_batch(Loop *loop, uint32_t connection, const VamanaMessage *message)
 	VamanaFault *fault = &loop->fault;
 	VamanaRingBatch batch;
 	char *slot;
-	bool done;
 
 	if (!vamana_message_unpack(message, message->type, &batch, sizeof(batch), fault))
 		return false;
@@ -201,15 +215,8 @@ serve_batch(Loop *loop, uint32_t connection, const VamanaMessage *message)
 		return false;
 
 	slot = vamana_ring_slot(loop->rings[connection].base, batch.slot);
-	if (message->type == VAMANA_BUILD_ROWS)
-		done = vamana_builder_add(loop->builder, (const float *) slot,
-								  vamana_slot_tags(&loop->layout, slot), batch.count, fault);
-	else if (message->type == VAMANA_BUILD_CENTRES)
-		done =
-			vamana_builder_centres(loop->builder, batch.first, batch.count, (float *) slot, fault);
-	else
-		done = vamana_builder_nodes(loop->builder, batch.first, batch.count, slot, fault);
-	return done && reply(loop, connection, VAMANA_BUILD_DONE, &batch, sizeof(batch));
+	return work_on_batch(loop, message->type, batch, slot) &&
+		   reply(loop, connection, VAMANA_BUILD_DONE, &batch, sizeof(batch));
 }
 
 static void

@@ -157,7 +157,7 @@ vamana_rows_read_ahead(VamanaRows *rows, const uint64 *list, uint32 count, bool 
 }
 
 /*
- * A row that only a dirty snapshot sees, or that VACUUM reads, can lose its TOAST at any moment,
+ * A row that no MVCC snapshot holds, or that VACUUM reads, can lose its TOAST at any moment,
  * and then detoasting would raise an error.  So its values are first brought into the slot. Returns
  * false if one is gone.
  */
@@ -188,7 +188,7 @@ vamana_rows_value(VamanaRows *rows, Datum *value)
 
 	MemoryContextReset(rows->row_memory);
 	outer = MemoryContextSwitchTo(rows->row_memory);
-	if (rows->snapshot->snapshot_type != SNAPSHOT_DIRTY || hold_values(rows))
+	if (rows->snapshot->snapshot_type == SNAPSHOT_MVCC || hold_values(rows))
 		*value = rows->column != 0 ? slot_getattr(rows->slot, rows->column, &is_null)
 								   : ExecEvalExpr(rows->expression,
 												  GetPerTupleExprContext(rows->estate), &is_null);

@@ -44,6 +44,9 @@
 /* Each centre costs a scan a rotation.  Past twice the engine's and this many, all are replaced. */
 #define SPARE_CENTRES 4
 
+/* The engine takes its first centre from so many points. */
+#define SAMPLE_POINTS 1024
+
 typedef struct Rebuild
 {
 	VamanaJob *job;
@@ -153,6 +156,7 @@ form_rotated_point(Rebuild *rebuild, const VamanaCode *code, float *restrict poi
 		point[i] = centre[i] + scale * rebuild->scratch[i];
 }
 
+/* A member that is to be exact stays so only while its row can be read. */
 static VamanaRowTag
 form_row(Rebuild *rebuild, uint32 number, float *point)
 {
@@ -164,7 +168,7 @@ form_row(Rebuild *rebuild, uint32 number, float *point)
 	const VamanaCode *code = &record.node.code;
 
 	store->read(store, &member->node, 1, vamana_filters_offset(&rebuild->layout), &record.node);
-	member->is_exact = member->is_coarse && vamana_table_point(job, member->node, point);
+	member->is_exact = member->is_exact && vamana_table_point(job, member->node, point);
 	if (rebuild->base)
 		form_rotated_point(rebuild, code, point);
 	else if (!member->is_exact)
@@ -173,6 +177,20 @@ form_row(Rebuild *rebuild, uint32 number, float *point)
 	for (uint32 above = member->above; above != VAMANA_NONE; above = job->members[above].above)
 		tag.top_level++;
 	return tag;
+}
+
+static bool
+send_sample(Rebuild *rebuild)
+{
+	VamanaBuildConnection *connection = &rebuild->engine.connection;
+	uint64 vertices = vamana_kept_vertices(rebuild->job);
+	uint32 count = Min(vertices, Min(vamana_slot_rows(&rebuild->layout), SAMPLE_POINTS));
+	float *point = (float *) vamana_connection_next_slot(connection);
+
+	for (uint32 i = 0; i < count; i++, point += vamana_row_floats(&rebuild->layout))
+		(void) form_row(rebuild, i * vertices / count, point);
+	return vamana_connection_request(connection, VAMANA_BUILD_SAMPLE, vertices, count) ||
+		   connection_failed(rebuild);
 }
 
 static bool
@@ -185,6 +203,10 @@ send_points(Rebuild *rebuild)
 
 	rebuild->base = choose_base(rebuild);
 	rebuild->rotated_centre = VAMANA_NONE;
+	for (uint32 number = 0; number < vertices; number++)
+		member_of(rebuild, number)->is_exact = member_of(rebuild, number)->is_coarse;
+	if (!send_sample(rebuild))
+		return false;
 	for (uint32 first = 0; first < vertices; first += per_slot)
 	{
 		char *slot = vamana_connection_next_slot(connection);
@@ -216,6 +238,33 @@ report_phase(VamanaPhase phase, uint64 done, uint64 total)
 }
 
 static bool
+form_again(void *context, uint64 row, float *point)
+{
+	Rebuild *rebuild = context;
+
+	if (row >> 16 >= vamana_kept_vertices(rebuild->job))
+		return false;
+	(void) form_row(rebuild, row >> 16, point);
+	return true;
+}
+
+static bool
+send_wanted(Rebuild *rebuild)
+{
+	uint32 wanted = rebuild->summary.wanted;
+	uint32 per_slot = vamana_slot_rows(&rebuild->layout);
+
+	for (uint32 first = 0; first < wanted; first += per_slot)
+	{
+		vamana_give_way();
+		if (!vamana_connection_give(&rebuild->engine.connection, &rebuild->layout, first,
+									Min(per_slot, wanted - first), form_again, rebuild))
+			return connection_failed(rebuild);
+	}
+	return true;
+}
+
+static bool
 build_graph(Rebuild *rebuild)
 {
 	VamanaJob *job = rebuild->job;
@@ -225,13 +274,18 @@ build_graph(Rebuild *rebuild)
 		return false;
 	rebuild->engine.connection.poll = vamana_give_way;
 	is_sent = send_points(rebuild);
-	vamana_table_close(job);
-	return is_sent &&
-		   vamana_engine_run(&rebuild->engine, vamana_kept_vertices(job), report_phase,
-							 &rebuild->summary) &&
-		   (vamana_audit_levels(&rebuild->summary, job->level_starts,
-								&rebuild->engine.connection.fault) ||
-			connection_failed(rebuild));
+	for (;;)
+	{
+		vamana_table_close(job);
+		if (!is_sent || !vamana_engine_run(&rebuild->engine, vamana_kept_vertices(job),
+										   report_phase, &rebuild->summary))
+			return false;
+		if (rebuild->summary.wanted == 0)
+			return vamana_audit_levels(&rebuild->summary, job->level_starts,
+									   &rebuild->engine.connection.fault) ||
+				   connection_failed(rebuild);
+		is_sent = send_wanted(rebuild);
+	}
 }
 
 /* Fetch and check the engine's first `count` records, and pass them to `take` a slot at a time. */

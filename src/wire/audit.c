@@ -28,6 +28,10 @@ bool
 vamana_audit_summary(const VamanaLayout *layout, const VamanaBuildSummary *summary, uint64_t rows,
 					 VamanaFault *fault)
 {
+	if (summary->wanted > 0)
+		return summary->wanted <= rows ||
+			   vamana_fail(fault, VAMANA_BAD_MESSAGE,
+						   "The engine wants %u of %" PRIu64 " rows again.", summary->wanted, rows);
 	if (summary->nodes < rows || summary->nodes > 2 * rows + SPARE_ROUTERS)
 		return vamana_fail(fault, VAMANA_BAD_MESSAGE,
 						   "The engine made %u nodes of %" PRIu64 " rows.", summary->nodes, rows);
@@ -39,7 +43,8 @@ vamana_audit_summary(const VamanaLayout *layout, const VamanaBuildSummary *summa
 		return vamana_fail(fault, VAMANA_BAD_MESSAGE,
 						   "The engine chose node %u of %u, on level %u, as the entry.",
 						   summary->entry, summary->nodes, summary->entry_level);
-	if (summary->working_type > VAMANA_WORKING_FLOAT)
+	if (summary->working_type > VAMANA_WORKING_FLOAT ||
+		summary->precise_type > VAMANA_WORKING_FLOAT)
 		return vamana_fail(fault, VAMANA_BAD_MESSAGE, "The engine names an unknown working type.");
 	return true;
 }

@@ -11,9 +11,7 @@
 #include "wire/message.h"
 #include "wire/plan.h"
 
-/*
- * The descriptors of a build's engine, after its parent's socket.  More scratch files may follow.
- */
+/* The descriptors of a build's engine, after its parent's socket. */
 #define VAMANA_BUILD_SCRATCH (VAMANA_PARENT_SOCKET + 1)
 #define VAMANA_BUILD_LISTENER (VAMANA_PARENT_SOCKET + 2)
 
@@ -43,7 +41,13 @@ typedef enum VamanaBuildMessage
 	VAMANA_BUILD_OPENED,   /* a VamanaBuildOpened */
 	VAMANA_BUILD_PROGRESS, /* a VamanaBuildProgress; any number answer RUN */
 	VAMANA_BUILD_BUILT,	   /* a VamanaBuildSummary, which ends them */
-	VAMANA_BUILD_DONE	   /* the VamanaRingBatch that was asked for */
+	VAMANA_BUILD_DONE,	   /* the VamanaRingBatch that was asked for */
+
+	/* From any participant, each with a VamanaRingBatch */
+	VAMANA_BUILD_SAMPLE, /* take this slot's points as the sample; `first` is the least rows to come
+						  */
+	VAMANA_BUILD_WANTED, /* write the tags of these wanted rows there */
+	VAMANA_BUILD_POINTS	 /* take those rows' points */
 } VamanaBuildMessage;
 
 typedef struct VamanaBuildOpen

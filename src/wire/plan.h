@@ -16,7 +16,7 @@ typedef enum VamanaDeviceKind
 /* The type of the copy of the points that a build compares.  Each is twice as wide as the last. */
 typedef enum VamanaWorkingType
 {
-	VAMANA_WORKING_AUTO, /* the narrowest that tells neighbours apart */
+	VAMANA_WORKING_AUTO, /* bytes, and a wider type for the vertices that they blur */
 	VAMANA_WORKING_BYTE, /* exact for int8 and uint8 values */
 	VAMANA_WORKING_HALF,
 	VAMANA_WORKING_FLOAT
@@ -35,6 +35,7 @@ typedef struct VamanaBuildPlan
 	VamanaLayout layout;
 	uint64_t expected_rows;	   /* a guess, which may be far out either way */
 	uint64_t gpu_memory_limit; /* bytes; 0 is whatever is free */
+	uint64_t host_memory;	   /* bytes for the arrays on the CPU; 0 is no limit */
 	uint32_t device;		   /* a VamanaDeviceKind */
 	uint32_t gpu_id;
 	uint32_t threads;
@@ -50,6 +51,12 @@ typedef struct VamanaBuildPlan
 	 */
 	uint64_t keeps_vertices;
 } VamanaBuildPlan;
+
+VAMANA_INLINE uint64_t
+vamana_host_memory(const VamanaBuildPlan *plan)
+{
+	return plan->host_memory > 0 ? plan->host_memory : INT64_MAX;
+}
 
 /* A row is sent to a build as its point and then its filter bytes: this many floats in all. */
 VAMANA_INLINE uint32_t
@@ -78,20 +85,26 @@ typedef enum VamanaPhase
 	VAMANA_PHASE_START_GRAPH,
 	VAMANA_PHASE_DESCENT,
 	VAMANA_PHASE_VAMANA,
+	VAMANA_PHASE_PRECISE, /* edges and centres from exact points, where codes are too coarse */
 	VAMANA_PHASE_REPAIR,
-	VAMANA_PHASE_ARRANGE, /* routers, centres and numbering */
+	VAMANA_PHASE_ARRANGE,
 	VAMANA_PHASE_COUNT
 } VamanaPhase;
 
 typedef struct VamanaBuildSummary
 {
+	uint32_t wanted;  /* rows whose exact points the build waits for; if any, the rest is unset */
 	uint32_t nodes;	  /* a vertex or a duplicate for each row, and the routers */
 	uint32_t centres; /* 0 for an exact layout */
 	uint32_t entry;	  /* a node of the highest level */
 	uint32_t entry_level;
 	uint32_t working_type; /* the one that was used */
 	uint32_t shards;	   /* the parts that went to the GPU one by one; 0 if all stayed there */
-	uint32_t sketched;	   /* whether searches went by a sketch of the working copy */
+	uint32_t windows;	   /* the parts in which the start graph was made; 0 if it was made whole */
+	uint32_t precise;	   /* the vertices that were linked again from their exact points */
+	uint32_t precise_type; /* and their working type */
+	uint32_t gpu_megabytes; /* the most that the build held at once */
+	uint32_t sketched;		/* whether searches went by a sketch of the working copy */
 	float seconds[VAMANA_PHASE_COUNT];
 } VamanaBuildSummary;
 

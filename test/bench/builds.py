@@ -5,7 +5,8 @@ shapes   the graph alone at six shapes, on the GPU
 phases   its phases, in each working type
 quality  the distances that a search needs, beside those in a sequential Vamana graph
 passes   the same against the build's time; writes a chart
-shards   the same with GPU memory for all of the data, and for a quarter
+copies   the graph where 5% of the rows are near copies, in groups of each size
+shards   the distances again, with GPU memory for all of the data, and for a quarter
 
 make bench-builds ARGS="whole embed:1000000x768"
 """
@@ -30,7 +31,8 @@ from harness.datasets import DataError, embed
 PROGRAM = Path(__file__).parents[2] / "build/test/bench/graph"
 QUERIES = 2000  # as in graph.c
 DEGREES = ("degree=32 list=64", "degree=64 list=128")
-PHASES = ("prepare", "start", "descent", "vamana", "repair", "arrange")
+PHASES = ("prepare", "start", "descent", "vamana", "precise", "repair", "arrange")
+COPY_NOISE = 0.005  # its length, beside rows of length 1
 STAGES = ("scanning table", r"building the graph on the \w+", "writing pages")
 
 # Each data set is rounded, for good, to the types that it is listed with: see `values` in graph.c.
@@ -179,6 +181,20 @@ def passes(options: argparse.Namespace) -> Table:
     options.chart.write_text(line_chart(title, *axes, lines))
 
 
+def copies(options: argparse.Namespace) -> Table:
+    rows = held_out(options)
+    rng = np.random.default_rng(options.seed)
+    yield "Group", "Graph, s", "Linked again", "Recall at a list of 100"
+    for size in (20, 1000):
+        groups = rng.choice(len(rows), (len(rows) // 20 // size, size), replace=False)
+        own = rows.copy()
+        noise = rng.standard_normal((*groups.shape, rows.shape[1]), np.float32)
+        own[groups] = rows[groups[:, :1]] + noise * np.float32(COPY_NOISE / rows.shape[1] ** 0.5)
+        (graph,) = build_graphs(own, ["recall=1"])
+        found = graph.figure(r"recall ([\d.]+) at")
+        yield size, graph.seconds, graph.figure(r"(\d+) precise"), found
+
+
 def shards(options: argparse.Namespace) -> Table:
     rows = held_out(options)
     quarter = max(rows.nbytes // 4 >> 20, 1)
@@ -200,7 +216,9 @@ def print_table(rows: Table) -> None:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (whole, shapes, phases, quality, passes, shards)}
+    tables = {
+        table.__name__: table for table in (whole, shapes, phases, quality, passes, copies, shards)
+    }
     parser = command.new_parser(__doc__)
     parser.add_argument("table", choices=tables)
     command.add_data_options(parser, "embed")

@@ -20,6 +20,9 @@
 #define ROUTING_SHARE 24
 #define LEAST_ROUTING_LIST 2
 
+/* As in storage/layout.c. */
+#define MOST_8_BIT_DIMS 256
+
 typedef enum Option
 {
 	GPU,
@@ -30,9 +33,11 @@ typedef enum Option
 	LIST,
 	ALPHA,
 	PASSES,
-	TYPE,		/* a VamanaWorkingType */
-	START,		/* a VamanaStart */
-	LIMIT,		/* MB of GPU memory */
+	TYPE,	/* a VamanaWorkingType */
+	START,	/* a VamanaStart */
+	LIMIT,	/* MB of GPU memory */
+	MEMORY, /* MB for the CPU's arrays */
+	CODE_BITS,
 	SEQUENTIAL, /* 1 builds a plain sequential Vamana graph instead */
 	ROUTING,	/* the list of a search among the routers; 0 chooses as a scan does */
 	RECALL,		/* 0 makes no search, 1 searches with the usual list, and 2 with many */
@@ -52,9 +57,9 @@ static struct
 	const char *name;
 	double value;
 } options[OPTION_COUNT] = {
-	{"gpu", 0},	  {"threads", 0},	 {"rows", 1e10}, {"values", 0}, {"degree", 32},
-	{"list", 64}, {"alpha", 1.2},	 {"passes", 1},	 {"type", 0},	{"start", 0},
-	{"limit", 0}, {"sequential", 0}, {"routing", 0}, {"recall", 2},
+	{"gpu", 0},		{"threads", 0},	   {"rows", 1e10}, {"values", 0}, {"degree", 32}, {"list", 64},
+	{"alpha", 1.2}, {"passes", 1},	   {"type", 0},	   {"start", 0},  {"limit", 0},	  {"memory", 0},
+	{"bits", 0},	{"sequential", 0}, {"routing", 0}, {"recall", 2},
 };
 
 typedef struct Bench
@@ -230,8 +235,8 @@ print_search_costs(Bench *bench)
 static void
 print_times(const VamanaBuildSummary *summary)
 {
-	static const char *const phases[VAMANA_PHASE_COUNT] = {"prepare", "start",	"descent",
-														   "vamana",  "repair", "arrange"};
+	static const char *const phases[VAMANA_PHASE_COUNT] = {"prepare", "start",	"descent", "vamana",
+														   "precise", "repair", "arrange"};
 	static const char *const types[] = {"", "bytes", "halves", "floats"};
 	double total = 0;
 
@@ -240,8 +245,9 @@ print_times(const VamanaBuildSummary *summary)
 		printf("%s %s %.3f", i == 0 ? " " : ",", phases[i], summary->seconds[i]);
 		total += summary->seconds[i];
 	}
-	printf(": %.3f s in %s%s, %u centres, %u shards\n", total, types[summary->working_type],
-		   summary->sketched ? " with a sketch" : "", summary->centres, summary->shards);
+	printf(": %.3f s in %s%s, %u centres, %u shards, %u windows, %u precise\n", total,
+		   types[summary->working_type], summary->sketched ? " with a sketch" : "",
+		   summary->centres, summary->shards, summary->windows, summary->precise);
 }
 
 static void
@@ -258,6 +264,10 @@ measure(Bench *bench)
 	plan.passes = (float) options[PASSES].value;
 	plan.working_type = (uint32_t) options[TYPE].value;
 	plan.gpu_memory_limit = (uint64_t) options[LIMIT].value << 20;
+	plan.host_memory = (uint64_t) options[MEMORY].value << 20;
+	plan.layout.code_bits = options[CODE_BITS].value > 0 ? (uint32_t) options[CODE_BITS].value
+							: bench->data.dims <= MOST_8_BIT_DIMS ? 8
+																  : 4;
 	plan.start = (uint32_t) options[START].value;
 	round_data(bench, (Values) options[VALUES].value);
 	bench->rows = bench->data;

@@ -1,4 +1,4 @@
-"""The host memory that a build holds, beyond shared buffers."""
+"""The host memory that a build holds, beyond shared buffers, and its temporary files."""
 
 import re
 from contextlib import suppress
@@ -31,3 +31,9 @@ def build_memory(cluster: Cluster, backend: int) -> int:
                 segments[file] = max(segments.get(file, 0), int(end, 16) - int(start, 16))
     # The engine's shared memory is the memfds, and whatever CUDA has pinned.
     return private + max(sum(segments.values()), engine_shared)
+
+
+def temporary_bytes(cluster: Cluster) -> int:
+    with suppress(OSError):
+        return sum(file.stat().st_size for file in cluster.data.glob("base/pgsql_tmp/*"))
+    return 0

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from bench.memory import build_memory
+from bench.memory import build_memory, temporary_bytes
 from harness import Cluster, Metric, Session, Vectors
 from harness.cluster import Settings
 from harness.host import CORES, gpu_name
@@ -22,6 +22,12 @@ PROGRESS_SECONDS = 2
 def open_server(base: Vectors, settings: Settings, tuned: bool = True) -> Iterator[Cluster]:
     """A server whose buffers hold the table. A tuned one gives a build all cores, and memory."""
     memory = f"{256 + 3 * (base.nbytes + 400 * len(base)) // 2**20}MB"
+    with open_sized_server(memory, settings, tuned) as cluster:
+        yield cluster
+
+
+@contextmanager
+def open_sized_server(memory: str, settings: Settings, tuned: bool = True) -> Iterator[Cluster]:
     chosen: dict[str, object] = {
         "shared_buffers": memory,
         "max_wal_size": "40GB",
@@ -62,6 +68,7 @@ class Build:
     seconds: float
     size_mb: float
     memory_mb: float
+    temporary_mb: float
     device: str
     phases: list[str]  # as the extension reports them
 
@@ -77,18 +84,21 @@ def _show_progress(watcher: Session, pid: int, elapsed: float) -> None:
         )
 
 
-def build_index(cluster: Cluster, method: str, metric: Metric, options: str = "") -> Build:
+def build_index(
+    cluster: Cluster, method: str, metric: Metric, options: str = "", column_type: str = "vector"
+) -> Build:
     """Make the index items_v, timed from start to commit."""
-    statement = f"CREATE INDEX items_v ON items USING {method} (v {metric.opclass})"
+    statement = f"CREATE INDEX items_v ON items USING {method} (v {column_type}_{metric}_ops)"
     statement += f" WITH ({options})" if options else ""
     print(statement)
     with cluster.connect() as db, cluster.connect() as watcher:
         db.set("client_min_messages", "debug1" if method == OURS else "notice")
-        memory, due = 0, float(PROGRESS_SECONDS)
+        memory, temporary, due = 0, 0, float(PROGRESS_SECONDS)
         start = time.perf_counter()
         db.start(statement)
         while not db.wait(SAMPLE_SECONDS):
             memory = max(memory, build_memory(cluster, db.pid))
+            temporary = max(temporary, temporary_bytes(cluster))
             if (elapsed := time.perf_counter() - start) > due:
                 _show_progress(watcher, db.pid, elapsed)
                 due = max(elapsed + PROGRESS_SECONDS, elapsed * 1.25)
@@ -103,4 +113,4 @@ def build_index(cluster: Cluster, method: str, metric: Metric, options: str = ""
     debug = [each for each in db.notices if each.severity == "DEBUG"]
     phases = [text for each in debug for text in (each.message, each.detail) if text]
     devices = ["CPU", *re.findall(r"building the graph on the (\w+)", "\n".join(phases))]
-    return Build(seconds, size / 1e6, memory / 1e6, devices[-1], phases)
+    return Build(seconds, size / 1e6, memory / 1e6, temporary / 1e6, devices[-1], phases)

@@ -61,7 +61,7 @@ both_devices_build_the_same_records_from_strings(void)
 	}
 }
 
-/* These rows have room as bytes, and are found to need floats only after the last has come. */
+/* These rows have room as codes, and are found to need their floats only once they are linked. */
 static void
 a_build_that_outgrows_the_gpu_late_starts_again(void)
 {
@@ -70,10 +70,24 @@ a_build_that_outgrows_the_gpu_late_starts_again(void)
 	VamanaBuildSummary summary;
 
 	scatter_rows(&rows, 200, 1e5);
-	plan.gpu_memory_limit = sizeof(float) * rows.count * rows.dims +
-							vamana_graph_memory(&plan, rows.count, VAMANA_WORKING_BYTE);
+	plan.gpu_memory_limit =
+		vamana_least_memory(&plan, rows.count) + sizeof(float) * rows.count * rows.dims;
 	summary = check_build(&plan, rows, 0.9);
-	CHECK(summary.shards == 1 && summary.working_type == VAMANA_WORKING_FLOAT);
+	CHECK(summary.shards == 1 && summary.precise_type == VAMANA_WORKING_FLOAT);
+}
+
+static void
+the_least_memory_is_enough_for_windows(void)
+{
+	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_GPU, 64);
+	Rows rows = plain_rows(getenv("VAMANA_TEST_QUICK") ? 4500 : 40000, 64, 1);
+	VamanaBuildSummary summary;
+
+	move_rows(&rows, 1000, 400, 1e-5, 0.5);
+	plan.gpu_memory_limit = vamana_least_memory(&plan, rows.count);
+	summary = check_build(&plan, rows, 0.9);
+	CHECK(summary.shards == 0 && summary.centres == 2);
+	CHECK(summary.windows > 0 || getenv("VAMANA_TEST_QUICK"));
 }
 
 int
@@ -82,6 +96,7 @@ main(void)
 	skip_without_gpu();
 	RUN(both_devices_build_the_same_records_from_bytes);
 	RUN(both_devices_build_the_same_records_from_strings);
+	RUN(the_least_memory_is_enough_for_windows);
 	RUN(a_build_that_outgrows_the_gpu_late_starts_again);
 	run_build_suite(VAMANA_DEVICE_GPU);
 	return check_exit_status();

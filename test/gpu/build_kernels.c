@@ -251,9 +251,7 @@ try_prune(VamanaDevice *device, const Case *test, Output *outputs)
 					   .width = test->width,
 					   .alpha = 1.2F};
 
-	job.inboxes =
-		make_output(device, &outputs[0], sizeof(uint64_t) * NODES * VAMANA_INBOX_KEYS, 0xFF);
-	outputs[1] = (Output){job.graph.edges, sizeof(uint32_t) * NODES * test->degree};
+	outputs[0] = (Output){job.graph.edges, sizeof(uint32_t) * NODES * test->degree};
 	VAMANA_DO(device, fill, nodes + 50, 0xFF, 3 * sizeof(uint32_t));
 	VAMANA_DO(device, prune, &job);
 }
@@ -267,31 +265,33 @@ try_encode(VamanaDevice *device, const Case *test, Output *outputs)
 	VamanaEncode job = {.layout = default_plan(VAMANA_DEVICE_CPU, test->dims).layout, .count = 7};
 	Rows rows = plain_rows(job.count, test->dims, 1);
 	uint32_t slots[7] = {0};
-	uint8_t *records;
+	uint8_t *coded;
+	uint8_t *blank;
 
 	job.layout.code_bits =
 		test->type == VAMANA_WORKING_BYTE && test->dims == 3 ? VAMANA_EXACT_BITS : 1U << test->type;
 	job.layout.metric = test->width == 31 ? VAMANA_L1 : VAMANA_L2;
-	job.layout.degree = job.count;
-	job.records = records = zeroed(job.count, vamana_node_size(&job.layout));
+	job.codes = (VamanaCodes){.chunks = &blank,
+							  .chunk_shift = VAMANA_ONE_CHUNK,
+							  .stride = vamana_edges_offset(&job.layout)};
+	blank = zeroed(job.count, job.codes.stride);
 	for (uint32_t i = 0; i < job.count; i++)
 	{
 		move_rows(&rows, i, 1, sizes[i], 0);
-		rows.tags[i].length = (float) i + 1;
-		slots[i] = job.count - 1 - i;
+		vamana_coded_row(&job.codes, i)->code = (VamanaCode){0, 1, 1, 1};
+		slots[i] = i == 4 ? VAMANA_NONE : job.count - 1 - i;
 	}
 	vamana_rotation_init(&rotation, &job.layout);
 	job.centres =
 		vamana_device_alloc_copy(device, rows.points, sizeof(float) * job.count * rows.dims);
-	job.points = (VamanaPoints){.chunk_shift = 8, .dims = rows.dims, .stride = rows.dims};
-	job.points.chunks = vamana_device_alloc_copy(device, &job.centres, sizeof(job.centres));
-	job.points.tags = vamana_device_alloc_copy(device, rows.tags, job.count * sizeof(VamanaRowTag));
+	job.points = (VamanaPoints){(float *) job.centres, rows.dims};
 	job.rotation = vamana_device_alloc_copy(device, &rotation, sizeof(rotation));
 	job.slots = vamana_device_alloc_copy(device, slots, sizeof(slots));
-	job.records = make_output(device, &outputs[0], job.count * vamana_node_size(&job.layout), 0);
-	VAMANA_DO(device, copy, job.records, records, outputs[0].bytes);
+	coded = make_output(device, &outputs[0], (size_t) job.count * job.codes.stride, 0);
+	job.codes.chunks = vamana_device_alloc_copy(device, &coded, sizeof(coded));
+	VAMANA_DO(device, copy, coded, blank, outputs[0].bytes);
 	VAMANA_DO(device, encode, &job);
-	free(records);
+	free(blank);
 	free_rows(&rows);
 }
 

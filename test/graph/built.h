@@ -18,6 +18,7 @@ typedef struct Built
 	VamanaFault fault;
 	uint8_t *records;
 	float *centres;
+	uint64_t peak_bytes; /* of the device */
 } Built;
 
 static inline VamanaBuildPlan
@@ -62,40 +63,93 @@ emulate_small_gpu(VamanaBuilder *builder)
 	builder->shard_device->capacity = builder->shard_device->limit = builder->plan.gpu_memory_limit;
 }
 
+/* Send the rows whose tags are drawn, so that their order makes no difference. */
+static inline bool
+send_sample(VamanaBuilder *builder, const Rows *rows, VamanaFault *fault)
+{
+	const uint32_t wanted = 600;
+	float *points = zeroed(VAMANA_MIN(rows->count, 2 * wanted), rows->dims * sizeof(float));
+	size_t count = 0;
+	bool sound;
+
+	for (uint32_t i = 0; i < rows->count && count < 2 * (size_t) wanted; i++)
+		if (vamana_pick(1, rows->tags[i].row, rows->count) < wanted)
+			memcpy(points + count++ * rows->dims, row_point(rows, i), rows->dims * sizeof(float));
+	sound = vamana_builder_sample(builder, points, count, 0, fault);
+	free(points);
+	return sound;
+}
+
+/* The number of a row that tag_of() or linking has tagged. */
+static inline uint32_t
+number_in(const VamanaBuilder *builder, uint64_t tag)
+{
+	return builder->plan.keeps_vertices ? tag >> 16 : number_of(tag);
+}
+
+/* Give the points that the builder wants.  Those of the rows that are gone stay zeros. */
+static inline bool
+give_points(VamanaBuilder *builder, const Rows *rows, Built *built)
+{
+	const uint32_t batch = 700;
+	uint32_t *places = zeroed(rows->count, sizeof(uint32_t));
+	Rows wanted = zero_rows(batch, rows->dims);
+	bool sound = true;
+
+	for (uint32_t i = 0; i < rows->count; i++)
+		places[number_in(builder, rows->tags[i].row)] = i;
+	for (uint32_t first = 0; sound && first < built->summary.wanted; first += batch)
+	{
+		uint32_t count = VAMANA_MIN(built->summary.wanted - first, batch);
+
+		sound = vamana_builder_wanted(builder, first, count, wanted.tags, &built->fault);
+		memset(wanted.points, 0, sizeof(float) * count * rows->dims);
+		for (uint32_t i = 0; sound && i < count; i++)
+			if (number_in(builder, wanted.tags[i].row) % 100 >= rows->percent_gone)
+				memcpy(row_point(&wanted, i),
+					   row_point(rows, places[number_in(builder, wanted.tags[i].row)]),
+					   rows->dims * sizeof(float));
+		sound = sound && vamana_builder_give(builder, first, count, wanted.points, &built->fault);
+	}
+	free_rows(&wanted);
+	free(places);
+	return sound;
+}
+
 /* Add the rows to a builder, run it, read its results into *built, and close it. */
 static inline void
 finish_build(VamanaBuilder *builder, const Rows *rows, Built *built)
 {
 	const uint32_t batch = 1000;
-	bool sound = builder != NULL;
+	bool sound = builder != NULL && send_sample(builder, rows, &built->fault);
 
 	for (uint32_t i = 0; sound && i < rows->count; i += batch)
 		sound = vamana_builder_add(builder, row_point(rows, i), rows->tags + i,
 								   VAMANA_MIN(rows->count - i, batch), &built->fault);
-	if (sound && vamana_builder_run(builder, NULL, &built->summary, &built->fault))
+	do
+		sound = sound && vamana_builder_run(builder, NULL, &built->summary, &built->fault) &&
+				give_points(builder, rows, built);
+	while (sound && built->summary.wanted > 0);
+	if (sound)
+	{
+		built->peak_bytes = builder->device->peak;
 		read_results(builder, built);
+	}
 	vamana_builder_close(builder);
 }
 
-/* Build with a scratch file for each thread.  The result's fault says whether it worked. */
+/* The result's fault says whether the build worked. */
 static inline Built
 build_rows(const VamanaBuildPlan *plan, const Rows *rows)
 {
 	Built built = {.layout = plan->layout};
-	FILE *scratch[VAMANA_MAX_SCRATCH_FILES] = {tmpfile()};
-	VamanaBuilder *builder = vamana_builder_open(plan, fileno(scratch[0]), &built.fault);
-	uint32_t files = 1;
+	FILE *scratch = tmpfile();
+	VamanaBuilder *builder = vamana_builder_open(plan, fileno(scratch), &built.fault);
 
-	for (; builder && files < VAMANA_MIN(plan->threads, VAMANA_MAX_SCRATCH_FILES); files++)
-	{
-		scratch[files] = tmpfile();
-		vamana_builder_add_scratch(builder, fileno(scratch[files]));
-	}
 	if (builder && plan->device == VAMANA_DEVICE_CPU && plan->gpu_memory_limit > 0)
 		emulate_small_gpu(builder);
 	finish_build(builder, rows, &built);
-	while (files > 0)
-		(void) fclose(scratch[--files]);
+	(void) fclose(scratch);
 	return built;
 }
 

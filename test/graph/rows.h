@@ -19,6 +19,7 @@ typedef struct Rows
 	uint32_t count;
 	uint32_t dims;			/* the floats of a row */
 	uint32_t string_metric; /* 0 unless they hold bits */
+	uint32_t percent_gone;	/* of the rows, by the time that a build wants them again */
 } Rows;
 
 static inline void *
@@ -69,7 +70,11 @@ static inline Rows
 zero_rows(uint32_t count, uint32_t dims)
 {
 	Rows rows = {(float *) zeroed(count, dims * sizeof(float)),
-				 (VamanaRowTag *) zeroed(count, sizeof(VamanaRowTag)), count, dims, 0};
+				 (VamanaRowTag *) zeroed(count, sizeof(VamanaRowTag)),
+				 count,
+				 dims,
+				 0,
+				 0};
 
 	for (uint32_t i = 0; i < count; i++)
 	{

@@ -211,7 +211,7 @@ repeated_rows_form_one_duplicate_list(void)
 }
 
 static void
-near_duplicates_get_a_finer_type_and_a_centre(void)
+only_a_tight_cluster_is_linked_from_exact_points(void)
 {
 	VamanaBuildPlan plan = suite_plan(48);
 	Rows rows = plain_rows(2000, 48, 5);
@@ -219,8 +219,59 @@ near_duplicates_get_a_finer_type_and_a_centre(void)
 
 	move_rows(&rows, 1000, 400, 1e-5, 0.5);
 	summary = check_build(&plan, rows, 0.95);
-	CHECK(summary.working_type == VAMANA_WORKING_FLOAT);
+	CHECK(summary.working_type == VAMANA_WORKING_BYTE);
+	CHECK(summary.precise >= 400 && summary.precise < 500);
 	CHECK(summary.centres == 2);
+}
+
+static void
+small_groups_of_near_copies_need_no_exact_points(void)
+{
+	static const double noises[] = {1e-6, 1e-3, 5e-3};
+	VamanaBuildPlan plan = suite_plan(96);
+
+	for (size_t i = 0; i < sizeof(noises) / sizeof(*noises); i++)
+	{
+		Rows rows = plain_rows(2000, 96, i);
+		Rows places = plain_rows(50, 96, 9);
+		VamanaBuildSummary summary;
+
+		move_rows(&rows, 0, 1000, noises[i], 0);
+		for (uint32_t j = 0; j < 1000 * rows.dims; j++)
+			rows.points[j] += row_point(&places, j / rows.dims / 20)[j % rows.dims];
+		summary = check_build(&plan, rows, 0.97);
+		CHECK(summary.working_type == VAMANA_WORKING_BYTE && summary.precise == 0);
+		free_rows(&places);
+	}
+}
+
+static void
+rows_that_are_gone_keep_their_first_codes(void)
+{
+	VamanaBuildPlan plan = suite_plan(48);
+
+	for (uint32_t percent = 20; percent <= 100; percent += 80)
+	{
+		Rows rows = plain_rows(2000, 48, 5);
+		VamanaBuildSummary summary;
+
+		scatter_rows(&rows, 200, 1e4);
+		rows.percent_gone = percent;
+		summary = check_build(&plan, rows, 0);
+		CHECK(summary.precise == 20 * (100 - percent));
+		CHECK(summary.centres == (percent == 100 ? 1 : 11));
+	}
+}
+
+static void
+stored_points_take_a_wider_type_instead(void)
+{
+	VamanaBuildPlan plan = suite_plan(40);
+	Rows rows = plain_rows(2000, 40, 5);
+
+	plan.layout.code_bits = VAMANA_EXACT_BITS;
+	move_rows(&rows, 1000, 400, 1e-5, 0.5);
+	CHECK(check_build(&plan, rows, 0.95).working_type == VAMANA_WORKING_FLOAT);
 }
 
 static void
@@ -249,6 +300,8 @@ small_far_clusters_are_found(void)
 	Built built;
 	Walk walk;
 
+	/* Only then does a walk by exact distances see what a scan sees. */
+	plan.layout.code_bits = VAMANA_EXACT_BITS;
 	plan.layout.degree = 12;
 	plan.passes = 0;
 	scatter_rows(&rows, 16, 1e3);
@@ -421,7 +474,7 @@ shards_widen_their_type_and_keep_far_clusters(void)
 	scatter_rows(&rows, 250, 1e5);
 	plan.gpu_memory_limit = vamana_graph_memory(&plan, 2500, VAMANA_WORKING_FLOAT);
 	summary = check_build(&plan, rows, 0.95);
-	CHECK(summary.shards > 3 && summary.working_type == VAMANA_WORKING_FLOAT);
+	CHECK(summary.shards > 3 && summary.precise_type == VAMANA_WORKING_FLOAT);
 	CHECK(summary.centres == 21);
 }
 
@@ -547,7 +600,10 @@ run_build_suite(VamanaDeviceKind device)
 	RUN(rows_of_any_size_and_place_keep_their_recall);
 	RUN(wild_rows_spoil_no_others);
 	RUN(repeated_rows_form_one_duplicate_list);
-	RUN(near_duplicates_get_a_finer_type_and_a_centre);
+	RUN(only_a_tight_cluster_is_linked_from_exact_points);
+	RUN(small_groups_of_near_copies_need_no_exact_points);
+	RUN(rows_that_are_gone_keep_their_first_codes);
+	RUN(stored_points_take_a_wider_type_instead);
 	RUN(far_clusters_get_a_centre_each);
 	RUN(small_far_clusters_are_found);
 	RUN(rows_of_uneven_length_make_no_hubs);

@@ -31,6 +31,9 @@ TYPES = [
     "progress",
     "built",
     "done",
+    "sample",
+    "wanted",
+    "points",
 ]
 PARENT_SOCKET, SCRATCH, LISTENER = 3, 4, 5
 HEADER = 8
@@ -70,7 +73,7 @@ class Relay:
     def name(self, packet):
         """The type of a request or reply, and for some replies what they are about."""
         kind = TYPES[struct.unpack_from("I", packet, 4)[0]]
-        if kind in ("rows", "centres", "nodes"):
+        if kind in ("sample", "rows", "wanted", "points", "centres", "nodes"):
             self.asked.append(kind)
         elif kind == "done":
             return f"{self.asked.pop(0)} done"

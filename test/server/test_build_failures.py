@@ -35,8 +35,8 @@ STAGES = {
     "phase 1": "making start graph",
     "phase 2": "running nn-descent",
     "phase 3": "searching and pruning",
-    "phase 4": "repairing graph",
-    "phase 5": "arranging nodes",
+    "phase 5": "repairing graph",
+    "phase 6": "arranging nodes",
     "centres done": "writing pages",
     "nodes done": "writing pages",
 }
@@ -337,14 +337,19 @@ def test_temp_file_limit_holds_for_the_scratch_file(cluster, db, wide_items, wor
     assert_nothing_is_left(cluster, db)
 
 
-@pytest.mark.parametrize("threads", [1, 3, 16])
-def test_temp_file_limit_holds_for_the_sum_of_the_scratch_files(cluster, db, wide_items, threads):
-    db.set("vamana_gpu.build_threads", threads)
-    db.set("temp_file_limit", "32MB")  # the vectors take 32.04 MB
-    assert db.error(BUILD).sqlstate == "53100"
-    db.set("temp_file_limit", "33MB")
+def test_scratch_file_holds_codes_and_not_vectors(cluster, db, wide_items):
+    db.set("temp_file_limit", "5MB")  # the vectors take 32 MB
     db.sql(BUILD)
     assert_index_is_whole(db)
+    assert_nothing_is_left(cluster, db)
+
+
+def test_build_that_cannot_fit_its_scratch_file_is_refused_by_its_sample(cluster, db):
+    create_table(db, embed(20000, 48).base)
+    db.set("temp_file_limit", "1MB")
+    error = db.error(BUILD)
+    assert error.sqlstate == "53100"
+    assert "needs at least 2 MB for its temporary file, but has room for 1 MB" in error.detail
     assert_nothing_is_left(cluster, db)
 
 

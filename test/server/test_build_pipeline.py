@@ -343,7 +343,6 @@ def test_build_shows_its_counts_and_uses_temp_tablespaces(cluster, db):
     create_table(db, embed(2500, 48).base)
     db.sql("CREATE TABLESPACE scratch LOCATION ''")
     db.set("temp_tablespaces", "scratch")
-    db.set("vamana_gpu.build_threads", 3)
     watcher = cluster.connect()
     columns = "phase, tuples_done, tuples_total, blocks_done = blocks_total AND blocks_done > 0"
     for at, shown in [
@@ -354,7 +353,7 @@ def test_build_shows_its_counts_and_uses_temp_tablespaces(cluster, db):
         db.start(BUILD)
         wait_until(lambda: struck(cluster), at)
         assert progress(watcher, db, columns) == shown
-        assert len(list(cluster.data.glob("pg_tblspc/*/*/pgsql_tmp/*"))) == 3
+        assert len(list(cluster.data.glob("pg_tblspc/*/*/pgsql_tmp/*"))) == 1
         db.cancel()
         with pytest.raises(SqlError):
             db.finish()

@@ -1,11 +1,13 @@
 """The engine keeps within the server's cgroup, for which these tests make the files."""
 
+import re
 import tempfile
 from pathlib import Path
 
 import pytest
+from sabotage import logged
 
-from harness import create_index, create_table, host, index_info, nearest, wait_until
+from harness import create_index, create_table, host, index_info, nearest
 from harness.datasets import embed
 
 MB = 1 << 20
@@ -139,35 +141,29 @@ def test_unreadable_files_set_no_limit(db, group):
     db.sql("REINDEX INDEX items_v")
 
 
-def threads_planned(cluster, db):
-    """An engine gets a scratch file for each of its first threads."""
-    engine, count = cluster.directory / "engine", cluster.directory / "count"
-    engine.write_text(f"#!/bin/sh\nls -l /proc/$$/fd | grep -c pgsql_tmp > {count}\n")
-    engine.chmod(0o755)
-    db.set("vamana_gpu.engine_path", engine)
-    db.error(BUILD)
-    return int(wait_until(count.read_text, "the count"))
+def threads_planned(db):
+    return int(re.search(r"with (\d+) threads", logged(db, f"{BUILD}; DROP INDEX items_v"))[1])
 
 
 @pytest.mark.skipif(host.CORES < 2, reason="this host has one core")
 @EVERY_LAYOUT
-def test_threads_follow_the_quota_the_tasks_and_the_memory(cluster, db, group):
+def test_threads_follow_the_quota_the_tasks_and_the_memory(db, group):
     create_table(db, embed(50, 4).base)
     group.set_cores(1.5)
-    assert threads_planned(cluster, db) == 2
+    assert threads_planned(db) == 2
     group.set_cores(0.5)
-    assert threads_planned(cluster, db) == 1
+    assert threads_planned(db) == 1
     db.set("vamana_gpu.build_threads", 3)
-    assert threads_planned(cluster, db) == 3
+    assert threads_planned(db) == 3
     db.set("vamana_gpu.build_threads", 0)
 
     group.set_cores(2)
     group.put("pids", "pids.max", 100)
     group.put("pids", "pids.current", 98)
-    assert threads_planned(cluster, db) == 1
+    assert threads_planned(db) == 1
     group.put("pids", "pids.max", "max")
     group.set_memory(256, private=200)
-    assert threads_planned(cluster, db) == 1
+    assert threads_planned(db) == 1
 
 
 def test_service_is_refused_sized_and_stops_growing(db, group):

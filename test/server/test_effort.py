@@ -154,6 +154,14 @@ def test_the_graph_itself_serves_rows_of_uneven_length(make_index, db):
     assert recall(db, data.queries, metric) >= 0.95
 
 
+def test_rows_of_uneven_length_are_found_by_themselves(db):
+    create_table(db, uneven_lengths(np.random.default_rng(1))[0].base)
+    create_index(db)
+    first = "SELECT id FROM items ORDER BY v <-> asked.v LIMIT 1"
+    assert db.one(f"SELECT count(*) FROM items asked WHERE id < 1000 AND id <> ({first})") <= 3
+    assert not last_scan(db, "swept")
+
+
 @pytest.mark.pgvector_0_7
 @pytest.mark.parametrize(
     ("key", "opclass"),

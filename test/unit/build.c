@@ -272,7 +272,7 @@ a_full_disk_is_a_fault(void)
 
 	(void) signal(SIGXFSZ, SIG_IGN);
 	getrlimit(RLIMIT_FSIZE, &old);
-	setrlimit(RLIMIT_FSIZE, &(struct rlimit){200000, old.rlim_max});
+	setrlimit(RLIMIT_FSIZE, &(struct rlimit){100000, old.rlim_max});
 	built = build_rows(&plan, &rows);
 	setrlimit(RLIMIT_FSIZE, &old);
 	CHECK(built.fault.status == VAMANA_DISK_FULL);
@@ -298,9 +298,8 @@ static bool
 run_with_allocations(const VamanaBuildPlan *plan, const Rows *rows, uint32_t allocations)
 {
 	FILE *scratch = tmpfile();
-	VamanaFault fault = {0};
-	VamanaBuildSummary summary;
-	VamanaBuilder *builder = vamana_builder_open(plan, fileno(scratch), &fault);
+	Built built = {.layout = plan->layout};
+	VamanaBuilder *builder = vamana_builder_open(plan, fileno(scratch), &built.fault);
 	bool worked;
 
 	failing_operations = *builder->device->operations;
@@ -313,10 +312,11 @@ run_with_allocations(const VamanaBuildPlan *plan, const Rows *rows, uint32_t all
 		builder->shard_device->operations = &failing_operations;
 	}
 	allocations_left = allocations;
-	worked = vamana_builder_add(builder, rows->points, rows->tags, rows->count, &fault) &&
-			 vamana_builder_run(builder, NULL, &summary, &fault);
-	CHECK(worked ? allocations_left <= allocations : fault.status == VAMANA_HOST_MEMORY);
-	vamana_builder_close(builder);
+	finish_build(builder, rows, &built);
+	worked = built.fault.status == VAMANA_OK;
+	CHECK(worked ? allocations_left <= allocations && built.summary.precise > 0
+				 : built.fault.status == VAMANA_HOST_MEMORY);
+	free_built(&built);
 	(void) fclose(scratch);
 	return worked;
 }
@@ -327,6 +327,7 @@ each_allocation_may_fail(void)
 	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, 8);
 	Rows rows = plain_rows(140, 8, 1);
 
+	move_rows(&rows, 0, 50, 1e-5, 0.5);
 	plan.threads = 1;
 	plan.layout.degree = plan.list_size = 4;
 	for (; plan.gpu_memory_limit <= 1U << 30; plan.gpu_memory_limit += 1U << 30)
@@ -393,9 +394,10 @@ count_releases(void *context, VamanaPhase phase, double fraction)
 }
 
 static void
-counting_release(VamanaDevice *self, void *memory)
+counting_release(VamanaDevice *self, void *memory, size_t bytes)
 {
 	(void) self;
+	(void) bytes;
 	releases++;
 	free(memory);
 }
@@ -445,6 +447,62 @@ shards_leave_room_for_scratch_that_is_still_held(void)
 }
 
 static void
+windows_keep_the_recall_and_find_tight_clusters(void)
+{
+	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, 48);
+	Rows rows = plain_rows(6000, 48, 2);
+	VamanaBuildSummary summary;
+
+	plan.host_memory = 1;
+	move_rows(&rows, 1000, 400, 1e-5, 0.5);
+	summary = check_build(&plan, rows, 0.97);
+	CHECK(summary.windows >= 6 && summary.centres == 2);
+
+	plan.layout.code_bits = VAMANA_EXACT_BITS;
+	rows = plain_rows(4500, 48, 2);
+	move_rows(&rows, 1000, 400, 1e-5, 0.5);
+	summary = check_build(&plan, rows, 0.97);
+	CHECK(summary.windows >= 6 && summary.working_type == VAMANA_WORKING_FLOAT);
+}
+
+/* Linking in windows is what the least memory of a GPU is reckoned from. */
+static void
+the_least_memory_is_enough(void)
+{
+	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, 64);
+	Rows rows = plain_rows(9000, 64, 2);
+	Built built;
+
+	plan.host_memory = 1;
+	plan.passes = 0;
+	built = build_rows(&plan, &rows);
+	CHECK(built.summary.windows > 0);
+	CHECK(built.peak_bytes + rows.count * vamana_edges_offset(&plan.layout) <=
+		  vamana_least_memory(&plan, rows.count) - VAMANA_CHUNK_BYTES);
+	free_built(&built);
+	free_rows(&rows);
+}
+
+static void
+the_mean_is_of_five_distinct_points_or_else_the_origin(void)
+{
+	VamanaLayout layout = default_plan(VAMANA_DEVICE_CPU, 50).layout;
+
+	for (uint32_t distinct = 1; distinct <= 2 * VAMANA_LEAST_CENTRE_POINTS; distinct++)
+	{
+		Rows rows = plain_rows(300, 50, distinct);
+		float *mean;
+
+		move_rows(&rows, distinct - 1, rows.count - distinct + 1, 0, 0.1);
+		mean = vamana_sample_mean(&layout, rows.points, rows.count);
+		CHECK((vamana_squared_length(mean, 50) > 0) == (distinct >= VAMANA_LEAST_CENTRE_POINTS));
+		CHECK(distance_to(&rows, rows.count - 1, mean) > 0.01);
+		free(mean);
+		free_rows(&rows);
+	}
+}
+
+static void
 bad_plans_are_refused(void)
 {
 	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, 8);
@@ -474,6 +532,9 @@ main(void)
 	RUN(copies_larger_than_the_staging_arrive_whole);
 	RUN(shards_take_no_memory_beyond_their_block);
 	RUN(shards_leave_room_for_scratch_that_is_still_held);
+	RUN(windows_keep_the_recall_and_find_tight_clusters);
+	RUN(the_least_memory_is_enough);
+	RUN(the_mean_is_of_five_distinct_points_or_else_the_origin);
 	RUN(bad_plans_are_refused);
 	run_build_suite(VAMANA_DEVICE_CPU);
 	return check_exit_status();

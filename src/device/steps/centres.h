@@ -1,39 +1,20 @@
 /*
- * Steps that choose the centres from which RaBitQ takes residuals: the mean of all vertices, and a
- * local mean for each cluster whose codes would otherwise be too coarse.
+ * Steps that choose further centres from which RaBitQ takes residuals: a local mean for each
+ * cluster whose codes would otherwise be too coarse.
  */
 #ifndef VAMANA_DEVICE_STEPS_CENTRES_H
 #define VAMANA_DEVICE_STEPS_CENTRES_H
 
+#include "device/steps/codes.h"
 #include "device/steps/near.h"
-
-/* The mean is summed in slabs of this many vertices, so that its bits are the same everywhere. */
-#define VAMANA_SLAB 256
-
-/*
- * A vertex is an outlier if its squared distance from the mean is this many times the average.
- * Outliers are left out of the mean, which could otherwise be little more than a scaled copy of one
- * row.
- */
-#define VAMANA_OUTLIER_SQUARES 64
-
-typedef struct VamanaSlab
-{
-	double weight;	/* of its vertices that are not outliers */
-	double squares; /* the sum and the largest of their radii */
-	double largest;
-} VamanaSlab;
 
 typedef struct VamanaCentres
 {
-	VamanaPoints points;
+	VamanaSource source; /* which has exact points */
 	VamanaNear near;
-	const uint32_t *slots;
-	float *values;	   /* [centres][dims] the first is the mean of all */
-	uint32_t *centres; /* [vertices] each one's centre */
-	double *sums;	   /* [slabs][dims] */
-	VamanaSlab *slabs;
-	double *most_squares; /* the largest radius of a vertex that is no outlier */
+	float *values;		  /* [centres][dims] the first is the mean of all */
+	uint32_t *centres;	  /* [vertices] each one's centre */
+	uint32_t *recoded;	  /* for each exact point, the slot of a row that is to be coded again */
 	double *radii;		  /* [vertices] squared distance to the centre */
 	double *coarse_radii; /* [vertices] the squared radius beyond which a code is coarse */
 	uint32_t *clusters;	  /* [vertices] a union-find forest; a parent has the lower number */
@@ -46,7 +27,7 @@ typedef struct VamanaCentres
 VAMANA_INLINE const float *
 vertex_point(const VamanaCentres *centres, uint32_t vertex)
 {
-	return vamana_point(&centres->points, centres->slots[vertex]);
+	return vamana_point(&centres->source.exact, centres->source.places[vertex]);
 }
 
 VAMANA_INLINE double
@@ -56,93 +37,9 @@ vertex_distance(const VamanaCentres *centres, uint32_t vertex, const float *othe
 	double sum = 0;
 
 	VAMANA_SUMS(sum)
-	for (size_t i = VAMANA_LANE; i < centres->points.dims; i += VAMANA_LANES)
+	for (size_t i = VAMANA_LANE; i < centres->source.layout.dims; i += VAMANA_LANES)
 		sum += ((double) point[i] - other[i]) * ((double) point[i] - other[i]);
 	return vamana_lane_sum(sum);
-}
-
-VAMANA_INLINE uint32_t
-slab_end(const VamanaCentres *centres, uint32_t slab)
-{
-	return VAMANA_MIN((slab + 1) * VAMANA_SLAB, centres->near.count);
-}
-
-VAMANA_INLINE bool
-is_outlier(const VamanaCentres *centres, uint32_t vertex)
-{
-	return centres->radii[vertex] > *centres->most_squares;
-}
-
-/* Add up the weighted points of a slab, except outliers.  The sums start as zeros. */
-VAMANA_INLINE void
-step_sum_slab(const VamanaCentres *centres, uint32_t slab)
-{
-	uint32_t dims = centres->points.dims;
-	double *sums = centres->sums + (size_t) slab * dims;
-	double total = 0;
-
-	for (uint32_t vertex = slab * VAMANA_SLAB; vertex < slab_end(centres, slab); vertex++)
-	{
-		const float *point = vertex_point(centres, vertex);
-		double weight =
-			is_outlier(centres, vertex) ? 0 : vamana_centre_weight(vertex, centres->near.count);
-
-		total += weight;
-		for (size_t i = VAMANA_LANE; i < dims; i += VAMANA_LANES)
-			sums[i] += weight * point[i];
-	}
-	if (VAMANA_LANE == 0)
-		centres->slabs[slab].weight = total;
-}
-
-VAMANA_INLINE void
-step_average_slabs(const VamanaCentres *centres, uint32_t dimension)
-{
-	double sum = 0;
-	double weight = 0;
-
-	for (size_t slab = 0; slab * VAMANA_SLAB < centres->near.count; slab++)
-	{
-		sum += centres->sums[slab * centres->points.dims + dimension];
-		weight += centres->slabs[slab].weight;
-	}
-	centres->values[dimension] =
-		centres->near.count < VAMANA_LEAST_CENTRE_POINTS ? 0 : (float) (sum / weight);
-}
-
-VAMANA_INLINE void
-step_sum_radii(const VamanaCentres *centres, uint32_t slab)
-{
-	double squares = 0;
-	double largest = 0;
-
-	for (uint32_t vertex = slab * VAMANA_SLAB; vertex < slab_end(centres, slab); vertex++)
-		if (!is_outlier(centres, vertex))
-		{
-			squares += centres->radii[vertex];
-			largest = fmax(largest, centres->radii[vertex]);
-		}
-	centres->slabs[slab].squares = squares;
-	centres->slabs[slab].largest = largest;
-}
-
-/*
- * Set the radius beyond which a vertex is an outlier, and set marks[0] if that makes any new
- * outliers.  Runs for a single item.
- */
-VAMANA_INLINE void
-step_find_outliers(const VamanaCentres *centres, uint32_t item)
-{
-	VamanaSlab all = {0, 0, 0};
-
-	for (size_t slab = 0; slab * VAMANA_SLAB < centres->near.count; slab++)
-	{
-		all.weight += centres->slabs[slab].weight;
-		all.squares += centres->slabs[slab].squares;
-		all.largest = fmax(all.largest, centres->slabs[slab].largest);
-	}
-	*centres->most_squares = VAMANA_OUTLIER_SQUARES * all.squares / all.weight;
-	centres->marks[item] = all.largest > *centres->most_squares;
 }
 
 /*
@@ -246,7 +143,7 @@ new_centre(const VamanaCentres *centres, uint32_t root)
 	if (centres->marks[root] == centres->marks[root + 1])
 		return NULL;
 	return centres->values +
-		   (size_t) (centres->count + centres->marks[root]) * centres->points.dims;
+		   (size_t) (centres->count + centres->marks[root]) * centres->source.layout.dims;
 }
 
 /* Make a cluster's centre: the mean of its first coarsely coded vertex and of its neighbours. */
@@ -262,7 +159,7 @@ step_average_cluster(const VamanaCentres *centres, uint32_t root)
 	for (uint32_t j = 0; j < VAMANA_NEAR; j++)
 		points[j] =
 			vertex_point(centres, vamana_near_group(&centres->near, centres->seeds[root])[j] / 2);
-	for (size_t i = VAMANA_LANE; i < centres->points.dims; i += VAMANA_LANES)
+	for (size_t i = VAMANA_LANE; i < centres->source.layout.dims; i += VAMANA_LANES)
 	{
 		double sum = 0;
 
@@ -287,6 +184,16 @@ step_adopt_centre(const VamanaCentres *centres, uint32_t vertex)
 		return;
 	centres->radii[vertex] = radius;
 	centres->centres[vertex] = centres->count + centres->marks[root];
+}
+
+/* List a vertex that has left the mean, and give its row the new centre. */
+VAMANA_INLINE void
+step_recentre_row(const VamanaCentres *centres, uint32_t vertex)
+{
+	if (centres->centres[vertex] == 0)
+		return;
+	vamana_vertex_row(&centres->source, vertex)->code.centre = centres->centres[vertex];
+	centres->recoded[centres->source.places[vertex]] = centres->source.slots[vertex];
 }
 
 #endif

@@ -21,11 +21,10 @@ typedef struct VamanaLevel
 typedef struct VamanaEmit
 {
 	VamanaVertices vertices;
-	VamanaEncode encode;
 	const VamanaLevel *levels; /* and one more, whose `first` is the number of nodes */
 	uint32_t *numbers;		   /* [vertices] the number of the vertex at each place of level 0 */
-	const uint32_t *centres;   /* [vertices], or NULL for an exact layout */
-	uint32_t first;			   /* the node for item 0 */
+	uint8_t *records;
+	uint32_t first; /* the node for item 0 */
 } VamanaEmit;
 
 /* For ordering one level by its vertices' rows. */
@@ -39,7 +38,8 @@ typedef struct VamanaRowOrder
 VAMANA_INLINE void
 step_key_vertex_by_row(const VamanaRowOrder *by_row, uint32_t vertex)
 {
-	by_row->keys[vertex] = by_row->vertices.points.tags[by_row->vertices.slots[vertex]].row;
+	by_row->keys[vertex] =
+		vamana_node_row(vamana_coded_row(&by_row->vertices.codes, by_row->vertices.slots[vertex]));
 	by_row->level.order[vertex] = vertex;
 }
 
@@ -88,12 +88,11 @@ vertex_place(const VamanaEmit *emit, uint32_t number)
 
 /* Write a vertex's edges on a level to a record, as node numbers.  Returns how many it has. */
 VAMANA_INLINE uint32_t
-write_edges(const VamanaEmit *emit, uint32_t level, uint32_t vertex, uint32_t item)
+write_edges(const VamanaEmit *emit, uint32_t level, uint32_t vertex, VamanaNode *node)
 {
-	const VamanaEncode *encode = &emit->encode;
 	const VamanaAdjacency *graph = &emit->levels[level].graph;
 	uint32_t count = vamana_edge_count(graph, vertex);
-	uint32_t *edges = vamana_node_edges(&encode->layout, vamana_record(encode, item));
+	uint32_t *edges = vamana_node_edges(&emit->vertices.layout, node);
 
 	for (uint32_t i = VAMANA_LANE; i < count; i += VAMANA_LANES)
 		edges[i] = node_number(emit, level, vamana_edges(graph, vertex)[i]);
@@ -108,23 +107,34 @@ write_row(const VamanaEmit *emit, uint32_t vertex, uint32_t number, VamanaNode *
 	const uint32_t *start = &vertices->list_starts[vertices->lists[vertex]];
 	uint32_t vertex_number = node_number(emit, 0, vertex);
 	uint32_t place = start[0] + (number - vertex_number);
-	uint32_t slot = vertices->list_slots[place];
-	uint32_t *filters = (uint32_t *) vamana_node_filters(&vertices->layout, node);
+	const VamanaNode *row = vamana_coded_row(&vertices->codes, vertices->list_slots[place]);
 
-	for (uint32_t i = vertices->points.dims; i < vertices->points.stride; i++)
-		*filters++ = vamana_point_words(&vertices->points, slot)[i];
-	vamana_node_set_row(node, vertices->points.tags[slot].row);
+	memcpy(vamana_node_filters(&vertices->layout, node),
+		   vamana_node_filters(&vertices->layout, row), vertices->layout.filter_bytes);
+	vamana_node_set_row(node, vamana_node_row(row));
 	node->next = place + 1 < start[1] ? number + 1 : VAMANA_NONE;
 	if (number != vertex_number)
 		vamana_node_make_duplicate(&vertices->layout, node, vertex_number, 1,
-								   vertices->digests[vertices->lists[vertex]]);
+								   vamana_coded_digest(row));
 }
 
-/* Write all of a record but its code.  The record starts as zeros. */
+VAMANA_INLINE void
+write_code(const VamanaVertices *vertices, uint32_t vertex, VamanaNode *node)
+{
+	const VamanaNode *row = vamana_coded_row(&vertices->codes, vertices->slots[vertex]);
+	size_t end = vamana_filters_offset(&vertices->layout) / sizeof(uint32_t);
+
+	for (size_t i = offsetof(VamanaNode, code) / sizeof(uint32_t) + VAMANA_LANE; i < end;
+		 i += VAMANA_LANES)
+		((uint32_t *) node)[i] = ((const uint32_t *) row)[i];
+}
+
+/* Write a record, which starts as zeros. */
 VAMANA_INLINE void
 step_describe_node(const VamanaEmit *emit, uint32_t item)
 {
-	VamanaNode *node = vamana_record(&emit->encode, item);
+	VamanaNode *node =
+		(VamanaNode *) (emit->records + item * vamana_node_size(&emit->vertices.layout));
 	uint32_t number = emit->first + item;
 	uint32_t level = 0;
 	uint32_t vertex;
@@ -136,16 +146,14 @@ step_describe_node(const VamanaEmit *emit, uint32_t item)
 		emit->levels[level]
 			.order[level == 0 ? vertex_place(emit, number) : number - emit->levels[level].first];
 	if (number == node_number(emit, level, vertex))
-		edge_count = write_edges(emit, level, vertex, item);
+		edge_count = write_edges(emit, level, vertex, node);
+	write_code(&emit->vertices, vertex, node);
 	if (VAMANA_LANE != 0)
 		return;
 
-	emit->encode.slots[item] = emit->vertices.slots[vertex];
 	node->flags = vamana_live_flags(level);
 	node->edge_count = (uint8_t) edge_count;
 	node->version = 1;
-	node->code.centre = emit->centres ? emit->centres[vertex] : VAMANA_NONE;
-	node->code.length = emit->vertices.points.tags[emit->vertices.slots[vertex]].length;
 	if (level == 0)
 		write_row(emit, vertex, number, node);
 	else

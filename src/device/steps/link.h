@@ -13,16 +13,21 @@ typedef struct VamanaLinkStep
 {
 	VamanaAdjacency graph;
 	const uint32_t *order;
-	uint64_t *inboxes;
+	const uint32_t *ranks;
+	uint64_t *inboxes;	  /* for the nodes at inbox_count places of the order, from inbox_first */
 	uint32_t *nodes;	  /* those to be searched for or pruned */
 	uint32_t *candidates; /* a row for each of them */
 	uint32_t *sought;	  /* nodes whose searches are being checked */
 	uint64_t *nearest;	  /* where each of those ended */
 	uint32_t *lost;		  /* those that were not found */
+	uint32_t *ends;		  /* where the searches for those ended */
 	uint32_t *lost_count;
 	uint64_t seed;
 	uint32_t first; /* items stand for the places first, first + stride and so on, of order */
 	uint32_t stride;
+	uint32_t inbox_first;
+	uint32_t inbox_count;
+	bool is_forced; /* whether offers become edges without a prune */
 } VamanaLinkStep;
 
 /*
@@ -53,20 +58,45 @@ step_pick_batch(const VamanaLinkStep *link, uint32_t item)
 	link->nodes[item] = link->order[link->first + item * link->stride];
 }
 
-/*
- * If the search for a node ended elsewhere, offer the node to the vertex at which it ended, and
- * list the node as lost.
- */
+/* Offer a node to a target, if that has an inbox now.  A full inbox keeps the lowest ranks. */
+VAMANA_INLINE void
+offer_reverse_edge(const VamanaLinkStep *link, uint32_t target, uint32_t node, uint32_t rank)
+{
+	uint32_t inbox = link->ranks[target] - link->inbox_first;
+
+	if (inbox < link->inbox_count)
+		vamana_offer(link->inboxes, inbox, vamana_key((float) rank, node));
+}
+
+/* Offer a node to those that it has chosen. */
+VAMANA_INLINE void
+step_offer_edges(const VamanaLinkStep *link, uint32_t item)
+{
+	uint32_t node = link->order[link->first + item * link->stride];
+	const uint32_t *edges = vamana_edges(&link->graph, node);
+
+	for (uint32_t i = VAMANA_LANE; i < link->graph.degree && edges[i] != VAMANA_NONE;
+		 i += VAMANA_LANES)
+		offer_reverse_edge(link, edges[i], node, i);
+}
+
+/* List a node as lost if the search for it ended elsewhere. */
+VAMANA_INLINE void
+step_find_lost(const VamanaLinkStep *link, uint32_t item)
+{
+	uint32_t place;
+
+	if (vamana_key_distance(link->nearest[item]) == 0)
+		return;
+	place = vamana_atomic_add(link->lost_count, 1U);
+	link->lost[place] = link->sought[item];
+	link->ends[place] = vamana_key_node(link->nearest[item]);
+}
+
 VAMANA_INLINE void
 step_offer_lost(const VamanaLinkStep *link, uint32_t item)
 {
-	uint32_t node = link->sought[item];
-	float distance = vamana_key_distance(link->nearest[item]);
-
-	if (distance == 0)
-		return;
-	vamana_offer(link->inboxes, vamana_key_node(link->nearest[item]), vamana_key(distance, node));
-	link->lost[vamana_atomic_add(link->lost_count, 1U)] = node;
+	offer_reverse_edge(link, link->ends[item], link->lost[item], 0);
 }
 
 VAMANA_INLINE bool
@@ -87,7 +117,7 @@ VAMANA_INLINE void
 step_take_offers(const VamanaLinkStep *link, uint32_t item)
 {
 	uint32_t node = link->order[link->first + item];
-	uint64_t *inbox = vamana_inbox(link->inboxes, node);
+	uint64_t *inbox = vamana_inbox(link->inboxes, link->first + item - link->inbox_first);
 	const uint32_t *edges = vamana_edges(&link->graph, node);
 	uint32_t *offers = link->candidates + (size_t) item * VAMANA_INBOX_KEYS;
 	uint32_t news = 0;
@@ -107,6 +137,27 @@ step_take_offers(const VamanaLinkStep *link, uint32_t item)
 	news = vamana_lane_sum(news);
 	if (VAMANA_LANE == 0)
 		link->nodes[item] = news > 0 ? node : VAMANA_NONE;
+}
+
+/*
+ * Put a node's candidates in front of its edges, without a prune.  They take at most a quarter of
+ * the degree, and push out the longest edges.
+ */
+VAMANA_INLINE void
+step_prepend_offers(const VamanaLinkStep *link, uint32_t item)
+{
+	uint32_t *offers = link->candidates + (size_t) item * VAMANA_INBOX_KEYS;
+	uint32_t count = 0;
+	uint32_t *edges;
+
+	if (link->nodes[item] == VAMANA_NONE)
+		return;
+	for (uint32_t i = 0; i < VAMANA_INBOX_KEYS && count < link->graph.degree / 4; i++)
+		if (offers[i] != VAMANA_NONE)
+			offers[count++] = offers[i];
+	edges = vamana_edges(&link->graph, link->nodes[item]);
+	for (uint32_t i = link->graph.degree; i-- > 0;)
+		edges[i] = i < count ? offers[i] / 2 : edges[i - count];
 }
 
 #endif

@@ -1,6 +1,6 @@
 /*
- * Steps that gather a shard's rows for the GPU, and translate the shard's results back to vertex
- * numbers.  Only the CPU device runs them.
+ * Steps that gather the rows of a shard or a window, and translate its results back to vertex
+ * numbers.
  */
 #ifndef VAMANA_DEVICE_STEPS_SHARDS_H
 #define VAMANA_DEVICE_STEPS_SHARDS_H
@@ -12,14 +12,25 @@ typedef struct VamanaGather
 	const uint32_t *vertices;
 	const void *from;
 	void *to;
-	size_t size;
+	size_t size; /* a multiple of 4 */
 } VamanaGather;
 
 VAMANA_INLINE void
 step_gather_item(const VamanaGather *gather, uint32_t item)
 {
-	memcpy((char *) gather->to + item * gather->size,
-		   (const char *) gather->from + gather->vertices[item] * gather->size, gather->size);
+	size_t count = gather->size / sizeof(uint32_t);
+	const uint32_t *from = (const uint32_t *) gather->from + gather->vertices[item] * count;
+	uint32_t *to = (uint32_t *) gather->to + item * count;
+
+	for (size_t i = VAMANA_LANE; i < count; i += VAMANA_LANES)
+		to[i] = from[i];
+}
+
+/* The opposite, for items of one word. */
+VAMANA_INLINE void
+step_scatter_word(const VamanaGather *gather, uint32_t item)
+{
+	((uint32_t *) gather->to)[gather->vertices[item]] = ((const uint32_t *) gather->from)[item];
 }
 
 /* The arguments for translating a shard's own node numbers to the numbers of their vertices. */

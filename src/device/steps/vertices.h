@@ -2,24 +2,22 @@
  * Steps that gather equal rows into duplicate lists, make a vertex of each list's first row, and
  * number the vertices.
  *
- * Sorting by a digest of the point brings equal rows together.  A row with no equal is a list of
- * one.
+ * Sorting by the digest of the point brings equal rows together.  Rows are taken as equal if their
+ * codes are too.  A row with no equal is a list of one.
  */
 #ifndef VAMANA_DEVICE_STEPS_VERTICES_H
 #define VAMANA_DEVICE_STEPS_VERTICES_H
 
-#include "core/space.h"
-#include "device/arrays.h"
+#include "device/steps/codes.h"
 
 #define VAMANA_ROW_BITS 48
 
 typedef struct VamanaVertices
 {
 	VamanaLayout layout;
-	VamanaPoints points;
+	VamanaCodes codes;
 	uint32_t *list_slots;	/* [rows] slots, list after list, each in row order */
 	uint32_t *list_starts;	/* [vertices + 1] where each list starts in list_slots */
-	uint64_t *digests;		/* [vertices] the digest of each list's point */
 	uint32_t *lists;		/* [vertices] each vertex's duplicate list */
 	uint32_t *slots;		/* [vertices] the slot of each vertex's point */
 	uint32_t *level_counts; /* how many vertices reach each level */
@@ -32,34 +30,27 @@ typedef struct VamanaVertices
 VAMANA_INLINE void
 step_key_by_row(const VamanaVertices *vertices, uint32_t slot)
 {
-	vertices->keys[slot] = vertices->points.tags[slot].row;
+	vertices->keys[slot] = vamana_node_row(vamana_coded_row(&vertices->codes, slot));
 	vertices->list_slots[slot] = slot;
 }
 
 VAMANA_INLINE void
 step_key_by_point(const VamanaVertices *vertices, uint32_t place)
 {
-	uint32_t slot = vertices->list_slots[place];
-	const uint32_t *words = vamana_point_words(&vertices->points, slot);
-	uint64_t sum = 0;
-
-	for (uint64_t i = VAMANA_LANE; i < vertices->points.dims; i += VAMANA_LANES)
-		sum += vamana_digest_term(&vertices->layout, i, words[i]);
-	sum = vamana_lane_sum(sum);
-	if (VAMANA_LANE == 0)
-		vertices->keys[place] =
-			vamana_digest_of_sum(sum, vamana_float_bits(vertices->points.tags[slot].length));
+	vertices->keys[place] =
+		vamana_coded_digest(vamana_coded_row(&vertices->codes, vertices->list_slots[place]));
 }
 
 VAMANA_INLINE bool
 rows_differ(const VamanaVertices *vertices, uint32_t slot, uint32_t other_slot)
 {
-	const VamanaPoints *points = &vertices->points;
-	const uint32_t *words = vamana_point_words(points, slot);
-	const uint32_t *other = vamana_point_words(points, other_slot);
-	uint32_t differences = points->tags[slot].length != points->tags[other_slot].length;
+	const uint32_t *words = (const uint32_t *) &vamana_coded_row(&vertices->codes, slot)->code;
+	const uint32_t *other =
+		(const uint32_t *) &vamana_coded_row(&vertices->codes, other_slot)->code;
+	size_t count = (sizeof(VamanaCode) + vamana_code_bytes(&vertices->layout)) / sizeof(uint32_t);
+	uint32_t differences = 0;
 
-	for (uint32_t i = VAMANA_LANE; i < points->dims; i += VAMANA_LANES)
+	for (size_t i = VAMANA_LANE; i < count; i += VAMANA_LANES)
 		differences += vamana_plain_word(&vertices->layout, words[i]) !=
 					   vamana_plain_word(&vertices->layout, other[i]);
 	return vamana_lane_sum(differences) > 0;
@@ -78,28 +69,25 @@ step_mark_duplicate_list(const VamanaVertices *vertices, uint32_t place)
 		vertices->marks[place] = starts;
 }
 
-/* Record each list's start and digest, from the marks' prefix sums.  Runs for rows + 1 places. */
+/* Record each list's start, from the marks' prefix sums.  Runs for rows + 1 places. */
 VAMANA_INLINE void
 step_start_duplicate_list(const VamanaVertices *vertices, uint32_t place)
 {
-	if (place < vertices->rows && vertices->marks[place] == vertices->marks[place + 1])
-		return;
-	vertices->list_starts[vertices->marks[place]] = place;
-	if (place < vertices->rows)
-		vertices->digests[vertices->marks[place]] = vertices->keys[place];
+	if (place == vertices->rows || vertices->marks[place] != vertices->marks[place + 1])
+		vertices->list_starts[vertices->marks[place]] = place;
 }
 
 /* Key each duplicate list by falling level and then by row, and count each level's vertices. */
 VAMANA_INLINE void
 step_key_by_level(const VamanaVertices *vertices, uint32_t list)
 {
-	const VamanaRowTag *tag =
-		&vertices->points.tags[vertices->list_slots[vertices->list_starts[list]]];
-	uint32_t level = vertices->keeps_vertices
-						 ? VAMANA_MIN(tag->top_level, (uint32_t) VAMANA_MAX_LEVEL)
-						 : vamana_row_level(&vertices->layout, tag->row);
+	const VamanaNode *first =
+		vamana_coded_row(&vertices->codes, vertices->list_slots[vertices->list_starts[list]]);
+	uint64_t row = vamana_node_row(first);
+	uint32_t level = vertices->keeps_vertices ? vamana_node_level(first)
+											  : vamana_row_level(&vertices->layout, row);
 
-	vertices->keys[list] = (uint64_t) (VAMANA_MAX_LEVEL - level) << VAMANA_ROW_BITS | tag->row;
+	vertices->keys[list] = (uint64_t) (VAMANA_MAX_LEVEL - level) << VAMANA_ROW_BITS | row;
 	vertices->lists[list] = list;
 	for (; level > 0; level--)
 		vamana_atomic_add(&vertices->level_counts[level], 1U);

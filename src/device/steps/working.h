@@ -12,7 +12,7 @@
 #ifndef VAMANA_DEVICE_STEPS_WORKING_H
 #define VAMANA_DEVICE_STEPS_WORKING_H
 
-#include "core/space.h"
+#include "device/steps/codes.h"
 #include "device/steps/near.h"
 
 /*
@@ -27,10 +27,9 @@
 
 typedef struct VamanaConversion
 {
-	VamanaLayout layout;
-	VamanaPoints points;
+	VamanaSource source;
+	VamanaPoints batch; /* decoded: the samples, or else the vertices from `first` on */
 	VamanaWorking working;
-	const uint32_t *slots;
 	float *samples;	   /* [sample_count][width] */
 	float *origin;	   /* [width], and then room for the pole */
 	float *errors;	   /* [count] squared, in the working copy's units */
@@ -39,19 +38,24 @@ typedef struct VamanaConversion
 	const float *pole; /* [width] of log-polar coordinates, or NULL */
 	double least_radius;
 	double scale;
-	uint32_t count;
+	uint32_t first;
 	uint32_t sample_count;
 	uint32_t width; /* the dimensions of the graph's space */
+	bool is_plain;	/* whether log-polar coordinates are ruled out */
 } VamanaConversion;
 
 /*
- * The dimensions of the space in which the graph is built: those of a point, and one more under
- * inner product.  A bit string has one for each bit, up to VAMANA_MAX_DIMS.
+ * The dimensions of the space in which the graph is built: those of a decoded point, and one more
+ * under inner product.  A bit string has one for each bit, up to VAMANA_MAX_DIMS.
  */
 VAMANA_INLINE uint32_t
 vamana_graph_width(const VamanaLayout *layout)
 {
-	return VAMANA_MIN(layout->dims, VAMANA_MAX_DIMS) + (layout->metric == VAMANA_INNER_PRODUCT);
+	uint32_t dims = vamana_metric_is_of_bits(layout->metric)
+						? VAMANA_MIN(layout->dims, VAMANA_MAX_DIMS)
+						: vamana_decoded_floats(layout);
+
+	return dims + (layout->metric == VAMANA_INNER_PRODUCT);
 }
 
 /*
@@ -75,9 +79,9 @@ string_scale(const VamanaConversion *conversion, const uint32_t *words)
 	RowScale scale = {1, 0};
 	uint32_t ones = 0;
 
-	if (conversion->layout.metric == VAMANA_HAMMING)
+	if (conversion->source.layout.metric == VAMANA_HAMMING)
 		return scale;
-	for (uint32_t i = VAMANA_LANE; i < conversion->points.dims; i += VAMANA_LANES)
+	for (uint32_t i = VAMANA_LANE; i < conversion->batch.stride; i += VAMANA_LANES)
 		ones += vamana_count_ones(words[i]);
 	ones = vamana_lane_sum(ones);
 	if (ones > 0)
@@ -98,9 +102,9 @@ string_coordinate(const VamanaConversion *conversion, const uint32_t *words, Row
 	const uint8_t *bytes = (const uint8_t *) words;
 	int sum = bytes[i / 8] >> (7 - i % 8) & 1;
 
-	while ((i += conversion->width) < conversion->layout.dims)
+	while ((i += conversion->width) < conversion->source.layout.dims)
 		if (bytes[i / 8] >> (7 - i % 8) & 1)
-			sum += vamana_pick(conversion->layout.seed, i, 2) ? 1 : -1;
+			sum += vamana_pick(conversion->source.layout.seed, i, 2) ? 1 : -1;
 	return (float) sum * (float) scale.weight + scale.offset;
 }
 
@@ -133,7 +137,7 @@ polar_scale(const VamanaConversion *conversion, const float *point)
 VAMANA_INLINE bool
 is_mapped(const VamanaConversion *conversion)
 {
-	return conversion->pole != NULL || vamana_metric_is_of_bits(conversion->layout.metric);
+	return conversion->pole != NULL || vamana_metric_is_of_bits(conversion->source.layout.metric);
 }
 
 VAMANA_INLINE RowScale
@@ -156,17 +160,38 @@ mapped_coordinate(const VamanaConversion *conversion, const float *point, RowSca
 VAMANA_INLINE float
 extra_coordinate(const VamanaConversion *conversion, uint32_t vertex)
 {
-	return vamana_height(&conversion->layout,
-						 conversion->points.tags[conversion->slots[vertex]].length);
+	return vamana_height(&conversion->source.layout,
+						 vamana_vertex_row(&conversion->source, vertex)->code.length);
+}
+
+VAMANA_INLINE uint32_t
+sampled_vertex(const VamanaConversion *conversion, uint32_t item)
+{
+	uint32_t count = conversion->source.count;
+
+	return count == conversion->sample_count
+			   ? item
+			   : vamana_pick(conversion->source.layout.seed, item, count);
+}
+
+VAMANA_INLINE void
+step_decode_sample(const VamanaConversion *conversion, uint32_t item)
+{
+	vamana_decode_vertex(&conversion->source, sampled_vertex(conversion, item),
+						 vamana_point(&conversion->batch, item));
+}
+
+VAMANA_INLINE void
+step_decode_vertex(const VamanaConversion *conversion, uint32_t item)
+{
+	vamana_decode_vertex(&conversion->source, conversion->first + item,
+						 vamana_point(&conversion->batch, item));
 }
 
 VAMANA_INLINE void
 step_sample_vertex(const VamanaConversion *conversion, uint32_t item)
 {
-	uint32_t vertex = conversion->count == conversion->sample_count
-						  ? item
-						  : vamana_pick(conversion->layout.seed, item, conversion->count);
-	const float *point = vamana_point(&conversion->points, conversion->slots[vertex]);
+	const float *point = vamana_point(&conversion->batch, item);
 	float *sample = conversion->samples + (size_t) item * conversion->width;
 
 	if (is_mapped(conversion))
@@ -178,7 +203,9 @@ step_sample_vertex(const VamanaConversion *conversion, uint32_t item)
 		return;
 	}
 	for (uint32_t i = VAMANA_LANE; i < conversion->width; i += VAMANA_LANES)
-		sample[i] = i < conversion->layout.dims ? point[i] : extra_coordinate(conversion, vertex);
+		sample[i] = i < conversion->batch.stride
+						? point[i]
+						: extra_coordinate(conversion, sampled_vertex(conversion, item));
 }
 
 typedef struct ConversionSums
@@ -187,12 +214,6 @@ typedef struct ConversionSums
 	float half_norm;
 	uint32_t byte_norm;
 } ConversionSums;
-
-VAMANA_INLINE float
-clamped(float value, float bound)
-{
-	return VAMANA_MAX(-bound, VAMANA_MIN(value, bound));
-}
 
 /* Shift and scale a value, clamped so that even the widest row's squared distances stay finite. */
 VAMANA_INLINE float
@@ -270,11 +291,12 @@ convert_mapped(const VamanaConversion *conversion, const float *point, uint8_t *
 
 /* Write a vertex's working row, with its norm and its rounding error.  The row starts as zeros. */
 VAMANA_INLINE void
-step_convert_vertex(const VamanaConversion *conversion, uint32_t vertex)
+step_convert_vertex(const VamanaConversion *conversion, uint32_t item)
 {
-	uint32_t dims = conversion->layout.dims;
+	uint32_t vertex = conversion->first + item;
+	uint32_t dims = conversion->batch.stride;
 	uint8_t *row = vamana_working_row(&conversion->working, vertex);
-	const float *point = vamana_point(&conversion->points, conversion->slots[vertex]);
+	const float *point = vamana_point(&conversion->batch, item);
 	float extra = extra_coordinate(conversion, vertex);
 	ConversionSums sums = {0, 0, 0};
 
@@ -282,7 +304,7 @@ step_convert_vertex(const VamanaConversion *conversion, uint32_t vertex)
 		convert_mapped(conversion, point, row, &sums);
 	else
 		convert_values(conversion, point, 0, dims, row, &sums);
-	if (conversion->width > dims)
+	if (conversion->source.layout.metric == VAMANA_INNER_PRODUCT)
 		convert_values(conversion, &extra, dims, 1, row, &sums);
 	sums.error = vamana_lane_sum(sums.error);
 	sums.half_norm = vamana_lane_sum(sums.half_norm);

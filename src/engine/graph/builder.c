@@ -4,6 +4,7 @@
  */
 #include <stdlib.h>
 
+#include "engine/graph/cpu/scratch.h"
 #include "engine/graph/phases.h"
 
 static bool
@@ -32,20 +33,12 @@ vamana_builder_open(const VamanaBuildPlan *plan, int scratch_fd, VamanaFault *fa
 		return NULL;
 	}
 	builder->plan = *plan;
-	builder->scratch_fds[builder->scratch_count++] = scratch_fd;
+	builder->scratch_fd = scratch_fd;
 	builder->device = vamana_device_open(plan, scratch_fd, fault);
 	if (builder->device)
 		return builder;
 	free(builder);
 	return NULL;
-}
-
-void
-vamana_builder_add_scratch(VamanaBuilder *builder, int scratch_fd)
-{
-	builder->scratch_fds[builder->scratch_count++] = scratch_fd;
-	if (builder->plan.device == VAMANA_DEVICE_CPU)
-		vamana_cpu_add_scratch(builder->device, scratch_fd);
 }
 
 void
@@ -56,7 +49,7 @@ vamana_builder_close(VamanaBuilder *builder)
 	vamana_device_close(builder->device);
 	vamana_device_close(builder->shard_device);
 	free(builder->staging);
-	free(builder->tags);
+	free(builder->centres);
 	free(builder);
 }
 
@@ -75,65 +68,65 @@ vamana_builder_pin(VamanaBuilder *builder, void *memory, size_t bytes)
 		VAMANA_DO(builder->device, pin, memory, bytes);
 }
 
-/* Fail unless the device has room to link the rows so far, assuming that none is a duplicate. */
-static bool
-rows_fit(const VamanaBuilder *builder)
-{
-	const VamanaBuildPlan *plan = &builder->plan;
-	VamanaWorkingType type = VAMANA_MAX(plan->working_type, VAMANA_WORKING_BYTE);
-
-	return vamana_require(builder->device,
-						  sizeof(float) * builder->rows * vamana_row_floats(&plan->layout) +
-							  vamana_graph_memory(plan, builder->rows, type));
-}
-
+/* Whether the GPU ran out of memory while the codes are still those that a new start needs. */
 static bool
 has_outgrown_gpu(const VamanaBuilder *builder)
 {
 	uint32_t status = builder->device->fault.status;
 
 	return (status == VAMANA_DEVICE_MEMORY || status == VAMANA_OVER_LIMIT) &&
-		   !builder->shard_device;
+		   !builder->shard_device && !builder->is_recoded;
 }
 
 static bool
-keep_tags(VamanaBuilder *builder, const VamanaRowTag *tags, uint32_t count, VamanaFault *fault)
+out_of_turn(VamanaFault *fault)
 {
-	size_t rows = (size_t) builder->rows + count;
+	return vamana_fail(fault, VAMANA_BAD_MESSAGE,
+					   "A build takes a sample, then one row or more, and then runs once.");
+}
 
-	if (rows > VAMANA_MAX_ROWS)
-		return vamana_fail(fault, VAMANA_HOST_MEMORY, "A build takes at most %u rows.",
-						   VAMANA_MAX_ROWS);
-	if (rows > builder->tag_room)
-	{
-		VamanaRowTag *larger = realloc(builder->tags, 2 * rows * sizeof(VamanaRowTag));
+bool
+vamana_builder_sample(VamanaBuilder *builder, const float *points, uint32_t count,
+					  uint32_t least_rows, VamanaFault *fault)
+{
+	if (builder->centres)
+		return out_of_turn(fault);
+	if (!vamana_scratch_require(builder->scratch_fd, vamana_least_file_bytes(builder, least_rows),
+								fault))
+		return false;
+	builder->centres = vamana_sample_mean(&builder->plan.layout, points, count);
+	return builder->centres ||
+		   vamana_fail(fault, VAMANA_HOST_MEMORY, "There is no memory for a sample.");
+}
 
-		if (!larger)
-			return vamana_fail(fault, VAMANA_HOST_MEMORY, "There is no memory to list %zu rows.",
-							   rows);
-		builder->tags = larger;
-		builder->tag_room = 2 * rows;
-	}
-	memcpy(builder->tags + builder->rows, tags, count * sizeof(VamanaRowTag));
-	builder->rows = (uint32_t) rows;
-	return true;
+/* Store rows if the device has room to link all so far, assuming that none is a duplicate. */
+static void
+add_rows(VamanaBuilder *builder, const float *points, const VamanaRowTag *tags, uint32_t count)
+{
+	if (vamana_require(builder->device, vamana_least_memory(&builder->plan, builder->rows + count)))
+		vamana_store_rows(builder, points, tags, count);
 }
 
 bool
 vamana_builder_add(VamanaBuilder *builder, const float *points, const VamanaRowTag *tags,
 				   uint32_t count, VamanaFault *fault)
 {
+	if (builder->level_count > 0)
+		return out_of_turn(fault);
+	if (count > VAMANA_MAX_ROWS - builder->rows)
+		return vamana_fail(fault, VAMANA_HOST_MEMORY, "A build takes at most %u rows.",
+						   VAMANA_MAX_ROWS);
 	if (count == 0)
 		return true;
-	if (!keep_tags(builder, tags, count, fault))
+	if (!builder->centres && !vamana_builder_sample(builder, points, count, 0, fault))
 		return false;
-	if (rows_fit(builder))
-		VAMANA_DO(builder->device, store, points, count);
+	add_rows(builder, points, tags, count);
 	if (has_outgrown_gpu(builder))
 	{
-		vamana_move_to_host(builder, builder->rows - count);
-		VAMANA_DO(builder->device, store, points, count);
+		vamana_move_to_host(builder);
+		add_rows(builder, points, tags, count);
 	}
+	builder->rows += count;
 	return outcome(builder, fault);
 }
 
@@ -141,25 +134,21 @@ bool
 vamana_builder_run(VamanaBuilder *builder, const VamanaProgress *progress,
 				   VamanaBuildSummary *summary, VamanaFault *fault)
 {
-	VamanaBuilder unrun;
+	const VamanaDevice *gpu;
 
-	if (builder->rows == 0 || !builder->tags)
-		return vamana_fail(fault, VAMANA_BAD_MESSAGE, "A build runs once, on one row or more.");
+	if (builder->rows == 0 || builder->summary.nodes > 0)
+		return out_of_turn(fault);
 	builder->progress = progress;
-	unrun = *builder;
 	vamana_run_phases(builder);
 
-	/*
-	 * Start again in shards if a wider working type, or another process, used up the GPU's memory.
-	 */
+	/* Start again in shards if exact points, or another process, used up the GPU's memory. */
 	if (has_outgrown_gpu(builder))
 	{
-		*builder = unrun;
-		vamana_move_to_host(builder, builder->rows);
+		vamana_move_to_host(builder);
 		vamana_run_phases(builder);
 	}
-	free(builder->tags);
-	builder->tags = NULL;
+	gpu = builder->shard_device ? builder->shard_device : builder->device;
+	builder->summary.gpu_megabytes = gpu->capacity > 0 ? gpu->peak >> 20 : 0;
 	*summary = builder->summary;
 	return outcome(builder, fault);
 }
@@ -174,13 +163,40 @@ check_range(uint32_t first, uint32_t count, uint32_t total, VamanaFault *fault)
 }
 
 bool
+vamana_builder_wanted(VamanaBuilder *builder, uint32_t first, uint32_t count, VamanaRowTag *tags,
+					  VamanaFault *fault)
+{
+	if (!check_range(first, count, builder->summary.wanted, fault))
+		return false;
+	vamana_tag_wanted(builder, first, count, tags);
+	return outcome(builder, fault);
+}
+
+bool
+vamana_builder_give(VamanaBuilder *builder, uint32_t first, uint32_t count, const float *points,
+					VamanaFault *fault)
+{
+	const VamanaPoints *held = &builder->precise.points;
+
+	if (!check_range(first, count, builder->summary.wanted, fault))
+		return false;
+	if (count > 0)
+		VAMANA_DO(builder->device, copy, vamana_point(held, first), points,
+				  sizeof(float) * count * held->stride);
+	return outcome(builder, fault);
+}
+
+bool
 vamana_builder_centres(VamanaBuilder *builder, uint32_t first, uint32_t count, float *centres,
 					   VamanaFault *fault)
 {
+	size_t dims = builder->plan.layout.dims;
+
 	if (!check_range(first, count, builder->summary.centres, fault))
 		return false;
-	vamana_emit_centres(builder, first, count, centres);
-	return outcome(builder, fault);
+	if (count > 0)
+		memcpy(centres, builder->centres + first * dims, count * dims * sizeof(float));
+	return true;
 }
 
 bool

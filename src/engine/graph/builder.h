@@ -1,8 +1,8 @@
 /*
  * One index build, on either device: points go in, and finished node records come out.
  *
- * Call open, add any number of times, run, then centres and nodes in any order.  After a call has
- * failed, only close may follow.
+ * Call open, sample, add any number of times, run, then centres and nodes in any order.  If run
+ * wants points, give them and run again.  After a call has failed, only close may follow.
  */
 #ifndef VAMANA_ENGINE_GRAPH_BUILDER_H
 #define VAMANA_ENGINE_GRAPH_BUILDER_H
@@ -20,29 +20,42 @@ typedef struct VamanaProgress
 } VamanaProgress;
 
 /*
- * Make the device ready.  scratch_fd is an empty file, for the points that are not kept on a GPU;
+ * Make the device ready.  scratch_fd is an empty file, for what is not kept in memory;
  * it stays the caller's.  Returns NULL on failure.
  */
 extern VamanaBuilder *vamana_builder_open(const VamanaBuildPlan *plan, int scratch_fd,
 										  VamanaFault *fault);
 
-/* Add an empty scratch file, before any row is added.  The files are written in parallel. */
-#define VAMANA_MAX_SCRATCH_FILES 8
-extern void vamana_builder_add_scratch(VamanaBuilder *builder, int scratch_fd);
-
 /* Speed up copies to and from memory that outlives the builder and will be passed to it often. */
 extern void vamana_builder_pin(VamanaBuilder *builder, void *memory, size_t bytes);
 
 /*
- * Take points [count][vamana_row_floats()] (see core/space.h), whose memory the caller may reuse on
+ * Take a sample of the points, laid out as for add, whose mean every row is coded from.  Without a
+ * sample the first rows to be added serve.  Fails if the scratch file cannot grow to what a build
+ * of least_rows needs.
+ */
+extern bool vamana_builder_sample(VamanaBuilder *builder, const float *points, uint32_t count,
+								  uint32_t least_rows, VamanaFault *fault);
+
+/*
+ * Code points [count][vamana_row_floats()] (see core/space.h), whose memory the caller may reuse on
  * return.  The order in which rows arrive does not change the result.
  */
 extern bool vamana_builder_add(VamanaBuilder *builder, const float *points,
 							   const VamanaRowTag *tags, uint32_t count, VamanaFault *fault);
 
-/* Build the graph of one row or more. */
+/* Build the graph of one row or more, or as much of it as can be built without exact points. */
 extern bool vamana_builder_run(VamanaBuilder *builder, const VamanaProgress *progress,
 							   VamanaBuildSummary *summary, VamanaFault *fault);
+
+/* Write the tags of some of the rows that are wanted, which are numbered from 0. */
+extern bool vamana_builder_wanted(VamanaBuilder *builder, uint32_t first, uint32_t count,
+								  VamanaRowTag *tags, VamanaFault *fault);
+
+/* Take those rows' points.  A row whose point is not the one that was added keeps its code and
+ * edges. */
+extern bool vamana_builder_give(VamanaBuilder *builder, uint32_t first, uint32_t count,
+								const float *points, VamanaFault *fault);
 
 /* Write centres [count][dims]. */
 extern bool vamana_builder_centres(VamanaBuilder *builder, uint32_t first, uint32_t count,

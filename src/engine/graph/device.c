@@ -78,7 +78,7 @@ vamana_device_alloc(VamanaDevice *device, size_t count, size_t size)
 		return NULL;
 	memory = fits ? last.rest : device->operations->allocate(device, bytes);
 	device->allocations[device->allocation_count++] =
-		fits ? (VamanaAllocation){NULL, 0, last.rest + cut, last.rest_bytes - cut}
+		fits ? (VamanaAllocation){memory, 0, last.rest + cut, last.rest_bytes - cut}
 			 : (VamanaAllocation){memory, bytes, last.rest, last.rest_bytes};
 	return memory;
 }
@@ -104,6 +104,28 @@ vamana_device_alloc_filled(VamanaDevice *device, size_t count, size_t size, int 
 }
 
 void *
+vamana_device_alloc_rows(VamanaDevice *device, size_t count, size_t size, uint64_t reserve)
+{
+	void *memory;
+
+	device->reserve = reserve;
+	memory = vamana_device_alloc_filled(device, count, size, 0);
+	device->reserve = 0;
+	return memory;
+}
+
+uint64_t
+vamana_device_room(const VamanaDevice *device)
+{
+	uint32_t count = device->allocation_count;
+
+	if (device->capacity == 0)
+		return device->memory_left;
+	return device->capacity - VAMANA_MIN(device->used, device->capacity) +
+		   (count > 0 ? device->allocations[count - 1].rest_bytes : 0);
+}
+
+void *
 vamana_device_alloc_copy(VamanaDevice *device, const void *from, size_t bytes)
 {
 	void *memory = vamana_device_alloc(device, bytes, 1);
@@ -119,10 +141,21 @@ vamana_device_release_to(VamanaDevice *device, uint32_t allocation_count)
 	{
 		const VamanaAllocation *allocation = &device->allocations[--device->allocation_count];
 
-		if (allocation->memory)
-			device->operations->release(device, allocation->memory);
+		if (allocation->memory && allocation->bytes > 0)
+			device->operations->release(device, allocation->memory, allocation->bytes);
 		device->used -= allocation->bytes;
 	}
+}
+
+void
+vamana_device_release(VamanaDevice *device, const void *memory)
+{
+	for (uint32_t i = device->allocation_count; memory && i-- > 0;)
+		if (device->allocations[i].memory == memory)
+		{
+			vamana_device_release_to(device, i);
+			return;
+		}
 }
 
 uint32_t

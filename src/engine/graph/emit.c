@@ -1,6 +1,6 @@
 /*
- * A build's last phase: number the nodes, and then write their records, with RaBitQ codes, as the
- * backend asks for them.
+ * A build's last phase: number the nodes, and then write their records as the backend asks for
+ * them.
  */
 #include "engine/graph/phases.h"
 
@@ -59,26 +59,14 @@ number_nodes(VamanaBuilder *builder)
 void
 vamana_arrange(VamanaBuilder *builder)
 {
-	VamanaDevice *device = builder->device;
-	const VamanaLayout *layout = &builder->plan.layout;
-	size_t node_size = vamana_node_size(layout);
-	VamanaEmit *emit = &builder->emit;
-	VamanaRotation rotation = {0};
-	size_t nodes;
+	size_t size = vamana_node_size(&builder->plan.layout);
 
-	emit->vertices = builder->vertices;
-	emit->centres = builder->centres.centres;
+	builder->emit.vertices = builder->vertices;
 	if (builder->plan.keeps_vertices)
 		order_by_rows(builder);
 	number_nodes(builder);
-
-	nodes = buffer_room(node_size, builder->summary.nodes);
-	vamana_rotation_init(&rotation, layout);
-	emit->encode = (VamanaEncode){
-		.layout = *layout, .points = builder->vertices.points, .centres = builder->centres.values};
-	emit->encode.slots = vamana_device_alloc(device, nodes, sizeof(uint32_t));
-	emit->encode.rotation = vamana_device_alloc_copy(device, &rotation, sizeof(rotation));
-	emit->encode.records = vamana_device_alloc(device, nodes, node_size);
+	builder->emit.records =
+		vamana_device_alloc(builder->device, buffer_room(size, builder->summary.nodes), size);
 }
 
 void
@@ -87,26 +75,13 @@ vamana_emit_nodes(VamanaBuilder *builder, uint32_t first, uint32_t count, void *
 	VamanaDevice *device = builder->device;
 	size_t size = vamana_node_size(&builder->plan.layout);
 	VamanaEmit *emit = &builder->emit;
-	VamanaEncode *encode = &emit->encode;
 
-	for (uint32_t done = 0; done < count; done += encode->count)
+	for (uint32_t done = 0, part; done < count; done += part)
 	{
 		emit->first = first + done;
-		encode->count = buffer_room(size, count - done);
-		VAMANA_DO(device, fill, encode->records, 0, encode->count * size);
-		VAMANA_EACH(device, describe_node, emit, encode->count);
-		VAMANA_DO(device, encode, encode);
-		VAMANA_DO(device, copy, (char *) nodes + done * size, encode->records,
-				  encode->count * size);
+		part = buffer_room(size, count - done);
+		VAMANA_DO(device, fill, emit->records, 0, part * size);
+		VAMANA_EACH(device, describe_node, emit, part);
+		VAMANA_DO(device, copy, (char *) nodes + done * size, emit->records, part * size);
 	}
-}
-
-void
-vamana_emit_centres(VamanaBuilder *builder, uint32_t first, uint32_t count, float *centres)
-{
-	size_t dims = builder->plan.layout.dims;
-
-	if (count > 0)
-		VAMANA_DO(builder->device, copy, centres, builder->centres.values + first * dims,
-				  count * dims * sizeof(float));
 }

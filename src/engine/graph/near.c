@@ -13,8 +13,6 @@
 /* The descent ends once a round has replaced less than this share of the neighbours. */
 #define SETTLED_SHARE 0.3
 
-/* The first partition also orders the nodes, so it goes on until a cell would fit a page. */
-#define PAGE_CELL 16
 #define LEAF_CELL 64
 
 /* Leaders divide a cell unevenly, so a round is assumed to shrink cells only by this factor. */
@@ -59,12 +57,11 @@ open_near(VamanaBuilder *builder, uint32_t level)
 					   .seed = vamana_hash(builder->plan.layout.seed, level),
 					   .count = builder->levels[level].graph.count};
 
-	near.inboxes =
-		vamana_device_alloc_filled(device, near.count, VAMANA_INBOX_KEYS * sizeof(uint64_t), 0xFF);
-
 	/* A float whose bytes are all 0x7F exceeds every distance, so at first there is no limit. */
 	near.limits = vamana_device_alloc_filled(device, near.count, sizeof(float), 0x7F);
 	near.groups = vamana_device_alloc(device, near.count, VAMANA_NEAR_GROUP * sizeof(uint32_t));
+	near.inboxes =
+		vamana_device_alloc_filled(device, near.count, VAMANA_INBOX_KEYS * sizeof(uint64_t), 0xFF);
 	near.fresh = vamana_device_alloc(device, 1, sizeof(uint32_t));
 	return near;
 }
@@ -86,7 +83,7 @@ vamana_join_leaves(VamanaBuilder *builder, uint32_t level)
 	for (uint32_t i = 0; i < partitions; i++)
 	{
 		split.seed = vamana_hash(near.seed, i);
-		split.cell_limit = i == 0 ? PAGE_CELL : LEAF_CELL;
+		split.cell_limit = i == 0 ? VAMANA_PAGE_CELL : LEAF_CELL;
 		vamana_partition(device, &split);
 		if (i == 0)
 			VAMANA_DO(device, copy, near.order, split.order, near.count * sizeof(uint32_t));
@@ -125,4 +122,5 @@ vamana_descend(VamanaBuilder *builder, uint32_t level, VamanaNear *near)
 		join(builder, near, near->groups, near->count, VAMANA_NEAR_GROUP);
 		vamana_report(builder, level, (round + 1.0) / rounds);
 	}
+	vamana_device_release(builder->device, near->inboxes);
 }

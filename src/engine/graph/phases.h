@@ -11,23 +11,39 @@
 /* No more nodes than this are searched for or pruned at once, which bounds their scratch. */
 #define VAMANA_MAX_BATCH (1U << 18)
 
+/* The first partition also orders the nodes, so it goes on until a cell would fit a page. */
+#define VAMANA_PAGE_CELL 16
+
+/* So few blurred vertices need no more precision: a search's list holds them all. */
+#define VAMANA_FEW_BLURRED (VAMANA_NEAR / 2)
+
+/* A dimension's median is taken over this many points. */
+#define VAMANA_MEDIAN_SAMPLES 31
+
+/* A build.  A shard, a window and the members' graph are each linked by one of their own. */
 struct VamanaBuilder
 {
 	VamanaBuildPlan plan;
 	VamanaDevice *device;
 	VamanaDevice *shard_device; /* the GPU, if the build outgrew it and moved to the CPU */
 	void *staging;				/* on the host, and pinned by the shard device */
-	int scratch_fds[VAMANA_MAX_SCRATCH_FILES];
-	uint32_t scratch_count;
-	VamanaRowTag *tags; /* on the host, until the build has run */
-	size_t tag_room;
+	int scratch_fd;
+	float *centres; /* on the host; NULL until the sample has come */
 	uint32_t rows;
 
+	VamanaArrival arrival;
+	uint8_t *arrived; /* the rows of its codes */
+	uint32_t arrival_room;
+
 	VamanaVertices vertices;
+	VamanaSource source;
 	VamanaConversion conversion;
+	bool widens; /* whether a working copy that blurs many vertices gives way to a wider one */
 	VamanaLevel levels[VAMANA_MAX_LEVEL + 2];
 	uint32_t level_count;
-	VamanaCentres centres;
+	VamanaPrecise precise;
+	uint32_t wanted; /* vertices, in precise */
+	bool is_recoded; /* whether any code has left the first centre */
 	VamanaEmit emit;
 
 	const VamanaProgress *progress;
@@ -41,26 +57,65 @@ struct VamanaBuilder
  */
 extern void vamana_report(VamanaBuilder *builder, uint32_t level, double fraction);
 
-/* run.c: run every phase.  The tags are on the host, and no allocation is outstanding. */
+/* Insert value into the sorted values[0, count). */
+static inline void
+vamana_insert_sorted(double *values, uint32_t count, double value)
+{
+	for (; count > 0 && values[count - 1] > value; count--)
+		values[count] = values[count - 1];
+	values[count] = value;
+}
+
+/* mean.c: the first centre, which the caller frees; or NULL for want of memory. */
+extern float *vamana_sample_mean(const VamanaLayout *layout, const float *points, uint32_t count);
+
+/* codes.c: begin an encode that has the first centre, and room for more. */
+extern VamanaEncode vamana_open_encode(VamanaBuilder *builder, uint32_t most_centres);
+extern void vamana_store_rows(VamanaBuilder *builder, const float *points, const VamanaRowTag *tags,
+							  uint32_t count);
+
+/* run.c: run the phases until the summary wants points, or from there to the end. */
 extern void vamana_run_phases(VamanaBuilder *builder);
 extern void vamana_allocate_levels(VamanaBuilder *builder);
 extern void vamana_link_routers(VamanaBuilder *builder);
 
-/* Link every level, from a working copy.  Returns false, early, if that is too coarse. */
-extern bool vamana_make_graphs(VamanaBuilder *builder, VamanaNear *near);
+/* Link every level, in the narrowest working type that will do. */
+extern VamanaNear vamana_make_graphs(VamanaBuilder *builder);
 
-/* About the most that a device holds to link so many vertices: the exact points come on top. */
+/* Link every level, from a working copy.  Returns false, early, if that should be wider. */
+extern bool vamana_link_levels(VamanaBuilder *builder, VamanaNear *near);
+
+/* memory.c: the least that a GPU must have to build so many rows with no shards. */
+extern uint64_t vamana_least_memory(const VamanaBuildPlan *plan, uint64_t rows);
+
+/* The least that the scratch file grows to, on the builder's device. */
+extern uint64_t vamana_least_file_bytes(const VamanaBuilder *builder, uint64_t rows);
+
+/* About the most that a device holds to link a shard of so many vertices. */
 extern uint64_t vamana_graph_memory(const VamanaBuildPlan *plan, uint64_t vertices,
 									VamanaWorkingType type);
 
-/* The part of vamana_graph_memory() that the phases allocate, and not the device for itself. */
+/* The part of that which the phases allocate, and the part of that which they keep changing. */
 extern uint64_t vamana_graph_array_bytes(const VamanaBuildPlan *plan, uint64_t vertices,
 										 VamanaWorkingType type);
+extern uint64_t vamana_scratch_bytes(const VamanaBuildPlan *plan, uint64_t vertices);
 
-/* shards.c: move the stored rows from the GPU to the CPU, and keep the GPU for shards. */
-extern void vamana_move_to_host(VamanaBuilder *builder, uint32_t rows);
+/* What the device has room for now.  A window of all the vertices is none. */
+extern uint32_t vamana_window_size(const VamanaBuilder *builder);
+extern uint32_t vamana_inbox_count(const VamanaBuilder *builder, uint32_t nodes);
+extern bool vamana_has_room_for_copy(const VamanaBuilder *builder, uint64_t stride);
 
-/* Do vamana_make_graphs() a shard at a time.  Of *near, only what centres need is filled in. */
+/*
+ * windows.c: make level 0's first edges, and mark the imprecise vertices.  *whole gets no groups.
+ * Returns false, early, if the working copy should be wider.
+ */
+extern bool vamana_start_in_windows(VamanaBuilder *builder, uint32_t size, VamanaNear *whole);
+
+/* shards.c: move the stored rows from the GPU to the CPU, keep the GPU for shards, and begin again.
+ */
+extern void vamana_move_to_host(VamanaBuilder *builder);
+
+/* Do vamana_link_levels() a shard at a time.  *near gets no inboxes. */
 extern bool vamana_link_in_shards(VamanaBuilder *builder, VamanaNear *near);
 
 /* staging.c: allocate the pinned buffer, before any copy between the host and the shard device. */
@@ -84,6 +139,9 @@ extern uint32_t vamana_working_stride(const VamanaLayout *layout, VamanaWorkingT
 extern void vamana_make_working_copy(VamanaBuilder *builder, VamanaWorkingType type);
 extern bool vamana_working_copy_will_do(VamanaBuilder *builder, const VamanaNear *near);
 
+/* Allocate another copy, which is not in log-polar coordinates. */
+extern VamanaWorking vamana_make_plain_copy(VamanaBuilder *builder);
+
 /* The bytes in a row of the sketch, or 0 if rows of this type and width get no sketch. */
 extern uint32_t vamana_sketch_stride(const VamanaLayout *layout, VamanaWorkingType type);
 
@@ -96,26 +154,41 @@ extern VamanaWorking vamana_make_sketch(VamanaBuilder *builder, const VamanaNear
 extern void vamana_partition(VamanaDevice *device, VamanaSplit *split);
 
 /*
- * The first orders a level and joins its leaves.  The second runs nn-descent, and fills the groups.
+ * The first orders a level and joins its leaves.  The second runs nn-descent, fills the groups, and
+ * releases the inboxes.
  */
 extern VamanaNear vamana_join_leaves(VamanaBuilder *builder, uint32_t level);
 extern void vamana_descend(VamanaBuilder *builder, uint32_t level, VamanaNear *near);
 
-/* link.c: make a level's edges, once those of the levels above are made.  Empties the inboxes. */
+/* link.c: a level's first edges are a few at random, to which a prune adds the nodes' neighbours.
+ */
+extern void vamana_hash_edges(VamanaBuilder *builder, uint32_t level);
+extern void vamana_prune_neighbours(VamanaBuilder *builder, uint32_t level, const VamanaNear *near);
+
+/* Finish a level's edges, once those of the levels above are made. */
 extern void vamana_link(VamanaBuilder *builder, uint32_t level, const VamanaNear *near);
+
+/* After log-polar coordinates, link the vertices that a search by plain distances does not find. */
+extern void vamana_link_plainly_lost(VamanaBuilder *builder);
 extern uint32_t vamana_search_width(const VamanaBuildPlan *plan);
 
 /* repair.c */
 extern void vamana_repair(VamanaBuilder *builder, uint32_t level);
 
-/* centres.c: allocate the centres early, to outlast the k-NN graph; then choose them from it. */
-extern void vamana_reserve_centres(VamanaBuilder *builder);
-extern void vamana_choose_centres(VamanaBuilder *builder, const VamanaNear *near);
+/* precise.c: these are called in turn.  The second judges the nodes of near's order. */
+extern void vamana_open_marks(VamanaBuilder *builder);
+extern void vamana_mark_imprecise(VamanaBuilder *builder, const VamanaNear *near);
+extern void vamana_list_wanted(VamanaBuilder *builder);
+extern void vamana_tag_wanted(VamanaBuilder *builder, uint32_t first, uint32_t count,
+							  VamanaRowTag *tags);
+extern void vamana_link_precisely(VamanaBuilder *builder);
+
+/* centres.c: choose centres from the members' k-NN graph, and code their rows again. */
+extern void vamana_choose_centres(VamanaBuilder *builder, const VamanaSource *source,
+								  const VamanaNear *near);
 
 /* emit.c: number the nodes, and get ready to write them. */
 extern void vamana_arrange(VamanaBuilder *builder);
 extern void vamana_emit_nodes(VamanaBuilder *builder, uint32_t first, uint32_t count, void *nodes);
-extern void vamana_emit_centres(VamanaBuilder *builder, uint32_t first, uint32_t count,
-								float *centres);
 
 #endif

@@ -1,12 +1,16 @@
 /*
- * The phases of a build, in order, with their times and their need of memory.
+ * The phases of a build, in order, with their times.  The rows have been coded as they arrived
+ * (codes.c).
  *
- * 1. Gather equal rows into vertices, and make the working copy (vertices.c, working.c).
- * 2. Build an approximate k-NN graph, by random partitions and nn-descent (near.c).  If the
- *    working copy proves too coarse, make a wider one and start again.
+ * 1. Gather equal rows into vertices, and make the working copy from the codes (vertices.c,
+ *    working.c).
+ * 2. Build an approximate k-NN graph, by random partitions and nn-descent (near.c).  With little
+ *    memory, do that a window at a time (windows.c).
  * 3. Make Vamana's edges by GreedySearch and RobustPrune, the top level first (link.c).
- * 4. Connect the nodes that the entry cannot reach (repair.c).
- * 5. Choose RaBitQ's centres, and number the nodes for their records (centres.c, emit.c).
+ * 4. If any vertices need more precision, wait for their exact points.  Do 2 and 3 again for them
+ *    alone, and code them from further centres (precise.c, centres.c).
+ * 5. Connect the nodes that the entry cannot reach (repair.c).
+ * 6. Number the nodes for their records (emit.c).
  *
  * A build that outgrows the GPU does 2 and 3 a shard at a time (shards.c).
  */
@@ -42,38 +46,21 @@ vamana_report(VamanaBuilder *builder, uint32_t level, double fraction)
 		builder->progress->report(builder->progress->context, builder->phase, fraction);
 }
 
+/* Whether these are all the build's vertices, and not only a shard's or the members. */
+static bool
+is_whole(const VamanaBuilder *builder)
+{
+	return builder->precise.marks != NULL;
+}
+
 static void
 begin_phase(VamanaBuilder *builder, VamanaPhase phase)
 {
+	if (!is_whole(builder))
+		return;
 	catch_up(builder);
 	builder->phase = phase;
 	vamana_report(builder, 0, 0);
-}
-
-uint64_t
-vamana_graph_array_bytes(const VamanaBuildPlan *plan, uint64_t vertices, VamanaWorkingType type)
-{
-	uint64_t edges = plan->layout.degree * sizeof(uint32_t);
-	uint64_t small_arrays = 120;
-	uint64_t centres = vamana_layout_is_exact(&plan->layout)
-						   ? 0
-						   : plan->layout.dims * sizeof(float) / VAMANA_SAMPLED_NEIGHBOURS;
-	uint64_t each_vertex =
-		vamana_working_stride(&plan->layout, type) + vamana_sketch_stride(&plan->layout, type) +
-		edges + edges / (VAMANA_LEVEL_FANOUT - 1) + VAMANA_INBOX_KEYS * sizeof(uint64_t) +
-		VAMANA_NEAR_GROUP * sizeof(uint32_t) + centres + small_arrays;
-	uint64_t found = VAMANA_MAX(vamana_search_width(plan), VAMANA_INBOX_KEYS) * sizeof(uint32_t);
-
-	return vertices * each_vertex + VAMANA_MIN(vertices, VAMANA_MAX_BATCH) * found;
-}
-
-uint64_t
-vamana_graph_memory(const VamanaBuildPlan *plan, uint64_t vertices, VamanaWorkingType type)
-{
-	uint64_t sort_scratch = 16;
-
-	return VAMANA_CHUNK_BYTES + vertices * sort_scratch +
-		   vamana_graph_array_bytes(plan, vertices, type);
 }
 
 void
@@ -98,16 +85,25 @@ static void
 prepare(VamanaBuilder *builder)
 {
 	VamanaDevice *device = builder->device;
-	VamanaPoints *points = &builder->vertices.points;
+	VamanaCodes *codes = &builder->vertices.codes;
 
-	VAMANA_DO(device, seal, points);
-	points->dims = vamana_point_floats(&builder->plan.layout);
-	points->stride = vamana_row_floats(&builder->plan.layout);
-	points->tags =
-		vamana_device_alloc_copy(device, builder->tags, builder->rows * sizeof(VamanaRowTag));
+	vamana_device_release_to(device, 0);
+	VAMANA_DO(device, seal, codes);
+	codes->stride = vamana_edges_offset(&builder->plan.layout);
 	vamana_find_vertices(builder);
 	vamana_allocate_levels(builder);
-	vamana_reserve_centres(builder);
+	builder->source = (VamanaSource){.layout = builder->plan.layout,
+									 .codes = *codes,
+									 .slots = builder->vertices.slots,
+									 .count = builder->levels[0].graph.count};
+	builder->summary.centres = !vamana_layout_is_exact(&builder->plan.layout);
+}
+
+static void
+make_first_edges(VamanaBuilder *builder, uint32_t level, const VamanaNear *near)
+{
+	vamana_hash_edges(builder, level);
+	vamana_prune_neighbours(builder, level, near);
 }
 
 void
@@ -120,62 +116,116 @@ vamana_link_routers(VamanaBuilder *builder)
 		VamanaNear near = vamana_join_leaves(builder, level);
 
 		vamana_descend(builder, level, &near);
+		make_first_edges(builder, level, &near);
 		vamana_link(builder, level, &near);
 		vamana_repair(builder, level);
 		vamana_device_release_to(builder->device, allocations);
 	}
 }
 
-bool
-vamana_make_graphs(VamanaBuilder *builder, VamanaNear *near)
+/* Give level 0 its first edges.  Returns false, early, if the working copy should be wider. */
+static bool
+start_graph(VamanaBuilder *builder, VamanaNear *near)
 {
+	uint32_t window = vamana_window_size(builder);
+
+	if (is_whole(builder) && window < builder->source.count)
+	{
+		begin_phase(builder, VAMANA_PHASE_DESCENT);
+		return vamana_start_in_windows(builder, window, near);
+	}
 	begin_phase(builder, VAMANA_PHASE_START_GRAPH);
 	*near = vamana_join_leaves(builder, 0);
 	if (!vamana_working_copy_will_do(builder, near))
 		return false;
 	begin_phase(builder, VAMANA_PHASE_DESCENT);
 	vamana_descend(builder, 0, near);
+	make_first_edges(builder, 0, near);
+	if (is_whole(builder))
+	{
+		vamana_mark_imprecise(builder, near);
+		vamana_device_release(builder->device, near->groups);
+	}
+	return true;
+}
+
+bool
+vamana_link_levels(VamanaBuilder *builder, VamanaNear *near)
+{
+	if (builder->shard_device)
+	{
+		begin_phase(builder, VAMANA_PHASE_VAMANA);
+		return vamana_link_in_shards(builder, near);
+	}
+	if (!start_graph(builder, near))
+		return false;
 	begin_phase(builder, VAMANA_PHASE_VAMANA);
 	vamana_link_routers(builder);
 	vamana_link(builder, 0, near);
 	return true;
 }
 
-static bool
-make_graphs_in_shards(VamanaBuilder *builder, VamanaNear *near)
+VamanaNear
+vamana_make_graphs(VamanaBuilder *builder)
 {
-	begin_phase(builder, VAMANA_PHASE_VAMANA);
-	return vamana_link_in_shards(builder, near);
+	uint32_t allocations = builder->device->allocation_count;
+	VamanaNear near;
+
+	for (VamanaWorkingType type = vamana_first_working_type(builder);; type++)
+	{
+		vamana_make_working_copy(builder, type);
+		if (vamana_link_levels(builder, &near))
+			return near;
+		vamana_device_release_to(builder->device, allocations);
+	}
+}
+
+static void
+link_from_codes(VamanaBuilder *builder)
+{
+	VamanaDevice *device = builder->device;
+	VamanaNear near;
+
+	builder->phase = VAMANA_PHASE_PREPARE;
+	vamana_report(builder, 0, 0);
+	prepare(builder);
+	if (!vamana_is_sound(device))
+		return;
+	vamana_open_marks(builder);
+	near = vamana_make_graphs(builder);
+	if (builder->shard_device)
+		vamana_mark_imprecise(builder, &near);
+	vamana_device_release(device, near.limits);
+	vamana_link_plainly_lost(builder);
+	vamana_list_wanted(builder);
+	if (builder->wanted > 0)
+		begin_phase(builder, VAMANA_PHASE_PRECISE);
 }
 
 void
 vamana_run_phases(VamanaBuilder *builder)
 {
 	VamanaDevice *device = builder->device;
-	VamanaNear near;
-	uint32_t allocations;
 
-	builder->phase = VAMANA_PHASE_PREPARE;
 	builder->phase_start = seconds_now();
-	vamana_report(builder, 0, 0);
-	prepare(builder);
-	if (!vamana_is_sound(device))
+	if (builder->summary.wanted > 0)
+		builder->summary.wanted = 0;
+	else
+		link_from_codes(builder);
+	if (!vamana_is_sound(device) || builder->summary.wanted > 0)
 		return;
-
-	allocations = device->allocation_count;
-	for (VamanaWorkingType type = vamana_first_working_type(builder);; type++)
+	if (builder->wanted > 0)
 	{
-		vamana_make_working_copy(builder, type);
-		if (builder->shard_device ? make_graphs_in_shards(builder, &near)
-								  : vamana_make_graphs(builder, &near))
-			break;
-		vamana_device_release_to(device, allocations);
+		vamana_link_precisely(builder);
+		vamana_device_release(device, builder->precise.wanted);
 	}
+
+	/* The routers were repaired as they were linked, but the members' edges have replaced some. */
 	begin_phase(builder, VAMANA_PHASE_REPAIR);
-	vamana_repair(builder, 0);
+	for (uint32_t level = builder->wanted > 0 ? builder->level_count : 1; level-- > 0;)
+		vamana_repair(builder, level);
 	begin_phase(builder, VAMANA_PHASE_ARRANGE);
-	vamana_choose_centres(builder, &near);
-	vamana_device_release_to(device, allocations);
+	vamana_device_release(device, builder->precise.imprecise);
 	vamana_arrange(builder);
 	catch_up(builder);
 }

@@ -42,6 +42,7 @@ typedef struct Sharding
 
 	Shard before;
 	uint32_t *edges; /* of the shard before, in its own numbers */
+	uint32_t *limits;
 	Shard now;
 	Shard next;
 } Sharding;
@@ -102,20 +103,23 @@ shard_room(VamanaBuilder *builder, uint32_t vertices, VamanaWorkingType type)
 }
 
 void
-vamana_move_to_host(VamanaBuilder *builder, uint32_t rows)
+vamana_move_to_host(VamanaBuilder *builder)
 {
 	VamanaDevice *device = builder->device;
-	VamanaDevice *host = vamana_cpu_device(&builder->plan, builder->scratch_fds[0], &device->fault);
+	VamanaDevice *host = vamana_cpu_device(&builder->plan, builder->scratch_fd, &device->fault);
 
 	if (!host)
 		return;
-	for (uint32_t i = 1; i < builder->scratch_count; i++)
-		vamana_cpu_add_scratch(host, builder->scratch_fds[i]);
-	builder->device = host;
-	builder->shard_device = device;
+	*builder = (VamanaBuilder){.plan = builder->plan,
+							   .device = host,
+							   .shard_device = device,
+							   .scratch_fd = builder->scratch_fd,
+							   .rows = builder->rows,
+							   .centres = builder->centres,
+							   .progress = builder->progress};
 	device->fault.status = VAMANA_OK;
 	vamana_device_release_to(device, 0);
-	VAMANA_DO(device, evict, host, rows);
+	VAMANA_DO(device, evict, host, builder->rows);
 	shard_room(builder, 0, VAMANA_MAX(builder->plan.working_type, VAMANA_WORKING_BYTE));
 }
 
@@ -135,7 +139,6 @@ load_shard(VamanaBuilder *builder, const Shard *shard, VamanaBuilder *part)
 			count--;
 	}
 	vamana_allocate_levels(part);
-	conversion->count = shard->count;
 	conversion->working = whole->working;
 	conversion->working.rows =
 		vamana_upload(builder, whole->working.rows, whole->working.stride, vertices, shard->count);
@@ -182,7 +185,7 @@ cut_after(Sharding *sharding, Shard last)
 }
 
 /*
- * Take the vertices' order, and the neighbours that centres need, from a first partition's shard.
+ * Take the vertices' order, and their neighbours, from a first partition's shard.
  */
 static void
 take_neighbours(const Sharding *sharding, const Shard *shard)
@@ -193,7 +196,10 @@ take_neighbours(const Sharding *sharding, const Shard *shard)
 							   .lists = near->groups + (size_t) shard->first * VAMANA_NEAR_GROUP,
 							   .width = VAMANA_NEAR_GROUP,
 							   .stride = VAMANA_NEAR_GROUP};
+	VamanaGather limits = {
+		.vertices = shard->vertices, .from = sharding->limits, .to = near->limits};
 
+	VAMANA_EACH(sharding->host, scatter_word, &limits, shard->count);
 	VAMANA_EACH(sharding->host, rename_group, &renaming, shard->count);
 	if (shard->first + shard->count == near->count)
 		VAMANA_EACH(sharding->host, rank_node, near, near->count);
@@ -268,13 +274,11 @@ link_shard(VamanaBuilder *builder, Sharding *sharding)
 
 	load_shard(builder, shard, &part);
 	part.plan.layout.seed += shard->partition;
+	part.widens = builder->widens && shard->partition == 0;
 	if (shard->partition > 0)
-	{
-		part.plan.working_type = sharding->split.working.type;
 		part.plan.passes = 0;
-	}
 	start_background(&background, take_results_and_cut, sharding);
-	fine = vamana_make_graphs(&part, &found);
+	fine = vamana_link_levels(&part, &found);
 	await_background(&background);
 	if (!fine)
 		return false;
@@ -286,6 +290,7 @@ link_shard(VamanaBuilder *builder, Sharding *sharding)
 		vamana_download(builder, near->groups + (size_t) shard->first * VAMANA_NEAR_GROUP,
 						found.groups, (size_t) shard->count * VAMANA_NEAR_GROUP);
 		vamana_download(builder, near->order + shard->first, found.order, shard->count);
+		vamana_download(builder, sharding->limits, (uint32_t *) found.limits, shard->count);
 	}
 	return true;
 }
@@ -372,6 +377,7 @@ open_sharding(VamanaBuilder *builder, VamanaNear *near)
 	sharding.split.cells = vamana_device_alloc(host, count, sizeof(VamanaCell));
 	sharding.split.keys = vamana_device_alloc(host, count, sizeof(uint64_t));
 	sharding.edges = vamana_device_alloc(host, room, graph->degree * sizeof(uint32_t));
+	sharding.limits = vamana_device_alloc(host, room, sizeof(float));
 	sharding.merge = (VamanaPrune){.working = working,
 								   .graph = *graph,
 								   .count = count,
@@ -393,6 +399,7 @@ vamana_link_in_shards(VamanaBuilder *builder, VamanaNear *near)
 	bool fine;
 
 	*near = (VamanaNear){.order = level->order, .ranks = level->ranks, .count = level->graph.count};
+	near->limits = vamana_device_alloc(host, near->count, sizeof(float));
 	near->groups = vamana_device_alloc(host, near->count, VAMANA_NEAR_GROUP * sizeof(uint32_t));
 	allocations = host->allocation_count;
 	vamana_open_staging(builder);

@@ -3,6 +3,8 @@
  * which the GPU reads and writes several times as fast, and which all the host's threads fill or
  * empty.
  */
+#include <stdlib.h>
+
 #include "engine/graph/phases.h"
 
 #define STAGING_BYTES (16U << 20)
@@ -14,8 +16,10 @@ vamana_open_staging(VamanaBuilder *builder)
 
 	if (builder->staging || !vamana_is_sound(host))
 		return;
-	builder->staging = host->operations->allocate(host, STAGING_BYTES);
-	if (builder->staging && builder->shard_device->operations->pin)
+	builder->staging = malloc(STAGING_BYTES);
+	if (!builder->staging)
+		vamana_fail(&host->fault, VAMANA_HOST_MEMORY, "There is no memory for copies to the GPU.");
+	else if (builder->shard_device->operations->pin)
 		VAMANA_DO(builder->shard_device, pin, builder->staging, STAGING_BYTES);
 }
 

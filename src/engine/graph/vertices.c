@@ -34,7 +34,6 @@ vamana_find_vertices(VamanaBuilder *builder)
 	vertices->keeps_vertices = builder->plan.keeps_vertices;
 	vertices->list_slots = vamana_device_alloc(device, rows, sizeof(uint32_t));
 	vertices->list_starts = vamana_device_alloc(device, rows + 1, sizeof(uint32_t));
-	vertices->digests = vamana_device_alloc(device, rows, sizeof(uint64_t));
 	vertices->lists = vamana_device_alloc(device, rows, sizeof(uint32_t));
 	vertices->slots = vamana_device_alloc(device, rows, sizeof(uint32_t));
 	vertices->level_counts =

@@ -1,14 +1,16 @@
 /*
- * The working copy: the vertices in the narrowest of bytes, halves and floats that still orders
- * their neighbours.  This file chooses its type, its origin and its scale, and makes its four-bit
- * sketch for searches.
+ * The working copy: the vertices as bytes, halves or floats.  This file chooses its type, its
+ * origin and its scale, and makes its four-bit sketch for searches.
  */
 #include <stdlib.h>
 
 #include "engine/graph/phases.h"
 
 #define SAMPLES 256
-#define ORIGIN_SAMPLES 31
+
+/* Points are decoded, and then converted, in so many batches, or in batches of this size. */
+#define BATCHES 64
+#define BATCH_BYTES (16U << 20)
 
 /* Up to this many vertices use floats: they are quick in any type, and too few to sample. */
 #define FEW_VERTICES 256
@@ -54,26 +56,17 @@ vamana_first_working_type(const VamanaBuilder *builder)
 	return type;
 }
 
-/* Insert value into the sorted values[0, count). */
-static void
-insert_sorted(double *values, uint32_t count, double value)
-{
-	for (; count > 0 && values[count - 1] > value; count--)
-		values[count] = values[count - 1];
-	values[count] = value;
-}
-
 /* The median of each dimension, which no wild row can move far. */
 static void
 find_medians(const VamanaConversion *conversion, const float *samples, float *medians)
 {
-	size_t count = VAMANA_MIN(conversion->sample_count, ORIGIN_SAMPLES);
-	double column[ORIGIN_SAMPLES] = {0};
+	size_t count = VAMANA_MIN(conversion->sample_count, VAMANA_MEDIAN_SAMPLES);
+	double column[VAMANA_MEDIAN_SAMPLES] = {0};
 
 	for (uint32_t i = 0; i < conversion->width; i++)
 	{
 		for (size_t j = 0; j < count; j++)
-			insert_sorted(column, j, samples[j * conversion->width + i]);
+			vamana_insert_sorted(column, j, samples[j * conversion->width + i]);
 		medians[i] = (float) column[count / 2];
 	}
 }
@@ -90,7 +83,7 @@ find_extent(const VamanaConversion *conversion, const float *samples, const floa
 		extent = 0;
 		for (uint32_t i = 0; i < conversion->width; i++)
 			extent = VAMANA_MAX(extent, fabs((double) samples[i] - origin[i]));
-		insert_sorted(extents, j, extent);
+		vamana_insert_sorted(extents, j, extent);
 	}
 	extent = extents[conversion->sample_count * 9 / 10];
 	return extent > 0 ? extent : 1;
@@ -139,7 +132,7 @@ measure_radii(const VamanaConversion *conversion, const float *samples, const fl
 static double
 choose_pole(const VamanaConversion *conversion, const float *samples, float *pole)
 {
-	uint32_t metric = conversion->layout.metric;
+	uint32_t metric = conversion->source.layout.metric;
 	double radii[SAMPLES];
 
 	if ((metric != VAMANA_L2 && metric != VAMANA_L1) || conversion->sample_count < SAMPLES ||
@@ -163,7 +156,7 @@ choose_pole(const VamanaConversion *conversion, const float *samples, float *pol
 	}
 	measure_radii(conversion, samples, pole, radii);
 	for (uint32_t j = 0; j < SAMPLES; j++)
-		insert_sorted(radii, j, radii[j]);
+		vamana_insert_sorted(radii, j, radii[j]);
 	return radii[SAMPLES * 3 / 4] > UNEVEN_QUARTILES * radii[SAMPLES / 4]
 			   ? radii[SAMPLES / 2] * LEAST_RADIUS_SHARE
 			   : 0;
@@ -217,11 +210,13 @@ set_frame(VamanaDevice *device, VamanaConversion *conversion)
 	}
 	samples = origin + conversion->width;
 	conversion->samples = vamana_device_alloc(device, conversion->sample_count, row_bytes);
+	VAMANA_EACH(device, decode_sample, conversion, conversion->sample_count);
 	take_samples(device, conversion, samples);
 	conversion->scale = 1;
 	if (!choose_byte_origin(conversion, samples, origin))
 	{
-		conversion->least_radius = choose_pole(conversion, samples, origin);
+		conversion->least_radius =
+			conversion->is_plain ? 0 : choose_pole(conversion, samples, origin);
 		if (conversion->least_radius > 0)
 		{
 			VAMANA_DO(device, copy, pole, origin, row_bytes);
@@ -235,49 +230,86 @@ set_frame(VamanaDevice *device, VamanaConversion *conversion)
 	free(origin);
 }
 
-void
-vamana_make_working_copy(VamanaBuilder *builder, VamanaWorkingType type)
+static void
+convert_vertices(VamanaDevice *device, VamanaConversion *conversion)
+{
+	uint32_t allocations = device->allocation_count;
+	uint32_t count = conversion->source.count;
+	size_t point_bytes = conversion->batch.stride * sizeof(float);
+	uint32_t batch = VAMANA_MIN(
+		VAMANA_MAX(VAMANA_MIN(count / BATCHES, BATCH_BYTES / point_bytes), SAMPLES), count);
+
+	conversion->batch.values = vamana_device_alloc(device, batch, point_bytes);
+	set_frame(device, conversion);
+	for (conversion->first = 0; conversion->first < count; conversion->first += batch)
+	{
+		VAMANA_EACH(device, decode_vertex, conversion,
+					VAMANA_MIN(count - conversion->first, batch));
+		VAMANA_EACH(device, convert_vertex, conversion,
+					VAMANA_MIN(count - conversion->first, batch));
+	}
+	vamana_device_release_to(device, allocations);
+}
+
+static void
+convert(VamanaBuilder *builder, VamanaConversion *conversion, VamanaWorkingType type, bool is_plain)
 {
 	VamanaDevice *device = builder->device;
-	VamanaConversion *conversion = &builder->conversion;
+	const VamanaLayout *layout = &builder->plan.layout;
 	VamanaWorking *working = &conversion->working;
-	uint32_t count = builder->levels[0].graph.count;
+	uint32_t count = builder->source.count;
 
 	*conversion = (VamanaConversion){
-		.layout = builder->plan.layout,
-		.points = builder->vertices.points,
-		.working = {.stride = vamana_working_stride(&builder->plan.layout, type), .type = type},
-		.slots = builder->vertices.slots,
-		.count = count,
+		.source = builder->source,
+		.batch.stride = vamana_decoded_floats(layout),
+		.working = {.stride = vamana_working_stride(layout, type), .type = type},
 		.sample_count = VAMANA_MIN(count, SAMPLES),
-		.width = vamana_graph_width(&builder->plan.layout),
+		.width = vamana_graph_width(layout),
+		.is_plain = is_plain,
 	};
-	working->rows = vamana_device_alloc_filled(device, count, working->stride, 0);
 	working->norms = vamana_device_alloc(device, count, sizeof(uint32_t));
 	conversion->errors = vamana_device_alloc(device, count, sizeof(float));
 	conversion->origin = vamana_device_alloc(device, conversion->width, 2 * sizeof(float));
 	conversion->blurred = vamana_device_alloc_filled(device, 1, sizeof(uint32_t), 0);
-	set_frame(device, conversion);
-	VAMANA_EACH(device, convert_vertex, conversion, count);
-	builder->summary.working_type = type;
+	working->rows = vamana_device_alloc_rows(device, count, working->stride,
+											 vamana_scratch_bytes(&builder->plan, count));
+	convert_vertices(device, conversion);
 }
 
-/*
- * Whether the working copy is precise enough to order neighbours.  A few blurred vertices, such as
- * outliers, do no harm: a search's list holds them all.
- */
+/* Bytes would not span rows whose lengths are uneven. */
+VamanaWorking
+vamana_make_plain_copy(VamanaBuilder *builder)
+{
+	VamanaConversion conversion;
+
+	convert(builder, &conversion, VAMANA_WORKING_HALF, true);
+	return conversion.working;
+}
+
+void
+vamana_make_working_copy(VamanaBuilder *builder, VamanaWorkingType type)
+{
+	convert(builder, &builder->conversion, type, false);
+	builder->summary.working_type = type;
+
+	/* A wider copy of quantised codes would be no more precise. */
+	builder->widens =
+		builder->plan.working_type == VAMANA_WORKING_AUTO && type != VAMANA_WORKING_FLOAT &&
+		(builder->source.exact.values || vamana_layout_is_exact(&builder->plan.layout));
+}
+
+/* A few blurred vertices, such as outliers, do no harm: a search's list holds them all. */
 bool
 vamana_working_copy_will_do(VamanaBuilder *builder, const VamanaNear *near)
 {
 	VamanaConversion *conversion = &builder->conversion;
 
-	if (builder->plan.working_type != VAMANA_WORKING_AUTO ||
-		conversion->working.type == VAMANA_WORKING_FLOAT)
+	if (!builder->widens)
 		return true;
 	conversion->inboxes = near->inboxes;
-	VAMANA_EACH(builder->device, count_blurred, conversion, conversion->count);
+	VAMANA_EACH(builder->device, count_blurred, conversion, near->count);
 	return vamana_fetch(builder->device, conversion->blurred) <=
-		   VAMANA_NEAR / 2 + conversion->count / 10000;
+		   VAMANA_FEW_BLURRED + near->count / 10000;
 }
 
 uint32_t
@@ -300,10 +332,11 @@ vamana_make_sketch(VamanaBuilder *builder, const VamanaNear *near)
 
 	sketch->type = VAMANA_WORKING_NIBBLE;
 	sketch->stride = vamana_sketch_stride(&builder->plan.layout, sketching.working.type);
-	if (sketch->stride == 0)
+	if (sketch->stride == 0 || !vamana_has_room_for_copy(builder, sketch->stride))
 		return sketching.working;
 
-	sketch->rows = vamana_device_alloc_filled(device, near->count, sketch->stride, 0);
+	sketch->rows = vamana_device_alloc_rows(device, near->count, sketch->stride,
+											vamana_scratch_bytes(&builder->plan, near->count));
 	sketch->norms = vamana_device_alloc(device, near->count, sizeof(uint32_t));
 	sketching.blurred = vamana_device_alloc(device, 1, sizeof(uint32_t));
 	sketching.width = vamana_graph_width(&builder->plan.layout);

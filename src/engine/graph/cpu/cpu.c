@@ -8,12 +8,13 @@
 #include <sys/mman.h>
 
 #include "core/simd.h"
-#include "engine/graph/cpu/point_files.h"
+#include "engine/graph/cpu/scratch.h"
 #include "wire/cgroup.h"
 
 #define SMALL_PAGE 4096
 #define HUGE_PAGE (2U << 20)
 #define COMMIT_STEP (64U << 20)
+#define LEAST_LARGE_ARRAY (64U << 10)
 
 /* Neighbouring items read the same rows, so a thread takes many at once if there are enough. */
 #define LEAST_GRAIN 32
@@ -27,7 +28,9 @@ typedef struct CpuDevice
 	uint32_t threads;
 	bool has_memory_limit; /* that of a cgroup */
 	VamanaCpuWork work;
-	VamanaPointFiles files;
+	size_t row_bytes;
+	VamanaScratch file;
+	bool is_in_file[VAMANA_MAX_ALLOCATIONS];
 } CpuDevice;
 
 static void
@@ -35,7 +38,7 @@ cpu_close(VamanaDevice *self)
 {
 	CpuDevice *cpu = (CpuDevice *) self;
 
-	vamana_point_files_close(&cpu->files);
+	vamana_scratch_close(&cpu->file);
 	vamana_pool_close(cpu->pool);
 	free(cpu->work.scratch);
 	free(cpu);
@@ -73,7 +76,7 @@ commit(VamanaDevice *self, char *memory, size_t bytes)
 
 /* Allocate in huge pages where possible: rows are read at random, and would often miss the TLB. */
 static void *
-cpu_allocate(VamanaDevice *self, size_t bytes)
+allocate_memory(VamanaDevice *self, size_t bytes)
 {
 	void *memory = NULL;
 
@@ -92,10 +95,32 @@ cpu_allocate(VamanaDevice *self, size_t bytes)
 	return NULL;
 }
 
-static void
-cpu_release(VamanaDevice *self, void *memory)
+/* Small arrays stay in memory in any case. */
+static void *
+cpu_allocate(VamanaDevice *self, size_t bytes)
 {
-	(void) self;
+	CpuDevice *cpu = (CpuDevice *) self;
+	bool is_large = bytes >= LEAST_LARGE_ARRAY;
+	bool is_in_file = is_large && cpu->file.rows && bytes + self->reserve > self->memory_left;
+
+	cpu->is_in_file[self->allocation_count] = is_in_file;
+	if (is_in_file)
+		return vamana_scratch_push(&cpu->file, bytes, &self->fault);
+	self->memory_left -= is_large ? VAMANA_MIN(bytes, self->memory_left) : 0;
+	return allocate_memory(self, bytes);
+}
+
+static void
+cpu_release(VamanaDevice *self, void *memory, size_t bytes)
+{
+	CpuDevice *cpu = (CpuDevice *) self;
+
+	if (cpu->is_in_file[self->allocation_count])
+	{
+		vamana_scratch_pop(&cpu->file, memory, bytes);
+		return;
+	}
+	self->memory_left += bytes >= LEAST_LARGE_ARRAY ? bytes : 0;
 	free(memory);
 }
 
@@ -142,22 +167,21 @@ cpu_fill(VamanaDevice *self, void *memory, int byte, size_t bytes)
 }
 
 static void
-cpu_store(VamanaDevice *self, const float *host_points, uint32_t count)
+cpu_store(VamanaDevice *self, const uint8_t *rows, uint32_t count)
 {
-	(void) vamana_point_files_write(&((CpuDevice *) self)->files, host_points, count, &self->fault);
+	CpuDevice *cpu = (CpuDevice *) self;
+
+	(void) vamana_scratch_append(&cpu->file, rows, count * cpu->row_bytes, &self->fault);
 }
 
 static void
-cpu_seal(VamanaDevice *self, VamanaPoints *points)
+cpu_seal(VamanaDevice *self, VamanaCodes *codes)
 {
-	VamanaPointFiles *files = &((CpuDevice *) self)->files;
-	const float **stripes =
-		vamana_device_alloc(self, vamana_point_files_stripes(files), sizeof(*stripes));
+	CpuDevice *cpu = (CpuDevice *) self;
 
-	if (stripes)
-		(void) vamana_point_files_map(files, stripes, &self->fault);
-	points->chunks = stripes;
-	points->chunk_shift = files->stripe_shift;
+	(void) vamana_scratch_map_rows(&cpu->file, &self->fault);
+	codes->chunks = &cpu->file.rows;
+	codes->chunk_shift = VAMANA_ONE_CHUNK;
 }
 
 static void
@@ -217,7 +241,7 @@ run_job(VamanaDevice *self, VamanaTask *task, const void *job, const VamanaWorki
 	{
 		free(work->scratch);
 		work->scratch_bytes = vamana_table_bytes(working);
-		work->scratch = self->operations->allocate(self, cpu->threads * work->scratch_bytes);
+		work->scratch = allocate_memory(self, cpu->threads * work->scratch_bytes);
 	}
 	work->job = job;
 	if (work->scratch)
@@ -256,13 +280,13 @@ encode_part(void *context, size_t begin, size_t end, uint32_t thread)
 
 	(void) thread;
 	for (size_t item = begin; item < end; item++)
-	{
-		VamanaNode *node = vamana_record(job, item);
-		const float *point = vamana_point(&job->points, job->slots[item]);
+		if (job->slots[item] != VAMANA_NONE)
+		{
+			VamanaCode *code = &vamana_coded_row(&job->codes, job->slots[item])->code;
 
-		vamana_encode(job->rotation, point, vamana_centre(job, node->code.centre), scratch,
-					  &node->code);
-	}
+			vamana_encode(job->rotation, vamana_point(&job->points, item),
+						  vamana_centre(job, code->centre), scratch, code);
+		}
 }
 
 static void
@@ -275,14 +299,6 @@ VamanaCpuMethod *
 vamana_cpu_method(VamanaDevice *device)
 {
 	return &((CpuDevice *) device)->work.method;
-}
-
-void
-vamana_cpu_add_scratch(VamanaDevice *device, int scratch_fd)
-{
-	VamanaPointFiles *files = &((CpuDevice *) device)->files;
-
-	files->fds[files->count++] = scratch_fd;
 }
 
 VamanaDevice *
@@ -318,8 +334,9 @@ vamana_cpu_device(const VamanaBuildPlan *plan, int scratch_fd, VamanaFault *faul
 	cpu->has_memory_limit = vamana_cgroup_memory().limit != VAMANA_UNLIMITED;
 	cpu->work.method.unit = vamana_best_matrix_unit();
 	cpu->work.method.all_pairs_stride = all_pairs_strides[cpu->work.method.unit];
-	vamana_point_files_init(&cpu->files, vamana_row_floats(&plan->layout) * sizeof(float));
-	vamana_cpu_add_scratch(&cpu->base, scratch_fd);
+	cpu->base.memory_left = vamana_host_memory(plan);
+	cpu->row_bytes = vamana_edges_offset(&plan->layout);
+	cpu->file.fd = scratch_fd;
 	cpu->pool = vamana_pool_open(plan->threads, fault);
 	if (cpu->pool)
 		return &cpu->base;

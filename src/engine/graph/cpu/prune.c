@@ -166,10 +166,6 @@ write_edges_taken(const VamanaPrune *job, Pruner *pruner, uint32_t node)
 	}
 	for (uint32_t i = 0; i < job->graph.degree; i++)
 		edges[i] = i < count ? pruner->nodes[i] : VAMANA_NONE;
-	for (uint32_t i = 0; job->inboxes && i < count; i++)
-		__builtin_prefetch(vamana_bucket(job->inboxes, edges[i], node), 1);
-	for (uint32_t i = 0; job->inboxes && i < count; i++)
-		vamana_offer(job->inboxes, edges[i], vamana_key(pruner->direct[i], node));
 }
 
 VAMANA_WIDELY_VECTORISED void

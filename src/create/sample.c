@@ -1,0 +1,131 @@
+/*
+ * Sampling the table before a build's scan.  Blocks are taken at even steps of the golden ratio, so
+ * that the sample is spread over the table wherever it ends.  They are read as the scan reads them,
+ * since a snapshot that sees every row would also see those whose TOAST is gone.
+ */
+#include "postgres.h"
+
+#include "access/tableam.h"
+#include "utils/memutils.h"
+
+#include "core/space.h"
+#include "create/sample.h"
+#include "storage/value.h"
+
+#define GOLDEN_RATIO 0.6180339887498949
+
+/* The sample takes at most so many points, and its points from at least so many blocks. */
+#define MOST_POINTS 1024
+#define LEAST_BLOCKS 64
+
+/* It reads at most so many blocks, and has an index's expression evaluated for about so many rows.
+ */
+#define MOST_BLOCKS 1024
+#define MOST_ROWS 16384
+
+/* Fewer points give a worse mean than the first rows of the scan do. */
+#define LEAST_POINTS 16
+
+/* The table's points are estimated once so many blocks had any, and are taken as this share of
+ * that. */
+#define BLOCKS_FOR_ESTIMATE 16
+#define SURE_SHARE 0.75
+
+typedef struct Sampler
+{
+	VamanaIndex *index;
+	MemoryContext row_context;
+	VamanaPointSample sample;
+	uint32 block_end; /* the count at which the present block has given its share */
+	uint32 rows;
+	uint32 values; /* that were not NULL */
+	uint32 tried;  /* of those */
+} Sampler;
+
+static void
+sample_row(Relation rel, ItemPointer tid, Datum *values, bool *is_null, bool is_alive, void *state)
+{
+	Sampler *sampler = state;
+	const VamanaLayout *layout = &sampler->index->meta.layout;
+	MemoryContext outer;
+	float length;
+
+	sampler->rows++;
+	sampler->values += !is_null[0];
+	if (is_null[0] || sampler->sample.count == sampler->block_end)
+		return;
+	outer = MemoryContextSwitchTo(sampler->row_context);
+	sampler->tried++;
+	sampler->sample.count += vamana_place(
+		layout, vamana_value_floats(sampler->index, values[0]),
+		sampler->sample.points + (Size) sampler->sample.count * vamana_row_floats(layout), &length);
+	MemoryContextSwitchTo(outer);
+	MemoryContextReset(sampler->row_context);
+}
+
+static uint32
+count_distinct(const VamanaLayout *layout, const VamanaPointSample *sample)
+{
+	uint64 digests[MOST_POINTS];
+	uint32 distinct = 0;
+
+	for (Size i = 0; i < sample->count; i++)
+	{
+		uint32 place = 0;
+
+		digests[distinct] =
+			vamana_point_digest(layout, sample->points + i * vamana_row_floats(layout), 1);
+		while (digests[place] != digests[distinct])
+			place++;
+		distinct += place == distinct;
+	}
+	return distinct;
+}
+
+VamanaPointSample
+vamana_sample_points(VamanaBuild *build)
+{
+	const VamanaLayout *layout = &build->index.meta.layout;
+	BlockNumber blocks = RelationGetNumberOfBlocks(build->heap);
+	uint32 room = Min(vamana_slot_rows(layout), MOST_POINTS);
+	Sampler sampler = {.index = &build->index, .sample.points = palloc0(VAMANA_SLOT_BYTES)};
+	VamanaPointSample *sample = &sampler.sample;
+	uint32 read = 0;
+	uint32 fruitful = 0;
+
+	sampler.row_context =
+		AllocSetContextCreate(CurrentMemoryContext, "vamana_gpu row", ALLOCSET_DEFAULT_SIZES);
+	while (read < Min((blocks + 3) / 4, MOST_BLOCKS) && sample->count < room &&
+		   sampler.rows < MOST_ROWS)
+	{
+		BlockNumber block = (BlockNumber) (fmod(++read * GOLDEN_RATIO, 1) * blocks);
+		uint32 before = sample->count;
+
+		sampler.block_end = Min(before + Max(room / LEAST_BLOCKS, 1), room);
+		table_index_build_range_scan(build->heap, build->index.rel, build->info, false, false,
+									 false, block, 1, sample_row, &sampler, NULL);
+		fruitful += sample->count > before;
+	}
+	MemoryContextDelete(sampler.row_context);
+	if (fruitful >= BLOCKS_FOR_ESTIMATE)
+		sample->least_rows = (uint32) fmin(SURE_SHARE * sampler.values / read * blocks *
+											   count_distinct(layout, sample) / sampler.tried,
+										   PG_INT32_MAX);
+	if (sample->count < LEAST_POINTS)
+		sample->count = 0;
+	return *sample;
+}
+
+bool
+vamana_send_sample(VamanaEngine *engine, const VamanaPointSample *sample)
+{
+	VamanaBuildConnection *connection = &engine->connection;
+
+	if (sample->count == 0)
+		return true;
+	memcpy(vamana_connection_next_slot(connection), sample->points,
+		   sizeof(float) * sample->count * vamana_row_floats(&engine->plan.layout));
+	return vamana_connection_request(connection, VAMANA_BUILD_SAMPLE, sample->least_rows,
+									 sample->count) ||
+		   vamana_engine_fail(engine, &connection->fault);
+}

@@ -1,0 +1,134 @@
+/*
+ * Steps that take rows as they arrive, and that give back the points which their codes stand for.
+ */
+#ifndef VAMANA_DEVICE_STEPS_CODES_H
+#define VAMANA_DEVICE_STEPS_CODES_H
+
+#include "core/space.h"
+#include "device/jobs.h"
+
+/* vamana_point_digest(), for every lane of a wide step. */
+VAMANA_INLINE uint64_t
+vamana_lane_digest(const VamanaLayout *layout, const uint32_t *words, float length)
+{
+	uint64_t count = vamana_point_floats(layout);
+	uint64_t sum = 0;
+
+	for (uint64_t i = VAMANA_LANE; i < count; i += VAMANA_LANES)
+		sum += vamana_digest_term(layout, i, words[i]);
+	return vamana_digest_of_sum(vamana_lane_sum(sum), vamana_float_bits(length));
+}
+
+/* A batch of rows that has arrived, and the buffer in which it is coded. */
+typedef struct VamanaArrival
+{
+	VamanaEncode encode;
+	VamanaRowTag *tags;
+	uint32_t *slots; /* the encode's, in which each point has the row of its own number */
+} VamanaArrival;
+
+/* Write all of a row but its code. */
+VAMANA_INLINE void
+step_describe_row(const VamanaArrival *arrival, uint32_t item)
+{
+	const VamanaLayout *layout = &arrival->encode.layout;
+	const uint32_t *words = vamana_point_words(&arrival->encode.points, item);
+	VamanaRowTag tag = arrival->tags[item];
+	VamanaNode *row = vamana_coded_row(&arrival->encode.codes, item);
+	uint64_t digest = vamana_lane_digest(layout, words, tag.length);
+
+	if (VAMANA_LANE != 0)
+		return;
+	for (uint32_t i = 0; i < layout->filter_bytes / sizeof(uint32_t); i++)
+		((uint32_t *) vamana_node_filters(layout, row))[i] = words[vamana_point_floats(layout) + i];
+	vamana_node_set_row(row, tag.row);
+	row->flags = vamana_live_flags(VAMANA_MIN(tag.top_level, (uint32_t) VAMANA_MAX_LEVEL));
+	row->edge_count = 0;
+	row->version = (uint32_t) digest;
+	row->next = (uint32_t) (digest >> 32);
+	row->code.centre = vamana_layout_is_exact(layout) ? VAMANA_NONE : 0;
+	row->code.length = tag.length;
+	arrival->slots[item] = item;
+}
+
+/*
+ * Near copies can have the same code, and a prune keeps no edges among equal points.  So each value
+ * of a decoded point is moved at random, by up to this share of its root mean square.
+ */
+#define VAMANA_DITHER 0.01F
+
+/* The vertices of a graph, and where their points come from. */
+typedef struct VamanaSource
+{
+	VamanaLayout layout;
+	VamanaCodes codes;
+	const uint32_t *slots;	/* [count] each vertex's row */
+	VamanaPoints exact;		/* if it has no values, the codes stand for the points */
+	const uint32_t *places; /* [count] each vertex's exact point */
+	uint32_t count;
+} VamanaSource;
+
+VAMANA_INLINE VamanaNode *
+vamana_vertex_row(const VamanaSource *source, uint32_t vertex)
+{
+	return vamana_coded_row(&source->codes, source->slots[vertex]);
+}
+
+/* The floats of a decoded point. */
+VAMANA_INLINE uint32_t
+vamana_decoded_floats(const VamanaLayout *layout)
+{
+	return vamana_layout_is_exact(layout) ? vamana_point_floats(layout)
+										  : vamana_padded_dims(layout);
+}
+
+VAMANA_INLINE float
+clamped(float value, float bound)
+{
+	return VAMANA_MAX(-bound, VAMANA_MIN(value, bound));
+}
+
+/*
+ * Write a vertex's point.  A quantised code gives its rotated residual: all have the same centre,
+ * so that changes no distance.
+ */
+VAMANA_INLINE void
+vamana_decode_vertex(const VamanaSource *source, uint32_t vertex, float *point)
+{
+	const VamanaLayout *layout = &source->layout;
+	const VamanaCode *code = &vamana_vertex_row(source, vertex)->code;
+	const uint8_t *packed = (const uint8_t *) (code + 1);
+	size_t bytes = vamana_code_bytes(layout);
+	float scale = code->scale;
+	float dither =
+		code->radius * (VAMANA_DITHER * 0x1p-31F / sqrtf((float) vamana_padded_dims(layout)));
+	uint32_t seed = (uint32_t) vamana_hash(layout->seed, vertex);
+
+	if (source->exact.values || vamana_layout_is_exact(layout))
+	{
+		const uint32_t *words = source->exact.values
+									? vamana_point_words(&source->exact, source->places[vertex])
+									: (const uint32_t *) packed;
+		size_t count = vamana_point_floats(layout);
+		size_t padded = vamana_decoded_floats(layout);
+
+		for (size_t i = VAMANA_LANE; i < padded; i += VAMANA_LANES)
+			((uint32_t *) point)[i] = i < count ? words[i] : 0;
+		return;
+	}
+	for (uint32_t shift = 0; shift < 8; shift += layout->code_bits, point += bytes, seed += bytes)
+	{
+		int mask = vamana_level_mask(layout);
+
+		for (size_t j = VAMANA_LANE; j < bytes; j += VAMANA_LANES)
+		{
+			uint32_t noise = (seed + (uint32_t) j) * 0x9E3779B1U;
+			float level = (float) (packed[j] >> shift & mask) - 0.5F * (float) mask;
+
+			noise = (noise ^ noise >> 15) * 0x85EBCA6BU;
+			point[j] = clamped(fmaf(scale, level, dither * (float) (int32_t) noise), FLT_MAX);
+		}
+	}
+}
+
+#endif
