@@ -65,7 +65,7 @@ vamana_define_device_settings(void)
 							NULL, NULL);
 	DefineCustomEnumVariable(
 		"vamana_gpu.build_working_type", "Sets the type in which a build compares vectors.",
-		"With auto, it is the narrowest that tells neighbours apart.", &vamana_build_working_type,
+		"With auto, only vectors that need a wider type get one.", &vamana_build_working_type,
 		VAMANA_WORKING_AUTO, working_types, PGC_USERSET, VAMANA_GUC_FLAGS, NULL, NULL, NULL);
 	DefineCustomIntVariable("vamana_gpu.build_stall_timeout",
 							"Sets how long a build waits for an engine that does no work.",

@@ -15,6 +15,7 @@ from harness.vectors import Ids
 K = 10
 CHUNK_VALUES = 1 << 25
 CHUNK_ROWS = 1 << 17
+TOAST_BYTES, TOAST_STREAMS = 2000, 6  # more streams only wait for each other in TOAST's index
 
 
 @dataclass
@@ -70,14 +71,17 @@ def load(
     maker = _Maker(dims, seed, column_type)
     queries, best = maker.rows(asked[0]), None
     step = min(CHUNK_VALUES // dims, CHUNK_ROWS)
-    with cluster.connect() as db, ThreadPoolExecutor(CORES) as pool:
+    is_toasted = dims * (2 if maker.is_half else 4) > TOAST_BYTES
+    streams = min(CORES, TOAST_STREAMS) if is_toasted else CORES
+    with cluster.connect() as db, ThreadPoolExecutor(streams) as pool:
         db.sql(f"CREATE UNLOGGED TABLE items (id int, v {column_type}({dims}))")
         waiting: deque[Future[None]] = deque()
         for first in range(0, count, step):
             rows = maker.rows(min(step, count - first))
             best = maker.keep_nearest(best, queries[: asked[1]], rows, first)
-            waiting.append(pool.submit(copy, rows.cpu().numpy(), first))
-            if len(waiting) > CORES + 2:
+            narrow = rows.half() if maker.is_half else rows
+            waiting.append(pool.submit(copy, narrow.cpu().numpy(), first))
+            if len(waiting) > streams + 2:
                 waiting.popleft().result()
         for each in waiting:
             each.result()

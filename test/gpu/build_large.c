@@ -40,6 +40,26 @@ add_rows(VamanaBuilder *builder, const Rows *batch, VamanaFault *fault)
 	return sound;
 }
 
+/* Four-bit codes cannot order the neighbours in so fine a lattice, so the build wants points. */
+static bool
+run(VamanaBuilder *builder, const Rows *batch, VamanaFault *fault)
+{
+	VamanaBuildSummary summary;
+	bool sound = vamana_builder_run(builder, NULL, &summary, fault) &&
+				 CHECK((uint64_t) summary.wanted * DIMS > UINT32_MAX);
+
+	for (uint32_t first = 0; sound && first < summary.wanted; first += BATCH)
+	{
+		uint32_t count = VAMANA_MIN(summary.wanted - first, BATCH);
+
+		sound = vamana_builder_wanted(builder, first, count, batch->tags, fault);
+		for (uint32_t i = 0; i < count; i++)
+			write_point(number_of(batch->tags[i].row), row_point(batch, i));
+		sound = sound && vamana_builder_give(builder, first, count, batch->points, fault);
+	}
+	return sound && vamana_builder_run(builder, NULL, &summary, fault);
+}
+
 /* Read a node's record from the builder, and return its row. */
 static uint64_t
 read_node(VamanaBuilder *builder, uint32_t number, VamanaNode *node)
@@ -115,14 +135,12 @@ more_values_than_32_bits_can_count_build(void)
 {
 	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_GPU, DIMS);
 	Rows batch = zero_rows(BATCH, DIMS);
-	VamanaBuildSummary summary;
 	VamanaFault fault = {0};
 	VamanaBuilder *builder = vamana_builder_open(&plan, -1, &fault);
 
 	if (builder)
 		vamana_builder_pin(builder, batch.points, sizeof(float) * BATCH * DIMS);
-	if (CHECK(builder && add_rows(builder, &batch, &fault) &&
-			  vamana_builder_run(builder, NULL, &summary, &fault)))
+	if (CHECK(builder && add_rows(builder, &batch, &fault) && run(builder, &batch, &fault)))
 		check_sample(builder, &plan.layout);
 	else
 		printf("# %s\n", fault.detail);
@@ -133,7 +151,7 @@ more_values_than_32_bits_can_count_build(void)
 int
 main(void)
 {
-	const uint64_t needed = UINT64_C(28) << 30;
+	const uint64_t needed = UINT64_C(44) << 30;
 	VamanaGpuInfo info;
 	VamanaFault fault;
 
@@ -141,7 +159,7 @@ main(void)
 	if (getenv("VAMANA_TEST_QUICK"))
 		check_skip_reason = "It is too large for a sanitizer.";
 	if (!check_skip_reason && vamana_cuda_start(0, &info, &fault) && info.free_bytes < needed)
-		check_skip_reason = "It needs 28 GB of GPU memory.";
+		check_skip_reason = "It needs 44 GB of GPU memory.";
 	RUN(more_values_than_32_bits_can_count_build);
 	return check_exit_status();
 }

@@ -67,7 +67,8 @@ def test_rows_that_only_an_old_snapshot_sees_are_read_again_too(cluster, db):
 
 def test_the_expression_is_not_run_on_a_version_that_the_scan_skipped(db):
     load_boilerplate(db)
-    db.sql("ALTER TABLE items ADD divisor int DEFAULT 1, SET (fillfactor = 50); VACUUM FULL items")
+    db.sql("ALTER TABLE items ADD divisor int DEFAULT 1, SET (fillfactor = 50)")
+    db.sql("VACUUM FULL items")
     db.sql("UPDATE items SET divisor = 0 WHERE id < 20")
     db.sql("BEGIN; UPDATE items SET divisor = 1 WHERE id < 20; DELETE FROM items WHERE id < 10")
     key = f"(CASE WHEN 1 / divisor = 1 THEN v END)::vector({DIMS})"
