@@ -42,9 +42,16 @@ extern VamanaRequestBuffer *vamana_connection_request_buffer(const VamanaConnect
 extern bool vamana_knn_ask(VamanaConnection *connection, const VamanaKnnRequest *request,
 						   VamanaReply *reply, VamanaFault *fault);
 
+/* Work for the time until a reply comes.  Each call does a little, and says if there is more. */
+typedef struct VamanaMeanwhile
+{
+	bool (*work)(void *context); /* or NULL */
+	void *context;
+} VamanaMeanwhile;
+
 /* Likewise for a resident graph. */
 extern bool vamana_graph_ask(VamanaConnection *connection, const VamanaGraphRequest *request,
-							 VamanaReply *reply, VamanaFault *fault);
+							 VamanaMeanwhile meanwhile, VamanaReply *reply, VamanaFault *fault);
 
 /* Stop an engine whose answer made no sense.  Always returns false. */
 extern bool vamana_connection_fail(VamanaConnection *connection, const VamanaFault *fault);

@@ -30,6 +30,7 @@ struct VamanaConnection
 	bool is_unanswered;
 	VamanaChannel channel;
 	VamanaRegion buffer;
+	VamanaMeanwhile meanwhile;
 	MemoryContextCallback closer; /* closes a batch search's connection */
 };
 
@@ -132,8 +133,13 @@ poll_for_reply(VamanaConnection *connection, VamanaMessage *message, VamanaFault
 static VamanaTransfer
 await_reply(VamanaConnection *connection, VamanaMessage *message, VamanaFault *fault)
 {
-	VamanaTransfer transfer = poll_for_reply(connection, message, fault);
+	VamanaMeanwhile meanwhile = connection->meanwhile;
+	VamanaTransfer transfer = VAMANA_TRANSFER_AGAIN;
 
+	while (transfer == VAMANA_TRANSFER_AGAIN && meanwhile.work && meanwhile.work(meanwhile.context))
+		transfer = vamana_message_receive(connection->channel.socket, message, false, fault);
+	if (transfer == VAMANA_TRANSFER_AGAIN)
+		transfer = poll_for_reply(connection, message, fault);
 	for (int64 waited = 0; transfer == VAMANA_TRANSFER_AGAIN && waited < vamana_service_timeout;)
 	{
 		transfer = vamana_channel_receive(&connection->channel, message, NAP_MS, fault);
@@ -220,8 +226,9 @@ vamana_knn_ask(VamanaConnection *connection, const VamanaKnnRequest *request, Va
 
 bool
 vamana_graph_ask(VamanaConnection *connection, const VamanaGraphRequest *request,
-				 VamanaReply *reply, VamanaFault *fault)
+				 VamanaMeanwhile meanwhile, VamanaReply *reply, VamanaFault *fault)
 {
+	connection->meanwhile = meanwhile;
 	return exchange(connection, VAMANA_SERVICE_GRAPH, &request->about, sizeof(*request), reply,
 					fault);
 }

@@ -78,7 +78,8 @@ vamana_resident_step(VamanaResidentGraph *graph, VamanaGraphStep step, uint32 fi
 	graph->request.step = step;
 	graph->request.first = first;
 	graph->request.about.count = count;
-	if (!vamana_graph_ask(graph->connection, &graph->request, &graph->reply, &graph->fault))
+	if (!vamana_graph_ask(graph->connection, &graph->request, graph->meanwhile, &graph->reply,
+						  &graph->fault))
 		return note_failure(graph);
 	return !graph->reply.is_refused;
 }
@@ -380,8 +381,12 @@ bool
 vamana_resident_run(VamanaResidentGraph *graph, uint32 count)
 {
 	LOCKTAG lock = lock_graph(graph, ShareLock);
-	bool has_started = vamana_resident_step(graph, VAMANA_GRAPH_RUN, 0, count);
+	VamanaMeanwhile meanwhile = graph->meanwhile;
+	bool has_started;
 
+	graph->meanwhile.work = NULL;
+	has_started = vamana_resident_step(graph, VAMANA_GRAPH_RUN, 0, count);
+	graph->meanwhile = meanwhile;
 	LockRelease(&lock, ShareLock, false);
 	return has_started;
 }

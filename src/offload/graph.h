@@ -15,6 +15,7 @@ typedef struct VamanaResidentGraph
 	VamanaRequestBuffer *request_buffer;
 	VamanaGraphRequest request; /* each step sends this, with its own step, first and count */
 	VamanaReply reply;
+	VamanaMeanwhile meanwhile; /* the caller's, which it sets after the update */
 
 	/* A step that is not taken was only refused, unless has_failed. */
 	bool has_failed;

@@ -6,6 +6,7 @@
 #ifndef VAMANA_SERVE_GRAPH_JOB_H
 #define VAMANA_SERVE_GRAPH_JOB_H
 
+#include "core/store.h"
 #include "device/lanes.h"
 #include "vamana_graph_search.h"
 
@@ -114,7 +115,7 @@ typedef struct Scratch
 	Probe query;
 	Probe found; /* a node near the query */
 	uint32_t counts[LEVELS];
-	uint32_t fresh[2 * VAMANA_MAX_DEGREE];
+	uint32_t fresh[VAMANA_MAX_READ];
 } Scratch;
 
 /* Where the arrays that follow it begin.  search.h says what they hold. */

@@ -201,7 +201,7 @@ find_rows(Search *search, const float *value, Answer *answer)
 IN_LINE void
 search_for_query(const GraphJob *job, uint32_t query, void *memory)
 {
-	Search search = {job, (Scratch *) memory, 0, 0, 0, 0, 0, false};
+	Search search = {job, (Scratch *) memory, 0, 0, 0, 0, 0, 0, false};
 	float *floats = ARRAY_OF(&search, float, probes);
 	VamanaGraphRow *list = job->lists + (size_t) query * job->plan.width;
 	Answer answer = {0, FLT_MAX, NO_BOUND, false};

@@ -22,6 +22,7 @@
 #define VOTING_STRETCH 2
 #define CORE_SHARE 10
 #define LEAST_CORE 10
+#define BATCH_SHARE 4
 
 /* The bound of a router, and an empty frontier's first. */
 #define NO_BOUND INFINITY
@@ -37,6 +38,7 @@ typedef struct Search
 	uint32_t top_level;
 	uint32_t estimates;
 	uint32_t fresh_count;
+	uint32_t fresh_hops;
 	uint32_t core_size;
 	uint32_t list_size; /* of level 0 */
 	bool is_full;
@@ -140,7 +142,18 @@ IN_LINE void
 estimate_fresh(Search *search, uint32_t level)
 {
 	estimate_nodes(search, level, search->scratch->fresh, search->fresh_count);
-	search->fresh_count = 0;
+	search->fresh_count = search->fresh_hops = 0;
+}
+
+/* Whether enough nodes wait for their estimates. */
+IN_LINE bool
+batch_is_full(const Search *search, uint32_t level)
+{
+	uint32_t degree = search->job->graph.meta.layout.degree;
+
+	return search->fresh_count >= degree / 2 &&
+		   (search->fresh_count + degree > VAMANA_MAX_READ ||
+			search->fresh_hops * BATCH_SHARE >= search->scratch->counts[level]);
 }
 
 /* Put a node on a level's frontier, unless it was seen before. */
@@ -157,7 +170,8 @@ start_search(Search *search, const VamanaGraphSegment *segment)
 	const ScratchLayout *layout = &search->job->scratch;
 
 	search->top_level = segment->level;
-	search->estimates = search->fresh_count = search->core_size = search->list_size = 0;
+	search->estimates = search->fresh_count = search->fresh_hops = 0;
+	search->core_size = search->list_size = 0;
 	lanes_sync();
 	FOR_LANES (i, layout->seen_slots)
 	{
@@ -189,6 +203,7 @@ follow_edges(Search *search, const VamanaNode *record, bool in_full)
 	uint32_t *votes = ARRAY_OF(search, uint32_t, votes);
 	uint32_t bits = 32 * job->scratch.vote_words;
 
+	search->fresh_hops++;
 	lanes_sync();
 	for (uint32_t first = 0; first < count; first += VAMANA_LANES)
 	{
@@ -297,8 +312,10 @@ fit_core(Search *search, uint32_t size)
 			continue;
 		STORE_ONCE(nearest[i].id, entry.id & ~HAS_ONLY_VOTED);
 		follow_edges(search, record_of(search->job, entry.node), true);
-		estimate_fresh(search, 0);
+		if (batch_is_full(search, 0))
+			estimate_fresh(search, 0);
 	}
+	estimate_fresh(search, 0);
 }
 
 /* GreedySearch on one level.  Returns false if that runs out of nodes, or of room. */
@@ -307,13 +324,16 @@ converge(Search *search, uint32_t level, uint32_t list_size)
 {
 	while (!search->is_full)
 	{
-		uint32_t id = search->fresh_count < search->job->graph.meta.layout.degree / 2
-						  ? next_hop(search, level, list_size)
-						  : VAMANA_NONE;
+		uint32_t id =
+			batch_is_full(search, level) ? VAMANA_NONE : next_hop(search, level, list_size);
 		uint32_t count = search->scratch->counts[level];
 
 		if (id != VAMANA_NONE)
+		{
 			hop(search, level, id);
+			if (search->fresh_count == 0)
+				search->fresh_hops = 0;
+		}
 		else if (search->fresh_count > 0)
 			estimate_fresh(search, level);
 		else if (count >= list_size)
