@@ -6,7 +6,7 @@ import signal
 
 import numpy as np
 import pytest
-from service import CLASSES, ODD, ODD_CLASS, normal, status
+from service import CLASSES, ODD, ODD_CLASS, status
 
 from harness import INNER_PRODUCT, L2, SqlError, create_index, create_table, literal, wait_until
 from harness.datasets import embed
@@ -19,12 +19,12 @@ QUERIES = "(SELECT array_agg(v ORDER BY id) FROM asked)"
 PREWARM = "SELECT vamana_gpu_prewarm_graph('items_v'), vamana_gpu_prewarm('items_v')"
 
 
-def loaded(server, rows=DATA.base[:ROWS], metric=L2, queries=DATA.queries):
+def loaded(server, rows=DATA.base[:ROWS], metric=L2, queries=DATA.queries, columns=()):
     db = server.connect()
     db.sql(ODD_CLASS)
     create_table(db, rows)
     db.sql("ALTER TABLE items SET (autovacuum_enabled = off)")
-    create_index(db, metric, **SMALL)
+    create_index(db, metric, columns=columns, **SMALL)
     create_table(db, queries, "asked")
     return settled(db)
 
@@ -102,7 +102,7 @@ def test_every_metric_and_type_is_searched_with_its_vectors_resident_or_not(serv
 
 
 def test_the_effort_follows_the_settings(server):
-    db = loaded(server, metric=ODD)
+    db = loaded(server, metric=ODD, columns=["id"])
     exact = batch(db, "cpu", exact=True)[0]
 
     def recall_at(name, value):
@@ -222,7 +222,7 @@ def test_batches_beside_linking_and_vacuum_lose_no_row(server):
     db, writer = loaded(server), server.connect()
     db.copy("items", DATA.queries, 10000)
     db.set("vamana_gpu.search_list_size", 60)
-    for turn in range(2):
+    for turn in range(1, 3):
         writer.copy("items", DATA.base[ROWS + 500 * turn :][:500], 20000)
         writer.sql(f"DELETE FROM items WHERE id < {ROWS} AND id % 20 = {turn}")
         writer.start("VACUUM items")
@@ -235,8 +235,14 @@ def test_batches_beside_linking_and_vacuum_lose_no_row(server):
 
 
 def test_a_batch_outlives_the_service_unless_it_asked_for_the_gpu(server):
-    db = loaded(server, queries=normal(3000, DIMS) * 0.02 + DATA.base[:3000])
+    """There are more queries than one launch takes."""
+    rows = embed(4200, 8).base
+    db = loaded(server, rows, queries=rows)
+    db.set("vamana_gpu.search_list_size", 10)
     expected = batch(db, "cpu", k=1)[0]
+    found, answered, _ = batch(db, k=1)
+    assert answered > 4096
+    assert sum(row[3] == 0 for row in found) > 0.98 * len(rows)
     for device in ("auto", "gpu"):
         db.sql(PREWARM)
         db.set("vamana_gpu.rerank_device", device)
