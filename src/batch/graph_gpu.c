@@ -12,6 +12,7 @@
 
 #include "batch/goal.h"
 #include "batch/lists.h"
+#include "client/settings.h"
 #include "core/beam.h"
 #include "offload/graph.h"
 
@@ -32,6 +33,12 @@ static const struct
 
 /* Other sessions wait for a launch, so it reads at most about this many bytes of codes. */
 #define LAUNCH_BYTES 1e11
+
+/*
+ * A later pass lasts as long as its hardest search, and a warp hops at a third of a core's speed.
+ * So fewer queries than this are left to scans, unless the GPU was asked for.
+ */
+#define LEAST_LATER_PASS 16
 
 typedef struct GraphSearch
 {
@@ -159,10 +166,11 @@ run_pass(GraphSearch *search, uint32 pass)
 static bool
 go_on(GraphSearch *search)
 {
+	uint32 least = vamana_rerank_device == VAMANA_CHOICE_GPU ? 1 : LEAST_LATER_PASS;
 	bool has_settled = false;
 
 	for (uint32 pass = 0; pass < VAMANA_GRAPH_PASSES; pass++)
-		if (search->searched[pass] < search->waiting[pass].count)
+		if (search->waiting[pass].count - search->searched[pass] >= (pass == 0 ? 1 : least))
 			return run_pass(search, pass);
 	while (settle_some(search))
 		has_settled = true;

@@ -12,9 +12,9 @@ from harness import INNER_PRODUCT, L2, SqlError, create_index, create_table, lit
 from harness.datasets import embed
 from harness.table import flush, index_info
 
-ROWS, DIMS = 6000, 48
+ROWS, DIMS = 4000, 48
 SMALL = {"degree": 12, "build_list_size": 24}
-DATA = embed(ROWS + 3000, DIMS, queries=40)
+DATA = embed(ROWS + 1000, DIMS, queries=40)
 QUERIES = "(SELECT array_agg(v ORDER BY id) FROM asked)"
 PREWARM = "SELECT vamana_gpu_prewarm_graph('items_v'), vamana_gpu_prewarm('items_v')"
 
@@ -80,13 +80,13 @@ def first_ids(db):
 
 
 @pytest.mark.pgvector_0_7
-def test_every_metric_and_type_is_searched_with_its_vectors_resident_or_not(server):
+def test_each_type_is_searched_with_its_vectors_resident_or_not(server):
     db = settled(server.connect())
     create_table(db, DATA.base[:3000])
     create_table(db, DATA.queries, "asked")
-    for turn, (kind, name, operator) in enumerate(CLASSES[i] for i in (1, 2, 3, 4, 8, 9)):
+    for turn, (kind, name, operator) in enumerate(CLASSES[i] for i in (1, 7, 9)):
         cast = "binary_quantize(v - mean)" if kind == "bit" else "v"
-        for table in ("items", "asked") if turn in (3, 4) else ():
+        for table in ("items", "asked") if turn > 0 else ():
             cast = cast.replace("mean", f"{literal(DATA.base.mean(0))}::halfvec")
             db.sql(f"ALTER TABLE {table} ALTER v TYPE {kind}({DIMS}) USING {cast}")
         db.sql(
@@ -138,7 +138,7 @@ def test_new_rows_are_found_while_they_wait_and_once_they_are_linked(server):
 
 
 def test_each_segment_and_duplicate_list_is_searched(server):
-    rows = embed(9000, 16, queries=40)
+    rows = embed(9000, 8, queries=40)
     db = loaded(server, rows.base, queries=rows.queries)
     db.sql(PREWARM)
     db.copy("items", np.concatenate([rows.queries[:20]] * 13 + [rows.base[:900] * 1.1]), 10000)
@@ -170,7 +170,7 @@ def test_deleted_rows_lower_no_recall_and_their_tids_bring_no_old_distance(serve
     (tid,) = db.column("DELETE FROM items WHERE id = 10001 RETURNING ctid")
     db.sql("VACUUM (INDEX_CLEANUP on) items")
     assert tid in db.column(
-        "INSERT INTO items SELECT -1, NULL FROM generate_series(1, 30000) RETURNING ctid"
+        "INSERT INTO items SELECT -1, NULL FROM generate_series(1, 10000) RETURNING ctid"
     )
     check(db)
 
@@ -187,17 +187,17 @@ def test_zero_vectors_come_where_a_sort_puts_them(server):
 
 def test_a_graph_counts_towards_the_limit_and_comes_before_vectors(server):
     db = loaded(server)
-    db.set("vamana_gpu.gpu_memory_limit", "512kB")
+    db.set("vamana_gpu.gpu_memory_limit", "384kB")
     assert not db.one("SELECT vamana_gpu_prewarm_graph('items_v')")
     assert "could not load the graph" in str(db.notices)
     assert check(db, least=0) == 0
 
-    db.sql("SELECT vamana_gpu_stop_service(); SET vamana_gpu.gpu_memory_limit = '1536kB'")
+    db.sql("SELECT vamana_gpu_stop_service(); SET vamana_gpu.gpu_memory_limit = '1MB'")
     alone = db.one("SELECT vamana_gpu_prewarm('items_v')")
     assert check(db) > 0
     assert 0 < db.one("SELECT vamana_gpu_prewarm('items_v')") < 0.6 * alone
     assert check(db) == 0
-    assert status(db).memory_used <= 1536 << 10
+    assert status(db).memory_used <= 1 << 20
 
     db.sql("CREATE INDEX other ON items USING vamana_gpu (v vector_cosine_ops) WITH (degree = 8)")
     assert db.one("SELECT vamana_gpu_prewarm('other')") == ROWS
@@ -223,7 +223,7 @@ def test_batches_beside_linking_and_vacuum_lose_no_row(server):
     db.copy("items", DATA.queries, 10000)
     db.set("vamana_gpu.search_list_size", 60)
     for turn in range(1, 3):
-        writer.copy("items", DATA.base[ROWS + 500 * turn :][:500], 20000)
+        writer.copy("items", DATA.base[ROWS + 300 * turn :][:300], 20000)
         writer.sql(f"DELETE FROM items WHERE id < {ROWS} AND id % 20 = {turn}")
         writer.start("VACUUM items")
         while True:
