@@ -61,9 +61,12 @@ sum_order_numbered(int number)
 /*
  * Values from 1 to 16 of either sign, after some zeros.  The last steps of a long sum show only if
  * little comes before them, so most trials have just a short tail.
+ *
+ * Differences of such halves are so short that any order adds them exactly.  So under L1 the second
+ * vector is as small as halves can be at full precision.
  */
 static void
-draw_trial(uint64_t trial, float *a, float *b, uint32_t dims)
+draw_trial(uint32_t metric, uint64_t trial, float *a, float *b, uint32_t dims)
 {
 	uint32_t tail = trial % 4 == 0 ? dims : 1 + trial / 2 % (2UL * VAMANA_MAX_LANES);
 	uint32_t zeros = tail < dims ? dims - tail : 0;
@@ -77,6 +80,7 @@ draw_trial(uint64_t trial, float *a, float *b, uint32_t dims)
 
 		memcpy(&a[i], &words[0], sizeof(float));
 		memcpy(&b[i], &words[1], sizeof(float));
+		b[i] *= metric == VAMANA_L1 ? 0x1p-14F : 1;
 	}
 }
 
@@ -94,7 +98,7 @@ vamana_sum_order_find(uint32_t metric, uint32_t dims, VamanaOperator call, void 
 	{
 		double distance;
 
-		draw_trial(trial, a, b, dims);
+		draw_trial(metric, trial, a, b, dims);
 		distance = call(context, a, b);
 		for (int number = 0; number < SUM_ORDERS; number++)
 			if (left >> number & 1 &&

@@ -11,6 +11,7 @@ typedef struct Subject
 	uint32_t dims;
 	VamanaSumOrder sum_order;
 	Summation summation;
+	bool has_halves; /* whose products neither underflow nor overflow */
 } Subject;
 
 static Random draws = {1, 0};
@@ -52,15 +53,16 @@ is_found(Subject subject, VamanaOperator call)
 {
 	float a[2 * MOST_DIMS];
 	float *b = a + MOST_DIMS;
+	int kinds = subject.has_halves ? UNDERFLOWING : HARDNESSES;
 	VamanaSumOrder found = vamana_sum_order_find(subject.metric, subject.dims, call, &subject, a);
 
-	for (int pair = 0; found.lanes && pair < 10 * HARDNESSES; pair++)
+	for (int pair = 0; found.lanes && pair < 10 * kinds; pair++)
 	{
 		double expected;
 		double distance;
 
-		draw_vector(&draws, pair % HARDNESSES, a, subject.dims);
-		draw_vector(&draws, pair % HARDNESSES, b, subject.dims);
+		draw_vector(&draws, pair % kinds, a, subject.dims);
+		draw_vector(&draws, pair % kinds, b, subject.dims);
 		expected = call(&subject, a, b);
 		distance = vamana_ordered_distance(subject.metric, found, a, b, subject.dims);
 		CHECK(isfinite(expected) ? distance == expected : isnan(distance));
@@ -78,6 +80,35 @@ every_sum_order_is_told_from_the_others_at_every_length(void)
 						   .sum_order = draw_sum_order(&draws)};
 
 		CHECK(is_found(subject, by_sum_order));
+	}
+}
+
+static double
+by_sum_order_of_halves(void *context, float *a, float *b)
+{
+	for (uint32_t i = 0; i < 2 * ((const Subject *) context)->dims; i++)
+	{
+		float *value = (i % 2 ? a : b) + i / 2;
+		uint32_t bits;
+
+		memcpy(&bits, value, sizeof(bits));
+		bits &= ~0x1FFFU;
+		memcpy(value, &bits, sizeof(bits));
+	}
+	return by_sum_order(context, a, b);
+}
+
+static void
+an_order_is_told_from_values_that_have_a_halfs_precision(void)
+{
+	for (uint32_t turn = 0; turn < 200; turn++)
+	{
+		Subject subject = {.metric = VAMANA_L2 + turn % 4,
+						   .dims = turn % 5 ? 1 + turn % 70 : 1 + random_bits(&draws) % MOST_DIMS,
+						   .sum_order = draw_sum_order(&draws),
+						   .has_halves = true};
+
+		CHECK(is_found(subject, by_sum_order_of_halves));
 	}
 }
 
@@ -99,7 +130,7 @@ an_order_that_is_nearly_a_sum_order_is_not_taken_for_one(void)
 {
 	for (uint32_t dims = 1; dims <= 70; dims++)
 	{
-		Subject subject = {VAMANA_INNER_PRODUCT, dims, {0}, {8, true, false}};
+		Subject subject = {VAMANA_INNER_PRODUCT, dims, {0}, {8, true, false}, false};
 
 		/* Its last terms go to the lanes before the fold. */
 		CHECK(is_found(subject, by_summation) || dims % 8 != 0);
@@ -126,6 +157,7 @@ int
 main(void)
 {
 	RUN(every_sum_order_is_told_from_the_others_at_every_length);
+	RUN(an_order_is_told_from_values_that_have_a_halfs_precision);
 	RUN(lanes_that_are_folded_in_halves_are_found_and_a_sum_from_the_end_is_not);
 	RUN(an_order_that_is_nearly_a_sum_order_is_not_taken_for_one);
 	RUN(bit_strings_need_no_sum_order);
