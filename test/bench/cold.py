@@ -152,8 +152,8 @@ def cold_figures(
     return figures
 
 
-def measure(
-    cluster: Cluster, truth: Truth, other_library: Path | None = None
+def measure_workload(
+    cluster: Cluster, workload: Workload, other_library: Path | None
 ) -> dict[str, Figures]:
     """The figures of items_v, and of the same index under the library in another folder."""
     with cluster.connect() as db:
@@ -162,8 +162,14 @@ def measure(
     columns: dict[str, Settings] = {OURS: {}}
     if other_library:
         columns["other"] = {"dynamic_library_path": f"{other_library.resolve()}:$libdir"}
-    workload = Workload(search_statement(truth.metric, truth.k), truth.queries, truth.share_found)
     return cold_figures(cluster, workload, f"{megabytes}MB", columns)
+
+
+def measure(
+    cluster: Cluster, truth: Truth, other_library: Path | None = None
+) -> dict[str, Figures]:
+    workload = Workload(search_statement(truth.metric, truth.k), truth.queries, truth.share_found)
+    return measure_workload(cluster, workload, other_library)
 
 
 def main() -> None:

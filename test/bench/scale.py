@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench import command
+from bench import cold, command, resident
 from bench.clients import Client
 from bench.large import K, Loaded, load
 from bench.report import Figures, Row, report
@@ -24,8 +24,7 @@ from harness import L2, Cluster, binary
 from harness.cluster import Settings
 from harness.datasets import DataError
 
-BATCH_QUERIES, TIMED_QUERIES = 10_000, 1000
-SETTINGS: Settings = {"enable_seqscan": "off", "vamana_gpu.rerank_device": "cpu"}
+TIMED_QUERIES = 1000
 ROWS = {
     "seconds": Row("CREATE INDEX, s"),
     "stages": Row("Its scan, graph and pages, s"),
@@ -71,7 +70,7 @@ def build_figures(build: Build) -> Figures:
 def search_figures(cluster: Cluster, loaded: Loaded, column_type: str) -> Figures:
     values = [binary(query) for query in loaded.queries[: len(loaded.truth)]]
     figures: Figures = {}
-    with Client(cluster.parameters(), statement(column_type), SETTINGS).connect() as db:
+    with Client(cluster.parameters(), statement(column_type), cold.SETTINGS).connect() as db:
         for name in ("rate", "warm_rate"):
             start = time.perf_counter()
             answers = [db.execute("timed", value) for value in values]
@@ -107,6 +106,19 @@ def measure(cluster: Cluster, loaded: Loaded, column_type: str, settings: Settin
     return figures
 
 
+def report_batches(cluster: Cluster, loaded: Loaded) -> None:
+    with cluster.connect() as db:
+        figures = resident.graph_batches(db, "items_v", loaded.queries, loaded.truth)
+        db.sql("SELECT vamana_gpu_stop_service()")
+    report(resident.ROWS, {OURS: figures}, None)
+
+
+def report_cold(cluster: Cluster, loaded: Loaded, options: argparse.Namespace) -> None:
+    queries = loaded.queries[: len(loaded.truth)]
+    workload = cold.Workload(statement(options.type), queries, loaded.share_found)
+    report(cold.ROWS, cold.measure_workload(cluster, workload, options.beside), None)
+
+
 def parse() -> argparse.Namespace:
     parser = command.new_parser(__doc__)
     parser.add_argument("shape", type=shape, metavar="ROWSxDIMS")
@@ -116,8 +128,9 @@ def parse() -> argparse.Namespace:
         "--gpu-memory", nargs="+", default=[], metavar="LIMIT", help="also build within each limit"
     )
     parser.add_argument(
-        "--other-library", type=Path, metavar="FOLDER", help="also measure the extension there"
+        "--beside", type=Path, metavar="FOLDER", help="holds another build's library and engine"
     )
+    parser.add_argument("--also", nargs="+", default=[], choices=("batches", "cold"))
     return parser.parse_args()
 
 
@@ -126,13 +139,13 @@ def main() -> None:
     columns: dict[str, Settings] = {
         limit: {"vamana_gpu.gpu_memory_limit": limit} for limit in options.gpu_memory
     }
-    if options.other_library:
-        columns["other"] = {"dynamic_library_path": f"{options.other_library.resolve()}:$libdir"}
+    if options.beside:
+        columns["other"] = {"dynamic_library_path": f"{options.beside.resolve()}:$libdir"}
     columns[OURS] = {}
     settings = {"max_wal_size": "6GB", "maintenance_work_mem": "64MB", **dict(options.set)}
     with open_sized_server("1GB", settings) as cluster:
         start = time.perf_counter()
-        asked = BATCH_QUERIES, TIMED_QUERIES
+        asked = resident.BATCH_QUERIES, TIMED_QUERIES
         loaded = load(cluster, options.shape, options.type, options.seed, asked)
         cluster.configure({"shared_buffers": options.buffers})
         cluster.restart()
@@ -142,6 +155,10 @@ def main() -> None:
             name: measure(cluster, loaded, options.type, each) for name, each in columns.items()
         }
         report(ROWS, results, None)
+        if "batches" in options.also:
+            report_batches(cluster, loaded)
+        if "cold" in options.also:
+            report_cold(cluster, loaded, options)
 
 
 if __name__ == "__main__":
