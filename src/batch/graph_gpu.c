@@ -10,11 +10,11 @@
  */
 #include "postgres.h"
 
-#include "batch/goal.h"
 #include "batch/lists.h"
 #include "client/settings.h"
 #include "core/beam.h"
 #include "offload/graph.h"
+#include "scan/effort.h"
 
 /* Each pass serves this many times the rank, and has room for this many times the estimates. */
 static const struct

@@ -1,14 +1,6 @@
 #include "core/convergence.h"
 
-/* How many nodes stand for all those up to a rank, and for the nearest. */
-#define SAMPLED_NODES 10
-#define NEAREST_NODES 2
-
-/* A mean over a node's edges takes one in this many. */
-#define EDGE_STRIDE 4
-
-/* The first routers that a search meets are as far from the query as any row. */
-#define SAMPLED_ROUTERS 32
+#include "core/search_tuning.h"
 
 static size_t
 record_bytes(const VamanaSearch *search)

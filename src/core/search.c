@@ -23,35 +23,11 @@
 
 #include <string.h>
 
-/* An upper level's list is this many times shorter than the list below it, down to a minimum. */
-#define ROUTING_SHARE 24
-#define LEAST_ROUTING_LIST 2
-
-/*
- * A search may be in a local minimum if its nearest node is many times farther, in squared
- * distance, from the probe than from the list's node of rank LOCAL_MINIMUM_RANK.  At REROUTE_RATIO
- * times, it descends again with longer lists.  If it is then still at WIDEN_RATIO times, the right
- * cluster may have no router, so it adds WIDEN_NODES to its own list.
- */
-#define LOCAL_MINIMUM_RANK 8
-#define REROUTE_RATIO 2
-#define WIDEN_RATIO 16
-#define WIDEN_NODES 256
-
-/*
- * Voting follows fewer edges, so a search with votes keeps a list VOTING_STRETCH times as long. Its
- * core is 1 / CORE_SHARE of that list, or LEAST_CORE nodes if that is more.
- */
-#define VOTING_STRETCH 2
-#define CORE_SHARE 10.0
-#define LEAST_CORE 10
+#include "core/search_tuning.h"
 
 /* Votes are bits in a hash table.  Two nodes that share a bit cost only a needless estimate. */
 #define VOTE_BITS 18
 #define VOTE_BYTES ((1 << VOTE_BITS) / 8)
-
-/* A scan's batch of estimates comes from this share of as many hops as it has made on the level. */
-#define BATCH_SHARE 4
 
 #define MARK_BITS 64
 

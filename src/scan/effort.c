@@ -1,7 +1,6 @@
 /*
- * The index's calibration gives the overlap at which a search may stop.  It was measured with rows
- * as queries, so a query that is out of distribution must meet further conditions.
- * docs/internals/recall.md says where their constants come from.
+ * Reading the index's calibration for the goal of a search (core/goal.h), and holding a scan's
+ * search to that.  docs/internals/recall.md says where the constants come from.
  */
 #include "postgres.h"
 
@@ -19,36 +18,11 @@
 #define NEAREST_MISS_RATIO 4
 #define LEAST_SHORT_LIST 5
 
-/* The list is taken to grow as this power of the overlap, within these bounds for one step. */
-#define LIST_POWER 1.5
-#define LEAST_STEP 1.2
-#define LONGEST_STEP 3.0
-
-/*
- * An out-of-distribution query needs more overlap, by its distance ratio and its ruggedness
- * squared.
- */
-#define OVERLAP_PER_RUGGEDNESS 30
-#define HIGHEST_RATIO 2
-#define MOST_ADDED_OVERLAP 6
-
-/* From this many times the usual distance ratio, it must also have stopped finding near rows. */
-#define REMOTE_RATIO 2
-#define REMOTE_STEP 1.5
-#define LATE_PER_MISS 0.5
-
 /* The list that gives a recall on most data is this one, divided by this power of the misses. */
 #define SAFE_LIST 25
 #define SAFE_LIST_POWER 0.4
 
-/* From this many times that list, a query is treated as any other, so that its time is bounded. */
-#define MOST_SAFE_LISTS 32
-
-/*
- * A query whose list is this many times the usual one lies among harder rows than the curve was
- * fitted to, and needs at least this overlap, and this much for each halving of the misses.
- */
-#define HARD_LISTS 3
+/* A query among harder rows needs this overlap, and this much for each halving of the misses. */
 #define HARD_OVERLAP 3.1
 #define HARD_OVERLAP_PER_HALVING 1.33
 
@@ -135,67 +109,49 @@ vamana_effort_first_list(const VamanaEffort *effort, double rank)
 	return list_for(effort, rank, FIRST_SHARE);
 }
 
-static double
-list_for_overlap(double list_size, double overlap, double wanted)
+VamanaGoal
+vamana_effort_goal(const VamanaEffort *effort, double rank)
 {
-	return overlap < wanted
-			   ? list_size * fmin(fmax(pow(wanted / overlap, LIST_POWER), LEAST_STEP), LONGEST_STEP)
-			   : 0;
-}
+	const VamanaCalibration *calibration = &effort->calibration;
+	double miss = effort->miss;
+	VamanaCurvePoint point;
 
-/* The next list, or 0, for a search that has the overlap which queries like the rows need. */
-static double
-list_out_of_distribution(const VamanaEffort *effort, VamanaConvergence *convergence,
-						 double list_size, double rank, double overlap, double wanted)
-{
-	double usual_ratio = fmax(effort->calibration.distance_ratio, 1);
-	double safe_list = vamana_list_for_rank(SAFE_LIST / pow(effort->miss, SAFE_LIST_POWER), rank);
-	double ratio = list_size < MOST_SAFE_LISTS * safe_list ? vamana_distance_ratio(convergence) : 0;
-	double times = ratio / usual_ratio;
-	double ruggedness;
-	double next;
-
-	if (effort->calibration.lost_share > effort->miss && ratio >= effort->calibration.lost_ratio)
-		return INFINITY;
-	if (!(times > 1))
-		return 0;
-
-	ruggedness = vamana_ruggedness(convergence);
-	wanted += Min(OVERLAP_PER_RUGGEDNESS * Max(Min(ratio, HIGHEST_RATIO) - usual_ratio, 0) *
-					  ruggedness * ruggedness,
-				  MOST_ADDED_OVERLAP);
-
-	next = safe_list * Min(times - 1, 1);
-	next = Max(next > list_size ? Max(next, list_size * LEAST_STEP) : 0,
-			   list_for_overlap(list_size, overlap, wanted));
-	if (times >= REMOTE_RATIO &&
-		vamana_late_share(convergence, (uint32) Max(rank, 2 * VAMANA_FIRST_ROWS)) >
-			LATE_PER_MISS * effort->miss)
-		next = Max(next, list_size * REMOTE_STEP);
-	return next;
+	if (miss == 0)
+		return (VamanaGoal){0};
+	point = point_for(effort, rank);
+	return (VamanaGoal){
+		.miss = miss,
+		.overlap = point.overlap,
+		.hard_overlap = HARD_OVERLAP - HARD_OVERLAP_PER_HALVING * log2(miss),
+		.usual_list = expf(point.log_list),
+		.safe_list = vamana_list_for_rank(SAFE_LIST / pow(miss, SAFE_LIST_POWER), rank),
+		.usual_ratio = fmax(calibration->distance_ratio, 1),
+		.lost_ratio = calibration->lost_share > miss ? calibration->lost_ratio : NAN};
 }
 
 double
 vamana_effort_next_list(const VamanaEffort *effort, VamanaConvergence *convergence,
 						VamanaSearch *search, double list_size, double rank)
 {
-	VamanaCurvePoint point;
-	double overlap;
-	double wanted;
+	VamanaGoal goal = vamana_effort_goal(effort, rank);
+	VamanaSigns signs;
 	double next;
 
-	if (effort->miss == 0)
+	if (goal.miss == 0)
 		return 0;
 	vamana_convergence_inspect(convergence, search);
-	overlap = vamana_overlap(convergence, (uint32) rank);
-	point = point_for(effort, rank);
-	wanted = point.overlap;
-	if (list_size > HARD_LISTS * expf(point.log_list))
-		wanted = Max(wanted, HARD_OVERLAP - HARD_OVERLAP_PER_HALVING * log2(effort->miss));
-	next = list_for_overlap(list_size, overlap, wanted);
-	return next > 0
-			   ? next
-			   : list_out_of_distribution(effort, convergence, list_size, rank, overlap, wanted);
+	signs.overlap = vamana_overlap(convergence, (uint32) rank);
+	next = vamana_list_for_overlap(list_size, signs.overlap, vamana_goal_overlap(&goal, list_size));
+	if (next > 0 || !vamana_goal_heeds_ratio(&goal, list_size))
+		return next;
+	signs.ratio = vamana_distance_ratio(convergence);
+	if (signs.ratio >= goal.lost_ratio)
+		return INFINITY;
+	if (!(signs.ratio > goal.usual_ratio))
+		return 0;
+	signs.ruggedness = vamana_ruggedness(convergence);
+	signs.late_share = vamana_late_share(convergence, (uint32) Max(rank, 2 * VAMANA_FIRST_ROWS));
+	return vamana_list_out_of_distribution(&goal, list_size, signs);
 }
 
 bool

@@ -6,6 +6,7 @@
 #define VAMANA_SCAN_EFFORT_H
 
 #include "core/convergence.h"
+#include "core/goal.h"
 #include "storage/page.h"
 
 typedef struct VamanaEffort
@@ -24,6 +25,9 @@ extern void vamana_effort_choose(VamanaEffort *effort, const VamanaMeta *meta, d
  */
 extern double vamana_effort_usual_list(const VamanaEffort *effort, double rank);
 extern double vamana_effort_first_list(const VamanaEffort *effort, double rank);
+
+/* What the search for the rows up to this rank must reach. */
+extern VamanaGoal vamana_effort_goal(const VamanaEffort *effort, double rank);
 
 /*
  * Given a search that has converged with this list, return the one to try next, or 0 if it will do.

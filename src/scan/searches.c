@@ -10,13 +10,10 @@
 
 #include "miscadmin.h"
 
+#include "core/search_tuning.h"
 #include "scan/flat.h"
 #include "scan/searches.h"
 #include "storage/pending.h"
-
-/* A smaller segment's first list follows its size, with this much to spare, down to a minimum. */
-#define SHORT_LIST_MARGIN 1.25
-#define LEAST_SHORT_LIST 6
 
 typedef struct SegmentSearch
 {

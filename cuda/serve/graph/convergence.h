@@ -1,16 +1,10 @@
 /*
- * The signs of core/convergence.h, for a search of a resident graph that has converged.  The
- * constants are those of core/convergence.c.
+ * The signs of core/convergence.h, for a search of a resident graph that has converged.
  */
 #ifndef VAMANA_SERVE_GRAPH_CONVERGENCE_H
 #define VAMANA_SERVE_GRAPH_CONVERGENCE_H
 
 #include "serve/graph/search.h"
-
-#define SAMPLED_NODES 10
-#define NEAREST_NODES 2
-#define EDGE_STRIDE 4
-#define SAMPLED_ROUTERS 32
 
 IN_LINE double
 overlap_of(const Search *search, uint32_t rank)

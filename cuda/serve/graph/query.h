@@ -8,9 +8,6 @@
 
 #include "serve/graph/convergence.h"
 
-#define SHORT_LIST_MARGIN 1.25
-#define LEAST_SHORT_LIST 6
-
 /*
  * The distance at a rank is known far better than any one row's, so it seldom exceeds the estimate
  * at that rank by this share of a lower bound's margin.

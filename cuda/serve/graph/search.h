@@ -1,6 +1,6 @@
 /*
- * The search of one segment of a resident graph.  It takes the steps of core/search.c, with that
- * file's constants, so that an index's calibration holds for both.  Only its structures differ:
+ * The search of one segment of a resident graph.  It takes the steps of core/search.c, so
+ * that an index's calibration holds for both.  Only its structures differ:
  *
  * - The candidates are arrays in the order in which they were met: nodes, distances, bounds, and
  *   the level on whose frontier each waits.
@@ -11,18 +11,8 @@
 #ifndef VAMANA_SERVE_GRAPH_SEARCH_H
 #define VAMANA_SERVE_GRAPH_SEARCH_H
 
+#include "core/search_tuning.h"
 #include "serve/graph/estimate.h"
-
-#define ROUTING_SHARE 24
-#define LEAST_ROUTING_LIST 2
-#define LOCAL_MINIMUM_RANK 8
-#define REROUTE_RATIO 2
-#define WIDEN_RATIO 16
-#define WIDEN_NODES 256
-#define VOTING_STRETCH 2
-#define CORE_SHARE 10
-#define LEAST_CORE 10
-#define BATCH_SHARE 4
 
 /* The bound of a router, and an empty frontier's first. */
 #define NO_BOUND INFINITY
@@ -397,7 +387,7 @@ IN_LINE bool
 search_rows(Search *search, uint32_t effort)
 {
 	uint32_t core =
-		VAMANA_MAX(VOTING_STRETCH * effort / CORE_SHARE, VAMANA_MIN(effort, LEAST_CORE));
+		VAMANA_MAX(VOTING_STRETCH * effort / (uint32_t) CORE_SHARE, VAMANA_MIN(effort, LEAST_CORE));
 
 	search->list_size = VOTING_STRETCH * effort;
 	fit_core(search, VAMANA_MAX(core, search->core_size));
