@@ -1,21 +1,24 @@
 """Loading a table of embed that is too large to keep, with PyTorch making its rows on the GPU."""
 
+import mmap
+import multiprocessing
 from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from harness import Cluster, Vectors
+from harness import Cluster, Session, Vectors
 from harness.datasets import DataError, embed_model
 from harness.host import CORES
 from harness.vectors import Ids
 
 K = 10
-CHUNK_VALUES = 1 << 25
+CHUNK_VALUES = 1 << 24
 CHUNK_ROWS = 1 << 17
-TOAST_BYTES, TOAST_STREAMS = 2000, 6  # more streams only wait for each other in TOAST's index
+TOAST_BYTES, TOAST_STREAMS = 2000, 8  # more streams only wait for each other in TOAST's index
 
 
 @dataclass
@@ -57,41 +60,61 @@ class _Maker:
         return scores, self.torch.cat([best[1], top.indices + first], 1).gather(1, places)
 
 
+# Chunks on their way to the server, in memory that the loading processes inherit.
+_slots: list[NDArray[Any]] = []
+
+
+def _copy(parameters: dict[str, str], slot: int, count: int, first: int, column_type: str) -> None:
+    with Session(**parameters) as db:
+        db.copy("items", _slots[slot][:count], first, column_type)
+
+
+def _open_streams(step: int, dims: int, column_type: str) -> ProcessPoolExecutor:
+    """Threads would take turns, since psycopg keeps the interpreter's lock while it sends."""
+    element = np.dtype(np.float16 if column_type == "halfvec" else np.float32)
+    streams = min(CORES, TOAST_STREAMS) if dims * element.itemsize > TOAST_BYTES else CORES
+    memory = mmap.mmap(-1, (streams + 2) * step * dims * element.itemsize)
+    _slots[:] = np.frombuffer(memory, element).reshape(-1, step, dims)
+    pool = ProcessPoolExecutor(streams, multiprocessing.get_context("fork"))
+    pool.submit(int).result()
+    return pool
+
+
+def _make_logged(db: Session) -> None:
+    """Logging the load, and its hint bits, would take most of the run. The index is logged."""
+    db.sql(f"SET max_parallel_workers_per_gather = {CORES}; SELECT count(*) FROM items")
+    db.sql("UPDATE pg_class SET relpersistence = 'p' WHERE relpersistence = 'u'")
+    db.sql("ANALYZE items (id)")
+
+
 def load(
     cluster: Cluster, shape: tuple[int, int], column_type: str, seed: int, asked: tuple[int, int]
 ) -> Loaded:
     """Make the table items. `asked` is the number of queries, and of those with true answers."""
-
-    def copy(rows: Vectors, first: int) -> None:
-        with cluster.connect() as own:
-            own.copy("items", rows, first, column_type)
-
     count, dims = shape
     print(f"Loading {count:,} rows of {dims} dimensions")
-    maker = _Maker(dims, seed, column_type)
-    queries, best = maker.rows(asked[0]), None
     step = min(CHUNK_VALUES // dims, CHUNK_ROWS)
-    is_toasted = dims * (2 if maker.is_half else 4) > TOAST_BYTES
-    streams = min(CORES, TOAST_STREAMS) if is_toasted else CORES
-    with cluster.connect() as db, ThreadPoolExecutor(streams) as pool:
-        db.sql(f"CREATE UNLOGGED TABLE items (id int, v {column_type}({dims}))")
+    with _open_streams(step, dims, column_type) as pool, cluster.connect() as db:
+        maker = _Maker(dims, seed, column_type)
+        queries, best = maker.rows(asked[0]), None
+        db.sql(
+            f"CREATE UNLOGGED TABLE items (id int, v {column_type}({dims})) WITH (parallel_workers = {CORES - 1})"
+        )
         waiting: deque[Future[None]] = deque()
         for first in range(0, count, step):
-            rows = maker.rows(min(step, count - first))
+            rows, slot = maker.rows(min(step, count - first)), first // step % len(_slots)
             best = maker.keep_nearest(best, queries[: asked[1]], rows, first)
-            narrow = rows.half() if maker.is_half else rows
-            waiting.append(pool.submit(copy, narrow.cpu().numpy(), first))
-            if len(waiting) > streams + 2:
+            if len(waiting) == len(_slots):
                 waiting.popleft().result()
+            maker.torch.from_numpy(_slots[slot])[: len(rows)].copy_(rows)
+            waiting.append(
+                pool.submit(_copy, cluster.parameters(), slot, len(rows), first, column_type)
+            )
         for each in waiting:
             each.result()
-
-        # Logging the load, and its hint bits, would take most of the run. The index is logged.
-        db.sql(f"ALTER TABLE items SET (parallel_workers = {CORES - 1})")
-        db.sql(f"SET max_parallel_workers_per_gather = {CORES}; SELECT count(*) FROM items")
-        db.sql("UPDATE pg_class SET relpersistence = 'p' WHERE relpersistence = 'u'")
-        db.sql("ANALYZE items (id)")
+        _make_logged(db)
     assert best is not None
     loaded = Loaded(queries.cpu().numpy(), best[1].cpu().numpy().astype(np.int64))
+    _slots.clear()
     maker.torch.cuda.empty_cache()
     return loaded
