@@ -240,6 +240,21 @@ vamana_engine_start(VamanaEngine *engine)
 		   connection_failed(engine);
 }
 
+/* This is no error, since repeated vectors take less room, and no sample can tell how many there
+ * are. */
+static void
+warn_of_scratch(const VamanaEngine *engine, uint32 most_rows)
+{
+	ereport(
+		WARNING,
+		(errcode(ERRCODE_DISK_FULL),
+		 errmsg("the temporary file of index \"%s\" will not fit, unless many vectors are repeated",
+				engine->index_name),
+		 errdetail("There is room for about %u rows, and the table has more than %u.", most_rows,
+				   engine->least_rows),
+		 vamana_fault_errhint(&(VamanaFault){.status = VAMANA_DISK_FULL}, DEVICE_SETTING)));
+}
+
 bool
 vamana_engine_await_open(VamanaEngine *engine)
 {
@@ -266,6 +281,8 @@ vamana_engine_await_open(VamanaEngine *engine)
 	ereport(DEBUG1, errmsg_internal("waited %.3f s for the engine to open the %s, with %u threads",
 									connection->seconds_waited,
 									engine->contact.on_gpu ? "GPU" : "CPU", engine->plan.threads));
+	if (engine->least_rows > opened.most_rows)
+		warn_of_scratch(engine, opened.most_rows);
 	connection->seconds_waited = 0;
 	engine->state = VAMANA_ENGINE_OPEN;
 	return true;

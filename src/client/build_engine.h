@@ -44,6 +44,7 @@ typedef struct VamanaEngine
 	VamanaProcess process;
 	File scratch; /* 0 while there is none */
 	int runs;
+	uint32 least_rows; /* as the sample estimates them, or 0 */
 	VamanaContact contact;
 	VamanaBuildConnection connection;
 } VamanaEngine;

@@ -50,7 +50,6 @@ typedef struct VamanaSharedState
 	Usage usage[FLEXIBLE_ARRAY_MEMBER]; /* of each worker */
 } VamanaSharedState;
 
-/* Workers grow in proportion to the pages, and not as a logarithm, as a query's do. */
 bool
 vamana_expressions_are_parallel_safe(const VamanaBuild *build)
 {
@@ -61,6 +60,7 @@ vamana_expressions_are_parallel_safe(const VamanaBuild *build)
 		   is_parallel_safe(&root, (Node *) build->info->ii_Predicate);
 }
 
+/* Workers grow in proportion to the pages, and not as a logarithm, as a query's do. */
 int
 vamana_parallel_wanted(Relation heap, uint64 pages)
 {

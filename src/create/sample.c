@@ -14,8 +14,7 @@
 
 #define GOLDEN_RATIO 0.6180339887498949
 
-/* The sample takes at most so many points, and its points from at least so many blocks. */
-#define MOST_POINTS 1024
+/* The sample takes its points from at least so many blocks. */
 #define LEAST_BLOCKS 64
 
 /* It reads at most so many blocks, and has an index's expression evaluated for about so many rows.
@@ -63,31 +62,12 @@ sample_row(Relation rel, ItemPointer tid, Datum *values, bool *is_null, bool is_
 	MemoryContextReset(sampler->row_context);
 }
 
-static uint32
-count_distinct(const VamanaLayout *layout, const VamanaPointSample *sample)
-{
-	uint64 digests[MOST_POINTS];
-	uint32 distinct = 0;
-
-	for (Size i = 0; i < sample->count; i++)
-	{
-		uint32 place = 0;
-
-		digests[distinct] =
-			vamana_point_digest(layout, sample->points + i * vamana_row_floats(layout), 1);
-		while (digests[place] != digests[distinct])
-			place++;
-		distinct += place == distinct;
-	}
-	return distinct;
-}
-
 VamanaPointSample
 vamana_sample_points(VamanaBuild *build)
 {
 	const VamanaLayout *layout = &build->index.meta.layout;
 	BlockNumber blocks = RelationGetNumberOfBlocks(build->heap);
-	uint32 room = Min(vamana_slot_rows(layout), MOST_POINTS);
+	uint32 room = Min(vamana_slot_rows(layout), VAMANA_SAMPLE_POINTS);
 	Sampler sampler = {.index = &build->index, .sample.points = palloc0(VAMANA_SLOT_BYTES)};
 	VamanaPointSample *sample = &sampler.sample;
 	uint32 read = 0;
@@ -109,7 +89,7 @@ vamana_sample_points(VamanaBuild *build)
 	MemoryContextDelete(sampler.row_context);
 	if (fruitful >= BLOCKS_FOR_ESTIMATE)
 		sample->least_rows = (uint32) fmin(SURE_SHARE * sampler.values / read * blocks *
-											   count_distinct(layout, sample) / sampler.tried,
+											   sample->count / sampler.tried,
 										   PG_INT32_MAX);
 	if (sample->count < LEAST_POINTS)
 		sample->count = 0;
@@ -123,6 +103,7 @@ vamana_send_sample(VamanaEngine *engine, const VamanaPointSample *sample)
 
 	if (sample->count == 0)
 		return true;
+	engine->least_rows = sample->least_rows;
 	memcpy(vamana_connection_next_slot(connection), sample->points,
 		   sizeof(float) * sample->count * vamana_row_floats(&engine->plan.layout));
 	return vamana_connection_request(connection, VAMANA_BUILD_SAMPLE, sample->least_rows,

@@ -10,7 +10,7 @@ typedef struct VamanaPointSample
 {
 	float *points;	   /* as a slot holds them */
 	uint32 count;	   /* 0 if the blocks that were read had too few */
-	uint32 least_rows; /* a low estimate of the table's distinct points */
+	uint32 least_rows; /* a low estimate of the table's points */
 } VamanaPointSample;
 
 /* The same table gives the same sample. */

@@ -129,7 +129,7 @@ typedef struct VamanaEncode
 	VamanaCodes codes;
 	const uint32_t *slots; /* [count] each point's row, or VAMANA_NONE to leave it out */
 	const VamanaRotation *rotation;
-	const float *centres; /* [centres][dims] */
+	float *centres; /* [centres][dims] */
 	uint32_t count;
 } VamanaEncode;
 

@@ -53,6 +53,7 @@
 	X(claim_adopter, VamanaRepair, false) \
 	X(join_adopter, VamanaRepair, false) \
 	X(mark_imprecise, VamanaPrecise, true) \
+	X(spread_imprecise, VamanaPrecise, true) \
 	X(list_wanted, VamanaPrecise, false) \
 	X(tag_wanted, VamanaPrecise, false) \
 	X(check_point, VamanaPrecise, true) \

@@ -101,6 +101,7 @@ open_builder(Loop *loop)
 	}
 	if (!loop->builder)
 		return false;
+	opened.most_rows = vamana_builder_most_rows(loop->builder);
 	return reply(loop, PARENT, VAMANA_BUILD_OPENED, &opened, sizeof(opened));
 }
 

@@ -44,9 +44,6 @@
 /* Each centre costs a scan a rotation.  Past twice the engine's and this many, all are replaced. */
 #define SPARE_CENTRES 4
 
-/* The engine takes its first centre from so many points. */
-#define SAMPLE_POINTS 1024
-
 typedef struct Rebuild
 {
 	VamanaJob *job;
@@ -184,7 +181,7 @@ send_sample(Rebuild *rebuild)
 {
 	VamanaBuildConnection *connection = &rebuild->engine.connection;
 	uint64 vertices = vamana_kept_vertices(rebuild->job);
-	uint32 count = Min(vertices, Min(vamana_slot_rows(&rebuild->layout), SAMPLE_POINTS));
+	uint32 count = Min(vertices, Min(vamana_slot_rows(&rebuild->layout), VAMANA_SAMPLE_POINTS));
 	float *point = (float *) vamana_connection_next_slot(connection);
 
 	for (uint32 i = 0; i < count; i++, point += vamana_row_floats(&rebuild->layout))

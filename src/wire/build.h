@@ -60,6 +60,7 @@ typedef struct VamanaBuildOpen
 typedef struct VamanaBuildOpened
 {
 	VamanaFault fell_back; /* why, or VAMANA_OK if the device is the one in the plan */
+	uint32_t most_rows;	   /* all different, that the scratch file has room for */
 } VamanaBuildOpened;
 
 typedef struct VamanaBuildProgress

@@ -58,6 +58,9 @@ vamana_host_memory(const VamanaBuildPlan *plan)
 	return plan->host_memory > 0 ? plan->host_memory : INT64_MAX;
 }
 
+/* More points in a sample would bring their mean less than a thousandth nearer to the rows. */
+#define VAMANA_SAMPLE_POINTS 1024
+
 /* A row is sent to a build as its point and then its filter bytes: this many floats in all. */
 VAMANA_INLINE uint32_t
 vamana_row_floats(const VamanaLayout *layout)

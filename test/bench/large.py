@@ -97,9 +97,8 @@ def load(
     with _open_streams(step, dims, column_type) as pool, cluster.connect() as db:
         maker = _Maker(dims, seed, column_type)
         queries, best = maker.rows(asked[0]), None
-        db.sql(
-            f"CREATE UNLOGGED TABLE items (id int, v {column_type}({dims})) WITH (parallel_workers = {CORES - 1})"
-        )
+        db.sql(f"CREATE UNLOGGED TABLE items (id int, v {column_type}({dims}))")
+        db.sql(f"ALTER TABLE items SET (parallel_workers = {CORES - 1})")
         waiting: deque[Future[None]] = deque()
         for first in range(0, count, step):
             rows, slot = maker.rows(min(step, count - first)), first // step % len(_slots)

@@ -284,7 +284,7 @@ try_encode(VamanaDevice *device, const Case *test, Output *outputs)
 	vamana_rotation_init(&rotation, &job.layout);
 	job.centres =
 		vamana_device_alloc_copy(device, rows.points, sizeof(float) * job.count * rows.dims);
-	job.points = (VamanaPoints){(float *) job.centres, rows.dims};
+	job.points = (VamanaPoints){job.centres, rows.dims};
 	job.rotation = vamana_device_alloc_copy(device, &rotation, sizeof(rotation));
 	job.slots = vamana_device_alloc_copy(device, slots, sizeof(slots));
 	coded = make_output(device, &outputs[0], (size_t) job.count * job.codes.stride, 0);

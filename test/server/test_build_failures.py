@@ -353,6 +353,14 @@ def test_build_that_cannot_fit_its_scratch_file_is_refused_by_its_sample(cluster
     assert_nothing_is_left(cluster, db)
 
 
+def test_repeated_vectors_that_fit_get_only_a_warning(db):
+    db.sql("CREATE UNLOGGED TABLE items (id int, v vector(1))")
+    db.sql("INSERT INTO items SELECT i, ARRAY[i % 5000] FROM generate_series(1, 1500000) i")
+    db.set("temp_file_limit", "60MB")
+    db.sql(f"{CREATE_INDEX} WITH (degree = 200)")
+    assert "will not fit, unless many vectors are repeated" in db.notices[-1].message
+
+
 def test_index_file_that_cannot_grow_is_an_error(cluster, db, wide_items):
     db.sql("CHECKPOINT")
     limited = cluster.connect()

@@ -465,6 +465,27 @@ windows_keep_the_recall_and_find_tight_clusters(void)
 	CHECK(summary.windows >= 6 && summary.working_type == VAMANA_WORKING_FLOAT);
 }
 
+/* A window's boundary cuts some rows off from their clusters. */
+static void
+windows_leave_no_row_of_a_tight_cluster_coarse(void)
+{
+	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, 48);
+	Rows rows = plain_rows(7200, 48, 2);
+	uint32_t coarse = 0;
+	Built built;
+
+	plan.host_memory = 1;
+	plan.layout.degree = plan.list_size = 16;
+	scatter_rows(&rows, 120, 1e3);
+	shuffle_rows(&rows, 1);
+	built = build_rows(&plan, &rows);
+	for (uint32_t i = 0; built.records && i < rows.count; i++)
+		coarse += built_node(&built, i)->code.centre == 0;
+	CHECK(built.summary.windows >= 8 && coarse == 0);
+	free_built(&built);
+	free_rows(&rows);
+}
+
 /* Linking in windows is what the least memory of a GPU is reckoned from. */
 static void
 the_least_memory_is_enough(void)
@@ -533,6 +554,7 @@ main(void)
 	RUN(shards_take_no_memory_beyond_their_block);
 	RUN(shards_leave_room_for_scratch_that_is_still_held);
 	RUN(windows_keep_the_recall_and_find_tight_clusters);
+	RUN(windows_leave_no_row_of_a_tight_cluster_coarse);
 	RUN(the_least_memory_is_enough);
 	RUN(the_mean_is_of_five_distinct_points_or_else_the_origin);
 	RUN(bad_plans_are_refused);

@@ -92,6 +92,7 @@ a_build_too_large_for_the_disk_is_refused_at_its_sample(void)
 
 	plan.host_memory = 1;
 	builder = vamana_builder_open(&plan, fileno(scratch), &fault);
+	CHECK(vamana_builder_most_rows(builder) < VAMANA_MAX_ROWS);
 	CHECK(!vamana_builder_sample(builder, NULL, 0, VAMANA_MAX_ROWS, &fault));
 	CHECK(fault.status == VAMANA_DISK_FULL && file_size(fileno(scratch)) == 0);
 	vamana_builder_close(builder);

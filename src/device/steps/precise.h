@@ -22,7 +22,8 @@ typedef struct VamanaPrecise
 	VamanaSource source; /* of all the vertices */
 	VamanaNear near;	 /* an order and its groups; the limits are those of all the vertices */
 	const float *errors; /* of the working copy, or NULL if its type was asked for */
-	uint8_t *imprecise;	 /* [vertices] */
+	uint8_t *imprecise;	 /* [vertices] the round, from 1, in which each was found so; or 0 */
+	uint8_t round;
 	uint32_t *imprecise_count;
 	uint32_t *marks; /* [vertices + 1] 1 for a member; then prefix sums, which number the members */
 
@@ -102,10 +103,38 @@ step_mark_imprecise(const VamanaPrecise *precise, uint32_t place)
 		if (vamana_load_relaxed(mark) == 0)
 			(void) vamana_atomic_replace(mark, 0U, 1U);
 	}
-	if (VAMANA_LANE != 0)
+	if (VAMANA_LANE != 0 || precise->imprecise[vertex])
 		return;
 	precise->imprecise[vertex] = 1;
 	vamana_atomic_add(precise->imprecise_count, 1U);
+}
+
+/*
+ * Mark a vertex that is close to one which an earlier round found imprecise.  A window or a shard
+ * may have cut it off from its cluster, in which its coarse code would then hide it.
+ */
+VAMANA_INLINE void
+step_spread_imprecise(const VamanaPrecise *precise, uint32_t vertex)
+{
+	const VamanaSource *source = &precise->source;
+	const uint32_t *edges = vamana_edges(&precise->graph, vertex);
+	bool is_close = false;
+
+	if (precise->imprecise[vertex])
+		return;
+	for (uint32_t i = 0; !is_close && i < precise->graph.degree && edges[i] != VAMANA_NONE; i++)
+	{
+		uint8_t round = precise->imprecise[edges[i]];
+
+		is_close = round > 0 && round < precise->round &&
+				   codes_are_close(&source->layout, &vamana_vertex_row(source, vertex)->code,
+								   &vamana_vertex_row(source, edges[i])->code);
+	}
+	if (is_close && VAMANA_LANE == 0)
+	{
+		precise->imprecise[vertex] = precise->round;
+		precise->marks[vertex] = 1;
+	}
 }
 
 VAMANA_INLINE bool

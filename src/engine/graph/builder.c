@@ -49,7 +49,7 @@ vamana_builder_close(VamanaBuilder *builder)
 	vamana_device_close(builder->device);
 	vamana_device_close(builder->shard_device);
 	free(builder->staging);
-	free(builder->centres);
+	free(builder->mean);
 	free(builder);
 }
 
@@ -75,7 +75,7 @@ has_outgrown_gpu(const VamanaBuilder *builder)
 	uint32_t status = builder->device->fault.status;
 
 	return (status == VAMANA_DEVICE_MEMORY || status == VAMANA_OVER_LIMIT) &&
-		   !builder->shard_device && !builder->is_recoded;
+		   !builder->shard_device && builder->summary.centres <= 1;
 }
 
 static bool
@@ -85,17 +85,29 @@ out_of_turn(VamanaFault *fault)
 					   "A build takes a sample, then one row or more, and then runs once.");
 }
 
+uint32_t
+vamana_builder_most_rows(const VamanaBuilder *builder)
+{
+	uint64_t room = vamana_scratch_room(builder->scratch_fd);
+	uint32_t rows = 0;
+
+	for (uint32_t step = 1U << 30; step > 0; step /= 2)
+		if (vamana_least_file_bytes(builder, rows + step, rows + step) <= room)
+			rows += step;
+	return rows;
+}
+
 bool
 vamana_builder_sample(VamanaBuilder *builder, const float *points, uint32_t count,
 					  uint32_t least_rows, VamanaFault *fault)
 {
-	if (builder->centres)
+	if (builder->mean)
 		return out_of_turn(fault);
-	if (!vamana_scratch_require(builder->scratch_fd, vamana_least_file_bytes(builder, least_rows),
-								fault))
+	if (!vamana_scratch_require(builder->scratch_fd,
+								vamana_least_file_bytes(builder, least_rows, 1), fault))
 		return false;
-	builder->centres = vamana_sample_mean(&builder->plan.layout, points, count);
-	return builder->centres ||
+	builder->mean = vamana_sample_mean(&builder->plan.layout, points, count);
+	return builder->mean ||
 		   vamana_fail(fault, VAMANA_HOST_MEMORY, "There is no memory for a sample.");
 }
 
@@ -118,7 +130,7 @@ vamana_builder_add(VamanaBuilder *builder, const float *points, const VamanaRowT
 						   VAMANA_MAX_ROWS);
 	if (count == 0)
 		return true;
-	if (!builder->centres && !vamana_builder_sample(builder, points, count, 0, fault))
+	if (!builder->mean && !vamana_builder_sample(builder, points, count, 0, fault))
 		return false;
 	add_rows(builder, points, tags, count);
 	if (has_outgrown_gpu(builder))
@@ -195,8 +207,10 @@ vamana_builder_centres(VamanaBuilder *builder, uint32_t first, uint32_t count, f
 	if (!check_range(first, count, builder->summary.centres, fault))
 		return false;
 	if (count > 0)
-		memcpy(centres, builder->centres + first * dims, count * dims * sizeof(float));
-	return true;
+		VAMANA_DO(builder->device, copy, centres,
+				  builder->wanted > 0 ? builder->recode.centres + first * dims : builder->mean,
+				  count * dims * sizeof(float));
+	return outcome(builder, fault);
 }
 
 bool

@@ -26,13 +26,16 @@ typedef struct VamanaProgress
 extern VamanaBuilder *vamana_builder_open(const VamanaBuildPlan *plan, int scratch_fd,
 										  VamanaFault *fault);
 
+/* The most rows, all different, for which the scratch file can grow large enough. */
+extern uint32_t vamana_builder_most_rows(const VamanaBuilder *builder);
+
 /* Speed up copies to and from memory that outlives the builder and will be passed to it often. */
 extern void vamana_builder_pin(VamanaBuilder *builder, void *memory, size_t bytes);
 
 /*
  * Take a sample of the points, laid out as for add, whose mean every row is coded from.  Without a
- * sample the first rows to be added serve.  Fails if the scratch file cannot grow to what a build
- * of least_rows needs.
+ * sample the first rows to be added serve.  Fails if the scratch file cannot take the codes of
+ * least_rows.
  */
 extern bool vamana_builder_sample(VamanaBuilder *builder, const float *points, uint32_t count,
 								  uint32_t least_rows, VamanaFault *fault);

@@ -5,8 +5,6 @@
  * are united with their neighbours into clusters.  Each cluster gets a new centre, which its
  * vertices adopt if it is nearer.  This repeats while any vertex is coarsely coded.
  */
-#include <stdlib.h>
-
 #include "engine/graph/phases.h"
 
 /* Clusters get their centres in one round.  Along a curve or a sheet, a round can double them. */
@@ -49,50 +47,28 @@ add_centres(VamanaDevice *device, VamanaCentres *centres, uint32_t most)
 	}
 }
 
-/* Copy the centres to the host, where they outlast the exact points. */
-static void
-keep_centres(VamanaBuilder *builder, const VamanaCentres *centres)
-{
-	size_t bytes = sizeof(float) * centres->count * builder->plan.layout.dims;
-	float *values = realloc(builder->centres, bytes);
-
-	if (!values)
-	{
-		vamana_fail(&builder->device->fault, VAMANA_HOST_MEMORY,
-					"There is no memory for %u centres.", centres->count);
-		return;
-	}
-	builder->centres = values;
-	builder->summary.centres = centres->count;
-	VAMANA_DO(builder->device, copy, values, centres->values, bytes);
-}
-
 void
 vamana_choose_centres(VamanaBuilder *builder, const VamanaSource *source, const VamanaNear *near)
 {
 	VamanaDevice *device = builder->device;
-
-	/* A cluster holds at least one vertex's neighbours. */
-	uint32_t most = 1 + source->count / VAMANA_SAMPLED_NEIGHBOURS;
+	VamanaEncode *encode = &builder->recode;
 	VamanaCentres centres = {.source = *source,
 							 .near = *near,
+							 .values = encode->centres,
 							 .coarse_ratio = vamana_coarse_ratio(&source->layout),
 							 .count = 1};
-	VamanaEncode encode = vamana_open_encode(builder, most);
 
-	centres.values = (float *) encode.centres;
 	centres.centres = vamana_device_alloc_filled(device, source->count, sizeof(uint32_t), 0);
 	centres.recoded = vamana_device_alloc_filled(device, builder->wanted, sizeof(uint32_t), 0xFF);
-	add_centres(device, &centres, most);
+	add_centres(device, &centres, builder->most_centres);
 	if (!vamana_is_sound(device))
 		return;
 
-	builder->is_recoded = true;
-	encode.points = source->exact;
-	encode.codes = source->codes;
-	encode.slots = centres.recoded;
-	encode.count = builder->wanted;
+	builder->summary.centres = centres.count;
+	encode->points = source->exact;
+	encode->codes = source->codes;
+	encode->slots = centres.recoded;
+	encode->count = builder->wanted;
 	VAMANA_EACH(device, recentre_row, &centres, source->count);
-	VAMANA_DO(device, encode, &encode);
-	keep_centres(builder, &centres);
+	VAMANA_DO(device, encode, encode);
 }

@@ -13,7 +13,7 @@ vamana_open_encode(VamanaBuilder *builder, uint32_t most_centres)
 	VamanaRotation rotation = {0};
 
 	vamana_rotation_init(&rotation, layout);
-	VAMANA_DO(device, copy, centres, builder->centres, centre_bytes);
+	VAMANA_DO(device, copy, centres, builder->mean, centre_bytes);
 	return (VamanaEncode){.layout = *layout,
 						  .rotation = vamana_device_alloc_copy(device, &rotation, sizeof(rotation)),
 						  .centres = centres};

@@ -5,9 +5,6 @@
 
 #include "engine/graph/phases.h"
 
-/* More points would bring the mean less than a thousandth nearer to the rows. */
-#define MOST_POINTS 1024
-
 /*
  * A point is an outlier if its squared distance from the medians is this many times that within
  * which nine in ten stay.  With outliers, the mean could be little more than a scaled copy of one
@@ -46,7 +43,7 @@ list_distinct(const VamanaLayout *layout, const float *points, uint32_t count, S
 	for (uint32_t i = 0; i < count; i++)
 		if (distinct == 0 || sample[i].digest != sample[distinct - 1].digest)
 			sample[distinct++] = sample[i];
-	return VAMANA_MIN(distinct, MOST_POINTS);
+	return VAMANA_MIN(distinct, VAMANA_SAMPLE_POINTS);
 }
 
 /* Returns how many points are left.  `medians` is scratch for one point. */
@@ -54,7 +51,7 @@ static uint32_t
 drop_outliers(uint32_t dims, Sampled *sample, uint32_t count, float *medians)
 {
 	uint32_t few = VAMANA_MIN(count, VAMANA_MEDIAN_SAMPLES);
-	double sorted[MOST_POINTS] = {0};
+	double sorted[VAMANA_SAMPLE_POINTS] = {0};
 	uint32_t kept = 0;
 
 	for (uint32_t i = 0; i < dims; i++)

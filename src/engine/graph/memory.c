@@ -61,7 +61,7 @@ window_bytes(const VamanaBuildPlan *plan, VamanaWorkingType type)
 }
 
 uint64_t
-vamana_scratch_bytes(const VamanaBuildPlan *plan, uint64_t vertices)
+vamana_changing_bytes(const VamanaBuildPlan *plan, uint64_t vertices)
 {
 	return vertices * (INBOX_BYTES + GROUP_BYTES) + passing_bytes(plan, vertices);
 }
@@ -69,7 +69,7 @@ vamana_scratch_bytes(const VamanaBuildPlan *plan, uint64_t vertices)
 uint64_t
 vamana_graph_array_bytes(const VamanaBuildPlan *plan, uint64_t vertices, VamanaWorkingType type)
 {
-	return lasting_bytes(plan, vertices, type) + vamana_scratch_bytes(plan, vertices) +
+	return lasting_bytes(plan, vertices, type) + vamana_changing_bytes(plan, vertices) +
 		   vertices * vamana_sketch_stride(&plan->layout, type);
 }
 
@@ -95,18 +95,19 @@ vamana_least_memory(const VamanaBuildPlan *plan, uint64_t rows)
 }
 
 uint64_t
-vamana_least_file_bytes(const VamanaBuilder *builder, uint64_t rows)
+vamana_least_file_bytes(const VamanaBuilder *builder, uint64_t rows, uint64_t vertices)
 {
 	const VamanaBuildPlan *plan = &builder->plan;
 	uint64_t capacity = builder->device->capacity;
-	uint64_t arrays = lasting_bytes(plan, rows, least_type(plan));
+	uint64_t arrays = lasting_bytes(plan, vertices, least_type(plan));
 
 	if (capacity > 0 && vamana_least_memory(plan, rows) <= capacity)
 		return 0;
 
 	/* For shards the host also holds the groups.  The CPU alone makes a sketch instead. */
-	arrays +=
-		rows * (capacity > 0 ? GROUP_BYTES : vamana_sketch_stride(&plan->layout, least_type(plan)));
+	arrays += vertices * (capacity > 0 || builder->shard_device
+							  ? GROUP_BYTES
+							  : vamana_sketch_stride(&plan->layout, least_type(plan)));
 	return rows * vamana_edges_offset(&plan->layout) + arrays -
 		   VAMANA_MIN(arrays, vamana_host_memory(plan));
 }

@@ -28,7 +28,7 @@ struct VamanaBuilder
 	VamanaDevice *shard_device; /* the GPU, if the build outgrew it and moved to the CPU */
 	void *staging;				/* on the host, and pinned by the shard device */
 	int scratch_fd;
-	float *centres; /* on the host; NULL until the sample has come */
+	float *mean; /* the first centre, on the host; NULL until the sample has come */
 	uint32_t rows;
 
 	VamanaArrival arrival;
@@ -42,8 +42,9 @@ struct VamanaBuilder
 	VamanaLevel levels[VAMANA_MAX_LEVEL + 2];
 	uint32_t level_count;
 	VamanaPrecise precise;
-	uint32_t wanted; /* vertices, in precise */
-	bool is_recoded; /* whether any code has left the first centre */
+	uint32_t wanted;	 /* vertices, in precise */
+	VamanaEncode recode; /* if any is wanted, this has all the centres */
+	uint32_t most_centres;
 	VamanaEmit emit;
 
 	const VamanaProgress *progress;
@@ -89,7 +90,8 @@ extern bool vamana_link_levels(VamanaBuilder *builder, VamanaNear *near);
 extern uint64_t vamana_least_memory(const VamanaBuildPlan *plan, uint64_t rows);
 
 /* The least that the scratch file grows to, on the builder's device. */
-extern uint64_t vamana_least_file_bytes(const VamanaBuilder *builder, uint64_t rows);
+extern uint64_t vamana_least_file_bytes(const VamanaBuilder *builder, uint64_t rows,
+										uint64_t vertices);
 
 /* About the most that a device holds to link a shard of so many vertices. */
 extern uint64_t vamana_graph_memory(const VamanaBuildPlan *plan, uint64_t vertices,
@@ -98,7 +100,7 @@ extern uint64_t vamana_graph_memory(const VamanaBuildPlan *plan, uint64_t vertic
 /* The part of that which the phases allocate, and the part of that which they keep changing. */
 extern uint64_t vamana_graph_array_bytes(const VamanaBuildPlan *plan, uint64_t vertices,
 										 VamanaWorkingType type);
-extern uint64_t vamana_scratch_bytes(const VamanaBuildPlan *plan, uint64_t vertices);
+extern uint64_t vamana_changing_bytes(const VamanaBuildPlan *plan, uint64_t vertices);
 
 /* What the device has room for now.  A window of all the vertices is none. */
 extern uint32_t vamana_window_size(const VamanaBuilder *builder);

@@ -6,6 +6,9 @@
  */
 #include "engine/graph/phases.h"
 
+/* Marks spread along this many edges, less one. */
+#define LAST_ROUND 3
+
 void
 vamana_open_marks(VamanaBuilder *builder)
 {
@@ -49,7 +52,14 @@ vamana_list_wanted(VamanaBuilder *builder)
 
 	if (vamana_fetch(device, precise->imprecise_count) <= VAMANA_FEW_BLURRED)
 		return;
+	precise->graph = builder->levels[0].graph;
+	for (precise->round = 2; precise->round <= LAST_ROUND; precise->round++)
+		VAMANA_EACH(device, spread_imprecise, precise, precise->source.count);
 	builder->wanted = number_marked(device, precise);
+
+	/* A cluster holds at least one vertex's neighbours. */
+	builder->most_centres = 1 + builder->wanted / VAMANA_SAMPLED_NEIGHBOURS;
+	builder->recode = vamana_open_encode(builder, builder->most_centres);
 	precise->wanted = vamana_device_alloc(device, builder->wanted, sizeof(uint32_t));
 	VAMANA_EACH(device, list_wanted, precise, precise->source.count);
 	precise->points.stride = vamana_row_floats(&builder->plan.layout);

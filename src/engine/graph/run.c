@@ -16,6 +16,7 @@
  */
 #include <time.h>
 
+#include "engine/graph/cpu/scratch.h"
 #include "engine/graph/phases.h"
 
 static double
@@ -91,6 +92,11 @@ prepare(VamanaBuilder *builder)
 	VAMANA_DO(device, seal, codes);
 	codes->stride = vamana_edges_offset(&builder->plan.layout);
 	vamana_find_vertices(builder);
+	if (vamana_is_sound(device) && device->capacity == 0)
+		(void) vamana_scratch_require(
+			builder->scratch_fd,
+			vamana_least_file_bytes(builder, builder->rows, builder->levels[0].graph.count),
+			&device->fault);
 	vamana_allocate_levels(builder);
 	builder->source = (VamanaSource){.layout = builder->plan.layout,
 									 .codes = *codes,
@@ -225,7 +231,10 @@ vamana_run_phases(VamanaBuilder *builder)
 	for (uint32_t level = builder->wanted > 0 ? builder->level_count : 1; level-- > 0;)
 		vamana_repair(builder, level);
 	begin_phase(builder, VAMANA_PHASE_ARRANGE);
-	vamana_device_release(device, builder->precise.imprecise);
+
+	/* Further centres lie above the working copy, and keep it from being released. */
+	if (builder->wanted == 0)
+		vamana_device_release(device, builder->precise.imprecise);
 	vamana_arrange(builder);
 	catch_up(builder);
 }

@@ -115,7 +115,7 @@ vamana_move_to_host(VamanaBuilder *builder)
 							   .shard_device = device,
 							   .scratch_fd = builder->scratch_fd,
 							   .rows = builder->rows,
-							   .centres = builder->centres,
+							   .mean = builder->mean,
 							   .progress = builder->progress};
 	device->fault.status = VAMANA_OK;
 	vamana_device_release_to(device, 0);

@@ -46,8 +46,8 @@ load_window(const VamanaBuilder *builder, const uint32_t *vertices, uint32_t cou
 }
 
 /*
- * Give a window's vertices the edges to their neighbours in it.  The first partition also judges
- * their precision.  Returns false if the working copy should be wider.
+ * Give a window's vertices the edges to their neighbours in it, and judge their precision.  Returns
+ * false if the working copy should be wider.
  */
 static bool
 link_window(VamanaBuilder *builder, const VamanaNear *whole, const uint32_t *vertices,
@@ -56,6 +56,7 @@ link_window(VamanaBuilder *builder, const VamanaNear *whole, const uint32_t *ver
 	VamanaBuilder window = load_window(builder, vertices, count);
 	VamanaRenaming renaming = {
 		.vertices = vertices, .width = VAMANA_NEAR_GROUP, .stride = VAMANA_NEAR_GROUP};
+	VamanaGather limits = {.vertices = vertices, .to = whole->limits};
 	VamanaNear near;
 
 	window.plan.layout.seed += partition;
@@ -68,14 +69,10 @@ link_window(VamanaBuilder *builder, const VamanaNear *whole, const uint32_t *ver
 	renaming.lists = near.groups;
 	VAMANA_EACH(builder->device, rename_group, &renaming, count);
 	vamana_prune_neighbours(builder, 0, &near);
-	if (partition == 0)
-	{
-		VamanaGather limits = {.vertices = vertices, .from = near.limits, .to = whole->limits};
-
-		VAMANA_EACH(builder->device, scatter_word, &limits, count);
-		near.limits = whole->limits;
-		vamana_mark_imprecise(builder, &near);
-	}
+	limits.from = near.limits;
+	VAMANA_EACH(builder->device, scatter_word, &limits, count);
+	near.limits = whole->limits;
+	vamana_mark_imprecise(builder, &near);
 	vamana_device_release(builder->device, window.levels[0].order);
 	return true;
 }

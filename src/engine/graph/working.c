@@ -272,7 +272,7 @@ convert(VamanaBuilder *builder, VamanaConversion *conversion, VamanaWorkingType 
 	conversion->origin = vamana_device_alloc(device, conversion->width, 2 * sizeof(float));
 	conversion->blurred = vamana_device_alloc_filled(device, 1, sizeof(uint32_t), 0);
 	working->rows = vamana_device_alloc_rows(device, count, working->stride,
-											 vamana_scratch_bytes(&builder->plan, count));
+											 vamana_changing_bytes(&builder->plan, count));
 	convert_vertices(device, conversion);
 }
 
@@ -336,7 +336,7 @@ vamana_make_sketch(VamanaBuilder *builder, const VamanaNear *near)
 		return sketching.working;
 
 	sketch->rows = vamana_device_alloc_rows(device, near->count, sketch->stride,
-											vamana_scratch_bytes(&builder->plan, near->count));
+											vamana_changing_bytes(&builder->plan, near->count));
 	sketch->norms = vamana_device_alloc(device, near->count, sizeof(uint32_t));
 	sketching.blurred = vamana_device_alloc(device, 1, sizeof(uint32_t));
 	sketching.width = vamana_graph_width(&builder->plan.layout);

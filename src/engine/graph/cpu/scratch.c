@@ -107,8 +107,8 @@ vamana_scratch_close(VamanaScratch *scratch)
 		munmap(scratch->rows, scratch->row_bytes);
 }
 
-bool
-vamana_scratch_require(int fd, uint64_t bytes, VamanaFault *fault)
+uint64_t
+vamana_scratch_room(int fd)
 {
 	struct statfs system;
 	struct rlimit limit;
@@ -120,6 +120,14 @@ vamana_scratch_require(int fd, uint64_t bytes, VamanaFault *fault)
 		room = system.f_bavail * system.f_frsize + file.st_size;
 	if (getrlimit(RLIMIT_FSIZE, &limit) == 0)
 		room = VAMANA_MIN(room, limit.rlim_cur);
+	return room;
+}
+
+bool
+vamana_scratch_require(int fd, uint64_t bytes, VamanaFault *fault)
+{
+	uint64_t room = vamana_scratch_room(fd);
+
 	return bytes <= room ||
 		   vamana_fail(fault, VAMANA_DISK_FULL,
 					   "The build needs at least %" PRIu64

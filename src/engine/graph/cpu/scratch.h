@@ -27,7 +27,8 @@ extern void vamana_scratch_pop(VamanaScratch *scratch, void *array, size_t bytes
 
 extern void vamana_scratch_close(VamanaScratch *scratch);
 
-/* Fail unless the file system, and the limit on a file's size, let a file grow to this size. */
+/* The size to which the file system, and the limit on a file's size, let a file grow. */
+extern uint64_t vamana_scratch_room(int fd);
 extern bool vamana_scratch_require(int fd, uint64_t bytes, VamanaFault *fault);
 
 #endif
