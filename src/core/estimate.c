@@ -125,7 +125,8 @@ l1_distance(const float *a, const float *b, uint32_t dims)
 /*
  * The L1 distance to a code, from unit * difference, which is the query less the code's centre.
  * These codes are not rotated, so errors need not cancel: the lower bound allows for the worst in
- * every dimension.
+ * every dimension.  The estimate discounts gaps of less than a step.  Dimensions that hardly vary
+ * would each add half of one, and lead a search to the rows whose steps are smallest.
  */
 VAMANA_VECTORISED static VamanaEstimate
 l1_from_code(const VamanaLayout *layout, const float *difference, double unit,
@@ -151,9 +152,10 @@ l1_from_code(const VamanaLayout *layout, const float *difference, double unit,
 		{
 			float level = (float) (packed[j] >> shift & mask) - middle;
 			float apart = fabsf(difference[j] * query_unit - level * step);
+			float sure = (apart > slack ? apart : slack) - slack;
 
-			sum += apart;
-			least += (apart > slack ? apart : slack) - slack;
+			sum += apart < 2 * sure ? apart : 2 * sure;
+			least += sure;
 		}
 	return (VamanaEstimate){sum * common, code->scale < FLT_MAX ? least * common : 0};
 }

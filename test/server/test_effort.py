@@ -184,6 +184,18 @@ def test_the_default_holds_for_other_types_and_metrics(db, key, opclass):
 
 
 @pytest.mark.pgvector_0_7
+def test_l1_holds_where_most_dimensions_hardly_vary(db):
+    rows = np.random.default_rng(1).normal(size=(10050, 200)) * np.arange(1.0, 201) ** -1.5
+    create_table(db, rows[50:].astype(np.float32))
+    create_table(db, rows[:50].astype(np.float32), "queries")
+    db.sql("CREATE INDEX items_v ON items USING vamana_gpu (v vector_l1_ops) WITH (degree = 16)")
+    db.set("vamana_gpu.rerank_device", "cpu")
+    call = "vamana_gpu_recall('items_v', (SELECT array_agg(v) FROM queries))"
+    assert db.one(f"SELECT recall FROM {call}") >= 0.95 - SLACK
+    assert not last_scan(db, "swept")
+
+
+@pytest.mark.pgvector_0_7
 def test_a_hash_in_the_table_is_found_by_itself(db):
     hashed = "('x' || encode(sha256(int4send(id)), 'hex'))::bit(64)"
     db.sql(f"CREATE TABLE items AS SELECT id, {hashed} AS v FROM generate_series(1, 30000) id")

@@ -265,10 +265,12 @@ sum_words(const GraphJob *job, const Probe *probe, Summed summed, uint32_t bits,
 				float step = summed == PRODUCTS ? 0 : records[i / 4]->code.scale;
 				float apart = fabsf(s.values[i % 4] - (level + 0.5F) * step);
 				float slack = 0.5F * step + L1_FLOAT_ERROR * (reach + (float) (1U << bits) * step);
+				float sure = fmaxf(apart - slack, 0);
 
-				sums[i / 4].first += summed == PRODUCTS ? level * s.values[i % 4] : apart;
+				sums[i / 4].first +=
+					summed == PRODUCTS ? level * s.values[i % 4] : fminf(apart, 2 * sure);
 				if (summed == LEVELS_APART)
-					sums[i / 4].second += fmaxf(apart - slack, 0);
+					sums[i / 4].second += sure;
 			}
 		}
 	}
