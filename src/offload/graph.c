@@ -1,8 +1,8 @@
 /*
  * An update sends the pages whose LSNs are later than the copy's.  The metapage says where those
  * can be.  Linking and VACUUM change its *signature* for good before they end, and mark it as busy
- * while they change linked nodes.  So where the signature is that of the copy, only the pages of
- * pending nodes have changed, and otherwise the update looks at every page.
+ * while they change edges.  So where the signature is that of the copy, the update needs only the
+ * pages of pending nodes, and otherwise it looks at every page.
  *
  * Pages are copied one by one.  If the signature changes meanwhile, the earlier ones may not suit
  * the later, and the update goes round again for what has changed since.
@@ -90,17 +90,24 @@ is_busy(const VamanaMeta *meta)
 	for (uint32 i = 0; i < meta->segment_count; i++)
 		if (meta->segments[i].claimed_to != 0)
 			return true;
-	return meta->needs_cleanup;
+	return false;
 }
 
+/* It leaves out the counts of vertices, which for format 1 are each reader's own estimate. */
 static uint64
 signature_of(const VamanaMeta *meta)
 {
-	uint64 seed = vamana_hash((uint64) meta->generation << 32 | meta->linked_generation,
-							  (uint64) meta->centre_epoch << 32 | meta->needs_cleanup);
+	uint64 hash =
+		vamana_hash((uint64) meta->generation << 32 | meta->linked_generation, meta->centre_epoch);
 
-	return hash_bytes_extended((const unsigned char *) meta->segments,
-							   (int) (meta->segment_count * sizeof(VamanaSegment)), seed);
+	for (uint32 i = 0; i < meta->segment_count; i++)
+	{
+		VamanaSegment segment = meta->segments[i];
+
+		segment.vertices = 0;
+		hash = hash_bytes_extended((const unsigned char *) &segment, sizeof(segment), hash);
+	}
+	return hash;
 }
 
 /* Whether the copy has the linked nodes as they are. */

@@ -428,7 +428,7 @@ clean_up(IndexVacuumInfo *info, IndexBulkDeleteResult *stats)
 	for_each_page(&cleanup, VAMANA_SWEEP_UNPINNED, tidy_duplicate_lists);
 	remove_dead_nodes(&cleanup);
 
-	/* The table may now reuse TIDs.  This tells a resident graph, which may still have them. */
+	/* This tells a resident graph of the changes, even if the segments come out as they were. */
 	(void) vamana_end_generation(index);
 	vamana_note_cleaned(index, info->num_heap_tuples);
 	vamana_release_segments(index, cleanup.last_generation, cleanup.vertices, cleanup.dead.count);

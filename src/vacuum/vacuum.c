@@ -12,6 +12,7 @@
 
 #include "pg/compat.h"
 #include "storage/change.h"
+#include "storage/pending.h"
 #include "storage/sweep.h"
 #include "vacuum/side_list.h"
 #include "vacuum/trees.h"
@@ -113,6 +114,13 @@ vamana_bulk_delete(IndexVacuumInfo *info, IndexBulkDeleteResult *stats,
 
 	for (int list = 0; list < VAMANA_SIDE_LIST_COUNT; list++)
 		vamana_side_list_delete(&index, list, is_dead, context, stats);
+
+	/*
+	 * The table may now reuse the TIDs that this call removed, or one that was cut short.  This
+	 * tells a resident graph, which may still have them.
+	 */
+	if (index.meta.needs_cleanup)
+		(void) vamana_end_generation(&index);
 
 	stats->num_pages = sweep.end;
 	return stats;

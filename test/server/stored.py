@@ -62,12 +62,12 @@ class Case:
         values += [f"({each})::{kind} AS a_{kind}" for kind, each in COLUMNS.items()]
         return f"SELECT id, {', '.join(values)} FROM {ids} id"
 
-    def make(self, cluster):
+    def make(self, cluster, kind="UNLOGGED TABLE"):
         """Make `items` and its index, stop the server, and return the index's path."""
         keys = [f"v {self.kind}_{self.metric}_ops"]
         keys += [f"a_{kind}" for kind in COLUMNS if self.has_columns]
         with cluster.connect() as db:
-            db.sql(f"CREATE UNLOGGED TABLE items AS {self.rows(f'generate_series(1, {ROWS})')}")
+            db.sql(f"CREATE {kind} items AS {self.rows(f'generate_series(1, {ROWS})')}")
             db.set("vamana_gpu.build_device", "cpu")
             db.sql(
                 f"CREATE INDEX items_v ON items USING vamana_gpu ({', '.join(keys)})"

@@ -22,7 +22,7 @@
 
 typedef struct Estimate
 {
-	float distance; /* FLT_MAX if it is not finite */
+	float distance; /* within FLT_MAX of 0, and FLT_MAX for NaN */
 	float bound;
 } Estimate;
 
@@ -340,12 +340,13 @@ in_floats(double distance, double bound)
 {
 	Estimate estimate = {FLT_MAX, -FLT_MAX};
 
+	/* An inner product that may overflow has no bound, but its distance still steers the search. */
+	if (distance < FLT_MAX)
+		estimate.distance = (float) fmax(distance, (double) -FLT_MAX);
+
 	/* The bound may not be rounded up. */
 	if (fabs(distance) < FLT_MAX && fabs(bound) < FLT_MAX / 2)
-	{
-		estimate.distance = (float) distance;
 		estimate.bound = (float) (bound - fabs(bound) * FLT_EPSILON);
-	}
 	return estimate;
 }
 

@@ -1,12 +1,14 @@
 """vamana_gpu_search() by an index's resident graph is as right as by scans, whatever changes."""
 
+import lzma
 import os
 import re
 import signal
 
 import numpy as np
 import pytest
-from service import CLASSES, ODD, ODD_CLASS, status
+from service import CLASSES, ODD, ODD_CLASS, normal, status
+from stored import CASES, FOLDER
 
 from harness import INNER_PRODUCT, L2, SqlError, create_index, create_table, literal, wait_until
 from harness.datasets import embed
@@ -173,6 +175,54 @@ def test_deleted_rows_lower_no_recall_and_their_tids_bring_no_old_distance(serve
         "INSERT INTO items SELECT -1, NULL FROM generate_series(1, 10000) RETURNING ctid"
     )
     check(db)
+
+
+def test_a_vacuum_that_fails_before_its_cleanup_leaves_no_old_distance(server):
+    """The cleanup of the older index comes first, and summarises the new rows."""
+    db = settled(server.connect())
+    create_table(db, DATA.base[:ROWS])
+    create_table(db, DATA.queries, "asked")
+    db.sql("""
+        ALTER TABLE items SET (autovacuum_enabled = off);
+        CREATE FUNCTION divided(id bigint) RETURNS bigint IMMUTABLE LANGUAGE plpgsql
+            AS $$BEGIN RETURN id / current_setting('test.divisor')::int; END$$;
+        SET test.divisor = 1;
+        CREATE INDEX ON items USING brin (divided(id)) WITH (pages_per_range = 1)""")
+    db.copy("items", DATA.base[ROWS:][:200], ROWS)
+    create_index(db, L2, **SMALL)
+    db.sql(PREWARM)
+    tids = db.column(f"DELETE FROM items WHERE id = ANY (ARRAY{first_ids(db)}) RETURNING ctid")
+    db.sql("SET test.divisor = 0")
+    with pytest.raises(SqlError, match="division by zero"):
+        db.sql("VACUUM (INDEX_CLEANUP on, PARALLEL 0) items")
+    db.sql("SET test.divisor = 1")
+    moved = db.column("UPDATE items SET id = -id, v = NULL WHERE id % 10 = 0 RETURNING ctid")
+    assert set(tids) & set(moved)
+    check(db, least=30)
+
+
+def test_an_unchanged_index_of_format_1_is_read_only_once(server):
+    case = CASES[0]
+    path = case.make(server, "TABLE")
+    path.write_bytes(lzma.decompress((FOLDER / f"1/{case.name}.xz").read_bytes()))
+    server.start()
+    db = settled(server.connect())
+    db.sql("CREATE TABLE asked AS SELECT id / 20 AS id, v FROM items WHERE id % 20 = 10")
+    db.set("vamana_gpu.search_list_size", 10)
+    pages = check(db, case.operator)
+    fetched = "SELECT pg_stat_get_xact_blocks_fetched('items_v'::regclass)"
+    db.sql("BEGIN")
+    before = db.one(fetched)
+    assert db.one("SELECT vamana_gpu_prewarm_graph('items_v')")
+    assert db.one(fetched) - before < pages / 2
+
+
+def test_inner_products_that_overflow_are_not_passed_over(server):
+    rows = (normal(2530, DIMS) * np.geomspace(1e17, 1e20, 2530)[:, None]).astype(np.float32)
+    db = loaded(server, rows[np.arange(2530) % 80 > 0], INNER_PRODUCT, rows[::80])
+    db.set("vamana_gpu.search_list_size", 30)
+    exact = batch(db, "cpu", exact=True)[0]
+    assert recall(batch(db)[0], exact) >= recall(batch(db, "cpu")[0], exact) - 0.03
 
 
 def test_zero_vectors_come_where_a_sort_puts_them(server):
