@@ -47,8 +47,8 @@ arrays_beyond_the_memory_go_to_the_file_and_leave_it(void)
 	vamana_device_release_to(cpu, 0);
 	CHECK(file_size(fd) < MEGABYTE && vamana_device_room(cpu) == plan.host_memory);
 	for (uint32_t i = 0; i < 200; i++)
-		CHECK(memcmp(vamana_coded_row(&codes, i), memset(row, (int) i, sizeof(row)), sizeof(row)) ==
-			  0);
+		CHECK(memcmp((uint8_t *) vamana_coded_row(&codes, i), memset(row, (int) i, sizeof(row)),
+					 sizeof(row)) == 0);
 	vamana_device_close(cpu);
 	close(fd);
 }

@@ -8,7 +8,7 @@
 #include "engine/graph/phases.h"
 
 /* A part has at least this share of the vertices, since each part's turn reads all the edges. */
-#define MOST_PARTS 16
+#define MOST_PARTS 32
 #define LEAST_PART 2048
 
 /* For each vertex: its lists, its order, its norm, error, limit and marks. */

@@ -8,8 +8,8 @@
  */
 #include "engine/graph/phases.h"
 
-/* With 16 windows, one partition makes searches take 6 to 14% more distances, and two take 3% at
- * most. */
+/* With 16 windows, one partition made searches take 6 to 14% more distances, and two made that 3%.
+ */
 #define PARTITIONS 2
 
 /* A later partition needs only cells that are small beside a window. */
