@@ -1,8 +1,6 @@
 /*
  * The builder on the CPU device.
  */
-#include <signal.h>
-#include <sys/resource.h>
 
 #include "engine/graph/cpu/cpu.h"
 #include "graph/suite.h"
@@ -260,24 +258,6 @@ sort_is_stable_across_its_parts(void)
 		CHECK(faults == 0);
 		vamana_device_close(cpu);
 	}
-}
-
-static void
-a_full_disk_is_a_fault(void)
-{
-	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, 64);
-	Rows rows = plain_rows(2000, 64, 1);
-	struct rlimit old;
-	Built built;
-
-	(void) signal(SIGXFSZ, SIG_IGN);
-	getrlimit(RLIMIT_FSIZE, &old);
-	setrlimit(RLIMIT_FSIZE, &(struct rlimit){100000, old.rlim_max});
-	built = build_rows(&plan, &rows);
-	setrlimit(RLIMIT_FSIZE, &old);
-	CHECK(built.fault.status == VAMANA_DISK_FULL);
-	free_built(&built);
-	free_rows(&rows);
 }
 
 static VamanaOperations failing_operations;
@@ -547,7 +527,6 @@ main(void)
 	RUN(vector_distances_match_plain_ones_at_every_width);
 	RUN(every_method_builds_the_same_records);
 	RUN(sort_is_stable_across_its_parts);
-	RUN(a_full_disk_is_a_fault);
 	RUN(each_allocation_may_fail);
 	RUN(allocations_that_fit_a_block_are_cut_from_it);
 	RUN(copies_larger_than_the_staging_arrive_whole);

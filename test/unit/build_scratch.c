@@ -63,24 +63,38 @@ a_full_disk_is_a_fault(void)
 	close(scratch.fd);
 }
 
-/* The rows' codes fit under this limit, and the arrays after them do not. */
-static void
-an_array_that_the_file_cannot_take_is_a_fault(void)
+/* The fault of a build whose file may have only so many bytes. */
+static VamanaFault
+fault_within(rlim_t file_bytes, uint64_t host_memory)
 {
 	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, 64);
 	Rows rows = plain_rows(2000, 64, 1);
 	struct rlimit old;
 	Built built;
 
-	plan.host_memory = 1;
+	plan.host_memory = host_memory;
 	(void) signal(SIGXFSZ, SIG_IGN);
 	getrlimit(RLIMIT_FSIZE, &old);
-	setrlimit(RLIMIT_FSIZE, &(struct rlimit){MEGABYTE, old.rlim_max});
+	setrlimit(RLIMIT_FSIZE, &(struct rlimit){file_bytes, old.rlim_max});
 	built = build_rows(&plan, &rows);
 	setrlimit(RLIMIT_FSIZE, &old);
-	CHECK(built.fault.status == VAMANA_DISK_FULL && strstr(built.fault.detail, "extend"));
 	free_built(&built);
 	free_rows(&rows);
+	return built.fault;
+}
+
+static void
+codes_that_the_file_cannot_take_are_a_fault(void)
+{
+	CHECK(fault_within(100000, 0).status == VAMANA_DISK_FULL);
+}
+
+/* The rows' codes fit under this limit, and the arrays after them do not. */
+static void
+an_array_that_the_file_cannot_take_is_a_fault(void)
+{
+	fault = fault_within(MEGABYTE, 1);
+	CHECK(fault.status == VAMANA_DISK_FULL && strstr(fault.detail, "extend"));
 }
 
 static void
@@ -104,6 +118,7 @@ main(void)
 {
 	RUN(arrays_beyond_the_memory_go_to_the_file_and_leave_it);
 	RUN(a_full_disk_is_a_fault);
+	RUN(codes_that_the_file_cannot_take_are_a_fault);
 	RUN(an_array_that_the_file_cannot_take_is_a_fault);
 	RUN(a_build_too_large_for_the_disk_is_refused_at_its_sample);
 	return check_exit_status();

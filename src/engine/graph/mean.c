@@ -46,20 +46,31 @@ list_distinct(const VamanaLayout *layout, const float *points, uint32_t count, S
 	return VAMANA_MIN(distinct, VAMANA_SAMPLE_POINTS);
 }
 
+void
+vamana_find_medians(const float *const *points, uint32_t count, uint32_t dims, float *medians)
+{
+	double column[VAMANA_MEDIAN_SAMPLES] = {0};
+
+	for (uint32_t i = 0; i < dims; i++)
+	{
+		for (uint32_t j = 0; j < count; j++)
+			vamana_insert_sorted(column, j, points[j][i]);
+		medians[i] = (float) column[count / 2];
+	}
+}
+
 /* Returns how many points are left.  `medians` is scratch for one point. */
 static uint32_t
 drop_outliers(uint32_t dims, Sampled *sample, uint32_t count, float *medians)
 {
 	uint32_t few = VAMANA_MIN(count, VAMANA_MEDIAN_SAMPLES);
+	const float *points[VAMANA_MEDIAN_SAMPLES] = {0};
 	double sorted[VAMANA_SAMPLE_POINTS] = {0};
 	uint32_t kept = 0;
 
-	for (uint32_t i = 0; i < dims; i++)
-	{
-		for (uint32_t j = 0; j < few; j++)
-			vamana_insert_sorted(sorted, j, sample[j].point[i]);
-		medians[i] = (float) sorted[few / 2];
-	}
+	for (uint32_t j = 0; j < few; j++)
+		points[j] = sample[j].point;
+	vamana_find_medians(points, few, dims, medians);
 	for (uint32_t j = 0; j < count; j++)
 	{
 		sample[j].squares = vamana_point_distance(sample[j].point, medians, dims);

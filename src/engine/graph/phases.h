@@ -70,6 +70,10 @@ vamana_insert_sorted(double *values, uint32_t count, double value)
 /* mean.c: the first centre, which the caller frees; or NULL for want of memory. */
 extern float *vamana_sample_mean(const VamanaLayout *layout, const float *points, uint32_t count);
 
+/* Each dimension's median over up to VAMANA_MEDIAN_SAMPLES points.  No wild row moves it far. */
+extern void vamana_find_medians(const float *const *points, uint32_t count, uint32_t dims,
+								float *medians);
+
 /* codes.c: begin an encode that has the first centre, and room for more. */
 extern VamanaEncode vamana_open_encode(VamanaBuilder *builder, uint32_t most_centres);
 extern void vamana_store_rows(VamanaBuilder *builder, const float *points, const VamanaRowTag *tags,

@@ -56,19 +56,15 @@ vamana_first_working_type(const VamanaBuilder *builder)
 	return type;
 }
 
-/* The median of each dimension, which no wild row can move far. */
 static void
 find_medians(const VamanaConversion *conversion, const float *samples, float *medians)
 {
-	size_t count = VAMANA_MIN(conversion->sample_count, VAMANA_MEDIAN_SAMPLES);
-	double column[VAMANA_MEDIAN_SAMPLES] = {0};
+	uint32_t count = VAMANA_MIN(conversion->sample_count, VAMANA_MEDIAN_SAMPLES);
+	const float *points[VAMANA_MEDIAN_SAMPLES] = {0};
 
-	for (uint32_t i = 0; i < conversion->width; i++)
-	{
-		for (size_t j = 0; j < count; j++)
-			vamana_insert_sorted(column, j, samples[j * conversion->width + i]);
-		medians[i] = (float) column[count / 2];
-	}
+	for (size_t j = 0; j < count; j++)
+		points[j] = samples + j * conversion->width;
+	vamana_find_medians(points, count, conversion->width, medians);
 }
 
 /* How far from the origin, along any one axis, nine in ten rows stay. */
