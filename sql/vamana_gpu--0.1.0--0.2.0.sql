@@ -78,3 +78,27 @@ CREATE FUNCTION vamana_gpu_search(
 CREATE FUNCTION vamana_gpu_prewarm_graph(index regclass) RETURNS boolean
 	AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
 REVOKE ALL ON FUNCTION vamana_gpu_prewarm_graph(regclass) FROM PUBLIC;
+
+-- MaxSim. The cost is that of a row of 100 vectors of 128 dimensions, with its reading from TOAST.
+
+CREATE FUNCTION vamana_gpu_negative_maxsim(tokens vector[], query vector[]) RETURNS double precision
+	AS 'MODULE_PATHNAME', 'vamana_gpu_vector_negative_maxsim'
+	LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE COST 2000;
+
+CREATE OPERATOR <##> (LEFTARG = vector[], RIGHTARG = vector[], FUNCTION = vamana_gpu_negative_maxsim);
+
+DO $$
+BEGIN
+	IF pg_catalog.to_regtype('halfvec') IS NULL THEN
+		RETURN;
+	END IF;
+
+	CREATE FUNCTION vamana_gpu_negative_maxsim(tokens halfvec[], query halfvec[])
+		RETURNS double precision
+		AS 'MODULE_PATHNAME', 'vamana_gpu_halfvec_negative_maxsim'
+		LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE COST 2000;
+
+	CREATE OPERATOR <##> (
+		LEFTARG = halfvec[], RIGHTARG = halfvec[], FUNCTION = vamana_gpu_negative_maxsim);
+END
+$$;

@@ -42,6 +42,18 @@ check_run(void (*test)(void), const char *name)
 	(void) fflush(stdout);
 }
 
+/* Run a test of one instruction set's code. */
+static inline void
+check_run_with(void (*test)(void), const char *claim, const char *instructions, bool runs_here)
+{
+	char name[100];
+
+	(void) snprintf(name, sizeof(name), "%s_in_%s", claim, instructions);
+	check_skip_reason = runs_here ? NULL : "this processor lacks the instructions";
+	check_run(test, name);
+	check_skip_reason = NULL;
+}
+
 static inline int
 check_exit_status(void)
 {

@@ -48,20 +48,11 @@ products_are_exact_and_never_overflow(void)
 		}
 }
 
-static void
-run_with_kernels(void (*test)(void), const char *claim)
-{
-	char name[80];
-
-	(void) snprintf(name, sizeof(name), "%s_in_%s", claim, kernels->name);
-	check_skip_reason = kernels->runs_here() ? NULL : "this processor lacks the instructions";
-	check_run(test, name);
-}
-
 int
 main(void)
 {
 	for (size_t i = 0; (kernels = vamana_dot_kernels[i]) != NULL; i++)
-		run_with_kernels(products_are_exact_and_never_overflow, "products_are_exact");
+		check_run_with(products_are_exact_and_never_overflow, "products_are_exact", kernels->name,
+					   kernels->runs_here());
 	return check_exit_status();
 }

@@ -35,7 +35,7 @@ test-programs pack-programs:
 	@printf '%s\n' $^ > build/programs
 
 # The core's tests for 64-bit Arm, with Debian's gcc-aarch64-linux-gnu and qemu-user.
-ARM_TESTS = $(addprefix build/arm/,dot codes)
+ARM_TESTS = $(addprefix build/arm/,dot codes maxsim)
 
 build/arm/%: test/unit/%.c $(wildcard src/core/*)
 	@mkdir -p $(@D)
