@@ -6,6 +6,7 @@
 #define VAMANA_RERANK_H
 
 #include "core/fault.h"
+#include "core/packed.h"
 #include "core/sum_order.h"
 
 #ifdef __cplusplus
@@ -29,7 +30,10 @@ vamana_vector_bytes(uint32_t dims)
 		   VAMANA_VECTOR_ALIGNMENT;
 }
 
-/* All of a launch's rows are copied to their homes before any is measured. */
+/*
+ * All of a launch's rows are copied to their homes before any is measured.  Under VAMANA_MAXSIM the
+ * query and the rows are packed tokens, and a distance is only vamana_packed_bound().
+ */
 typedef struct VamanaJob
 {
 	VamanaLocation query; /* 0 to measure nothing */
@@ -40,6 +44,15 @@ typedef struct VamanaJob
 	uint32_t count;
 	VamanaSumOrder sum_order;
 } VamanaJob;
+
+/* The size of one of a job's rows, which only the device may ask. */
+VAMANA_INLINE size_t
+vamana_job_row_bytes(const VamanaJob *job, const void *row)
+{
+	return job->metric == VAMANA_MAXSIM
+			   ? vamana_packed_bytes(((const VamanaPacked *) row)->count, job->dims)
+			   : vamana_vector_bytes(job->dims);
+}
 
 /* Host memory that belongs to the device.  A job's addresses may point into the input's copy. */
 typedef struct VamanaLaunch

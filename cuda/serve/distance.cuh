@@ -38,18 +38,18 @@ keep_kernel(const VamanaJob *jobs)
 
 	const float4 *from = vector_at(job.rows, row);
 	float4 *to = vector_at(job.homes, row);
-	uint32_t quads = vamana_vector_bytes(job.dims) / sizeof(float4);
+	uint32_t quads = vamana_job_row_bytes(&job, from) / sizeof(float4);
 
 	for (uint32_t i = threadIdx.x % WARP_SIZE; to && i < quads; i += WARP_SIZE)
 		to[i] = from[i];
 }
 
 /*
- * Measure the distance from each job's query to each of its rows.
+ * Measure the distance from each job's query to each of its rows, but for MaxSim jobs.
  *
- * Out:     distances [job][VAMANA_JOB_ROWS] on the host, and again in keys on the device; written
- * by lane 0 Launch:  a grid of (rows / RERANK_WARPS, jobs), a warp for each row Twin:
- * measure_rows() of the CPU device
+ * Out:     distances [job][VAMANA_JOB_ROWS] on the host, and keys likewise on the device; by lane 0
+ * Launch:  a grid of (rows / RERANK_WARPS, jobs), a warp for each row
+ * Twin:    measure_rows() of the CPU device
  */
 static __global__ void
 distance_kernel(const VamanaJob *jobs, double *distances, double *keys)
@@ -57,7 +57,7 @@ distance_kernel(const VamanaJob *jobs, double *distances, double *keys)
 	VamanaJob job = jobs[blockIdx.y];
 	uint32_t row = warp_row();
 
-	if (!job.query || row >= job.count)
+	if (!job.query || job.metric == VAMANA_MAXSIM || row >= job.count)
 		return;
 
 	double found = warp_distance(job.metric, job.sum_order, (const float *) job.query,

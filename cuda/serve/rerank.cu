@@ -3,6 +3,7 @@
  * the host's memory.
  */
 #include "distance.cuh"
+#include "maxsim.cuh"
 #include "topk/short.cuh"
 
 static_assert(topk::Warp::THREADS == WARP_SIZE);
@@ -67,9 +68,17 @@ measure(const VamanaLaunch *launch, const JobSegments &segments)
 	using Ranking = topk::ByRadix<double>;
 
 	Ranking ranking(topk::Select::SMALLEST);
+	const VamanaJob *jobs = (const VamanaJob *) launch->input;
+	uint32_t of_tokens = std::count_if(jobs, jobs + launch->job_count, [](const VamanaJob &job) {
+		return job.metric == VAMANA_MAXSIM;
+	});
 
-	distance_kernel<<<grid_for(segments.max_length, launch), RERANK_WARPS * WARP_SIZE>>>(
-		segments.jobs, launch->distances, keys_of(launch));
+	if (of_tokens < launch->job_count)
+		distance_kernel<<<grid_for(segments.max_length, launch), RERANK_WARPS * WARP_SIZE>>>(
+			segments.jobs, launch->distances, keys_of(launch));
+	if (of_tokens > 0)
+		maxsim::kernel<<<dim3(segments.max_length, launch->job_count), maxsim::WARPS * WARP_SIZE>>>(
+			segments.jobs, launch->distances, keys_of(launch));
 	return topk::select_short(topk::KeySource<double, Ranking>{keys_of(launch), ranking},
 							  ranking.order, segments, VAMANA_JOB_ROWS,
 							  {launch->order, VAMANA_JOB_ROWS}, nullptr);

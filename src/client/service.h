@@ -22,9 +22,21 @@ typedef struct VamanaQuestion
 {
 	VamanaRequest request;
 	const VamanaVectorName *names;
-	const float *query;	  /* with VAMANA_REQUEST_MEASURE */
-	const float *vectors; /* with VAMANA_REQUEST_CARRIES */
+	const void *query;	 /* with VAMANA_REQUEST_MEASURE: floats, or packed tokens */
+	const void *vectors; /* with VAMANA_REQUEST_CARRIES: likewise */
+	Size carried_bytes;
 } VamanaQuestion;
+
+/* How much of the request buffer's room for vectors is taken by the query. */
+static inline Size
+vamana_question_shared_bytes(const VamanaQuestion *question)
+{
+	uint32 token_dims = question->request.key.token_dims;
+
+	return token_dims > 0 && question->request.flags & VAMANA_REQUEST_MEASURE
+			   ? vamana_packed_bytes(((const VamanaPacked *) question->query)->count, token_dims)
+			   : 0;
+}
 
 /* One round trip to a service that runs.  An engine that fails it is stopped. */
 extern bool vamana_service_ask(const VamanaQuestion *question, VamanaAnswer *answer,

@@ -98,13 +98,15 @@ static void
 lay_out(const VamanaQuestion *question, VamanaRequestBuffer *buffer)
 {
 	const VamanaRequest *request = &question->request;
-	Size vector_bytes = request->key.dims * sizeof(float);
+	Size shared = vamana_question_shared_bytes(question);
 
 	memcpy(buffer->names, question->names, request->count * sizeof(*buffer->names));
-	if (request->flags & VAMANA_REQUEST_MEASURE)
-		memcpy(buffer->query, question->query, vector_bytes);
+	if (shared > 0)
+		memcpy(buffer->vectors, question->query, shared);
+	else if (request->flags & VAMANA_REQUEST_MEASURE)
+		memcpy(buffer->query, question->query, request->key.dims * sizeof(float));
 	if (request->flags & VAMANA_REQUEST_CARRIES)
-		memcpy(buffer->vectors, question->vectors, request->count * vector_bytes);
+		memcpy((char *) buffer->vectors + shared, question->vectors, question->carried_bytes);
 }
 
 static VamanaTransfer

@@ -34,7 +34,8 @@ typedef enum VamanaMetric
 	VAMANA_INNER_PRODUCT = 3,
 	VAMANA_L1 = 4,
 	VAMANA_HAMMING = 5,
-	VAMANA_JACCARD = 6
+	VAMANA_JACCARD = 6,
+	VAMANA_MAXSIM = 7
 } VamanaMetric;
 
 typedef struct VamanaLayout

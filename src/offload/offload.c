@@ -87,7 +87,7 @@ measure_resident(Offload *offload)
 {
 	VamanaVectorName names[VAMANA_OFFLOAD_MAX_ROWS];
 	VamanaQuestion question = {vamana_request_for(offload->measure->index), names,
-							   offload->measure->floats, NULL};
+							   offload->measure->floats, NULL, 0};
 
 	question.request.flags = VAMANA_REQUEST_MEASURE;
 	question.request.sum_order = vamana_index_sum_order(offload->measure->index);

@@ -49,7 +49,7 @@ vamana_upload_create(const VamanaIndex *index, const float *query, uint32 rows)
 	VamanaUpload *upload = palloc(sizeof(VamanaUpload) + capacity * dims * sizeof(float));
 
 	upload->question =
-		(VamanaQuestion){vamana_request_for(index), upload->names, query, upload->vectors};
+		(VamanaQuestion){vamana_request_for(index), upload->names, query, upload->vectors, 0};
 	upload->question.request.flags = VAMANA_REQUEST_CARRIES | (query ? VAMANA_REQUEST_MEASURE : 0) |
 									 (vamana_may_be_resident(index) ? VAMANA_REQUEST_KEEP : 0);
 	if (query)
@@ -71,6 +71,7 @@ vamana_upload_add(VamanaUpload *upload, VamanaRows *rows, uint64 row, VamanaVect
 		return false;
 	memcpy(upload->vectors + request->count * dims, vamana_rows_floats(rows, upload->index, value),
 		   dims * sizeof(float));
+	upload->question.carried_bytes += dims * sizeof(float);
 	upload->names[request->count++] = name;
 	return true;
 }
@@ -83,5 +84,6 @@ vamana_upload_send(VamanaUpload *upload, VamanaRows *rows, VamanaAnswer *answer,
 	vamana_rows_release(rows);
 	answered = vamana_service_ask(&upload->question, answer, fault);
 	upload->question.request.count = 0;
+	upload->question.carried_bytes = 0;
 	return answered;
 }

@@ -37,7 +37,7 @@ step_fits(const VamanaGraphRequest *request, const VamanaGraphRequest *planned)
 						(uint64_t) request->first + about->count <= planned->plan.queries;
 
 	if (!vamana_layout_is_valid(layout) || layout->filter_bytes != 0 ||
-		about->key.dims != vamana_point_floats(layout) ||
+		about->key.dims != vamana_point_floats(layout) || about->key.token_dims > 0 ||
 		(about->flags & ~VAMANA_REQUEST_MEASURE) != 0)
 		return false;
 	switch (request->step)

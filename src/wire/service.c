@@ -8,12 +8,16 @@ vamana_request_check(const VamanaRequest *request, VamanaFault *fault)
 {
 	uint32_t dims = request->key.dims;
 	uint32_t lanes = request->sum_order.lanes;
-	bool carries = (request->flags & VAMANA_REQUEST_CARRIES) != 0;
+	uint32_t token_dims = request->key.token_dims;
+	bool carries_floats = (request->flags & VAMANA_REQUEST_CARRIES) != 0 && token_dims == 0;
+	bool metric_suits = token_dims > 0
+							? request->metric == VAMANA_MAXSIM && token_dims <= VAMANA_MAX_DIMS
+							: request->metric >= VAMANA_L2 && request->metric <= VAMANA_JACCARD;
 
 	if (dims >= 1 && dims <= VAMANA_MAX_DIMS && (request->flags & ~ALL_FLAGS) == 0 &&
-		request->metric >= VAMANA_L2 && request->metric <= VAMANA_JACCARD && lanes >= 1 &&
-		lanes <= VAMANA_MAX_LANES && (lanes & (lanes - 1)) == 0 &&
-		request->count <= (carries ? vamana_request_buffer_capacity(dims) : VAMANA_REQUEST_ROWS))
+		metric_suits && lanes >= 1 && lanes <= VAMANA_MAX_LANES && (lanes & (lanes - 1)) == 0 &&
+		request->count <=
+			(carries_floats ? vamana_request_buffer_capacity(dims) : VAMANA_REQUEST_ROWS))
 		return true;
 	return vamana_fail(fault, VAMANA_BAD_MESSAGE,
 					   "A request has %u rows of %u dimensions, metric %u, %u lanes and flags %u.",
@@ -26,6 +30,8 @@ step_fits(const VamanaKnnRequest *request, const VamanaKnnRequest *begun)
 	const VamanaRequest *about = &request->about;
 	bool is_within = (uint64_t) request->first + about->count <= begun->about.count;
 
+	if (about->key.token_dims > 0)
+		return false;
 	if (request->step == VAMANA_KNN_BEGIN)
 		return !begun->step && request->width >= 1 && request->width <= VAMANA_KNN_WIDTH &&
 			   about->count >= 1 &&

@@ -10,6 +10,7 @@
 #define VAMANA_WIRE_SERVICE_H
 
 #include "core/knn.h"
+#include "core/packed.h"
 #include "wire/message.h"
 
 #define VAMANA_SERVICE_LISTENER (VAMANA_PARENT_SOCKET + 1)
@@ -57,6 +58,9 @@ typedef struct VamanaIndexKey
 	uint32_t index;
 	uint32_t file;
 	uint32_t dims; /* floats, or the words of a bit string */
+	uint32_t
+		token_dims; /* not 0 under VAMANA_MAXSIM, where a row's "vector" is its packed tokens */
+	uint32_t unused;
 } VamanaIndexKey;
 
 /* Within one build of an index, this always names the same vector. */
@@ -128,9 +132,10 @@ typedef struct VamanaGraphStamp
 typedef struct VamanaReply
 {
 	VamanaServiceTotals totals;
-	uint64_t resident;	 /* vectors of this index */
-	uint64_t capacity;	 /* how many of them the limit allows, beside its graph */
-	uint64_t is_refused; /* the step was not taken: for a k-NN search, the device has no memory */
+	uint64_t resident;	   /* vectors of this index */
+	uint64_t capacity;	   /* how many of them the limit allows, beside its graph */
+	uint64_t vector_bytes; /* of each; for packed tokens the mean so far, or else the most */
+	uint64_t is_refused;   /* the step was not taken: for a k-NN search, the device has no memory */
 	VamanaGraphStamp graph; /* only after a step for a graph */
 	uint32_t measured;
 	uint32_t missing;
@@ -149,6 +154,9 @@ typedef struct VamanaRowList
 /*
  * The memory that one backend shares with the engine.  The backend leaves it alone from a request
  * until its reply, and never uses it again if it gives up waiting.
+ *
+ * Packed tokens lie end to end in `vectors`: first the query's, if there is one, and then the
+ * rows'. The distances of such rows are only lower bounds.
  */
 typedef struct VamanaRequestBuffer
 {
@@ -175,6 +183,17 @@ vamana_request_buffer_capacity(uint32_t dims)
 	uint32_t rows = VAMANA_REQUEST_BUFFER_FLOATS / dims;
 
 	return rows < VAMANA_REQUEST_ROWS ? rows : VAMANA_REQUEST_ROWS;
+}
+
+#define VAMANA_REQUEST_BUFFER_BYTES (VAMANA_REQUEST_BUFFER_FLOATS * sizeof(float))
+
+/* The size of this many packed tokens, or 0 unless they may be packed and would fit in `room`. */
+static inline size_t
+vamana_request_packed_bytes(uint32_t count, uint32_t dims, size_t room)
+{
+	size_t bytes = vamana_packed_bytes(count, dims);
+
+	return count >= 1 && count <= VAMANA_MAX_PACKED_TOKENS && bytes <= room ? bytes : 0;
 }
 
 /* A reply's part of the request buffer, copied to where the engine cannot change it. */

@@ -189,6 +189,194 @@ the_largest_requests_fill_a_launch_without_overrunning_it(void)
 	CHECK(vamana_batch_run(&tested, &fault) && tested.pending[1].reply.measured == request.count);
 }
 
+/* A request for rows of tokens, and the operator's results for them. */
+typedef struct TokenRequest
+{
+	VamanaRequest request;
+	double exact[VAMANA_REQUEST_ROWS];
+	double reach[VAMANA_REQUEST_ROWS]; /* the most that any MaxSim of such lengths can be */
+} TokenRequest;
+
+typedef struct TokenShape
+{
+	uint32_t dims;
+	uint32_t query_tokens;
+	uint32_t most_tokens; /* of the first row; the others have a random number up to it */
+	uint32_t rows;		  /* or as many as fit */
+} TokenShape;
+
+/* The vectors last until the next call. */
+static VamanaTokens
+pack_drawn(uint32_t count, uint32_t dims, Hardness hardness, char *to, double *longest)
+{
+	static float values[2 * VAMANA_REQUEST_BUFFER_FLOATS];
+	static float scratch[VAMANA_MAX_DIMS];
+	VamanaTokens tokens = {(const char *) values, dims * sizeof(float), count, dims, false};
+
+	*longest = 0;
+	for (size_t i = 0; i < count; i++)
+	{
+		draw_vector(&draws, hardness, values + i * dims, dims);
+		*longest = fmax(*longest, sqrt(vamana_squared_length(values + i * dims, dims)));
+	}
+	vamana_pack(&tokens, (VamanaPacked *) to, scratch);
+	return tokens;
+}
+
+static void
+draw_tokens(TokenRequest *drawn, VamanaRequestBuffer *request_buffer, TokenShape shape,
+			Hardness hardness)
+{
+	static uint32_t indexes = 1 << 20;
+	char *start = (char *) request_buffer->vectors;
+	double query_length;
+	VamanaTokens tokens =
+		pack_drawn(shape.query_tokens, shape.dims, hardness, start, &query_length);
+	void *memory = malloc(vamana_maxsim_bytes(&tokens));
+	VamanaMaxSim query = vamana_maxsim_prepare(&tokens, memory);
+	size_t used = vamana_packed_bytes(tokens.count, shape.dims);
+	uint32_t row = 0;
+
+	for (uint32_t count = shape.most_tokens;
+		 row < shape.rows &&
+		 vamana_request_packed_bytes(count, shape.dims, VAMANA_REQUEST_BUFFER_BYTES - used);
+		 row++, count = 1 + random_bits(&draws) % shape.most_tokens)
+	{
+		tokens = pack_drawn(count, shape.dims, hardness, start + used, &drawn->reach[row]);
+		used += vamana_packed_bytes(count, shape.dims);
+		request_buffer->names[row] = (VamanaVectorName){3 * row, 1};
+		drawn->exact[row] = vamana_maxsim_distance(&query, &tokens, NULL);
+		drawn->reach[row] *= query_length * shape.query_tokens;
+	}
+	free(memory);
+	drawn->request = (VamanaRequest){{.index = ++indexes, .dims = 1, .token_dims = shape.dims},
+									 MEASURE | SEND,
+									 VAMANA_MAXSIM,
+									 row,
+									 {.lanes = 1}};
+}
+
+/* Rounding both sides to halves is worth 2^-10 of the reach, which a bound may be off by twice. */
+static void
+check_bounds(const VamanaAnswer *answer, const TokenRequest *drawn)
+{
+	double share = 0x1.1p-9 + (drawn->request.key.token_dims + 16) * 0x1p-20;
+
+	for (uint32_t i = 0; i < answer->reply.measured; i++)
+	{
+		uint32_t row = answer->measured[i];
+		double gap = drawn->exact[row] - answer->distances[i];
+		double loosest = drawn->reach[row] > 0 ? share * drawn->reach[row] + 1e-36 : 1e-20;
+
+		CHECK(isfinite(gap) && gap >= 0 && gap <= loosest);
+	}
+}
+
+static void
+bounds_on_maxsim_are_certain_and_tight_at_every_size(void)
+{
+	static const TokenShape shapes[] = {{1, 1, 1, 1024},	{2, 7, 9, 300},
+										{7, 31, 33, 50},	{9, 33, 129, 20},
+										{32, 16, 32, 20},	{33, 65, 127, 9},
+										{128, 32, 100, 12}, {8, 2048, 40, 4},
+										{24, 3, 2048, 3},	{VAMANA_MAX_DIMS, 2, 3, 2}};
+	static TokenRequest drawn;
+	static VamanaAnswer answer;
+
+	for (size_t i = 0; i < sizeof(shapes) / sizeof(shapes[0]); i++)
+		for (Hardness hardness = 0; hardness < HARDNESSES; hardness++)
+		{
+			uint32_t modest = 0;
+
+			draw_tokens(&drawn, request_buffers, shapes[i], hardness);
+			drawn.request.flags &= ~VAMANA_REQUEST_KEEP;
+			ask(&tested, &drawn.request, request_buffers, &answer);
+			for (uint32_t row = 0; row < drawn.request.count; row++)
+				modest += drawn.reach[row] < 1e37;
+			CHECK(drawn.request.count == shapes[i].rows && answer.reply.measured >= modest);
+			check_bounds(&answer, &drawn);
+		}
+}
+
+/* Every value is rounded down by almost half a step, so that all the errors add up. */
+static void
+a_bound_holds_where_rounding_is_at_its_worst(void)
+{
+	static const uint32_t widths[] = {1, 128, 4096, VAMANA_MAX_DIMS};
+	static float values[VAMANA_MAX_DIMS];
+	static VamanaAnswer answer;
+
+	for (size_t i = 0; i < 8 * sizeof(widths) / sizeof(widths[0]); i++)
+	{
+		uint32_t dims = widths[i / 8];
+		VamanaTokens tokens = {(const char *) values, 0, 1, dims, false};
+		VamanaRequest request = {{.dims = 1, .token_dims = dims},
+								 MEASURE | VAMANA_REQUEST_CARRIES,
+								 VAMANA_MAXSIM,
+								 1,
+								 {.lanes = 1}};
+		char *packed = (char *) request_buffers->vectors;
+		float product = 0;
+
+		for (uint32_t d = 0; d < dims; d++)
+		{
+			values[d] = 1 + (float) (i % 8 / 2 * 333) * 0x1p-10F + (i % 2 ? 0x0.FFp-11F : 0);
+			product = fmaf(values[d], values[d], product);
+		}
+		vamana_pack(&tokens, (VamanaPacked *) packed, NULL);
+		vamana_pack(&tokens, (VamanaPacked *) (packed + vamana_packed_bytes(1, dims)), NULL);
+		ask(&tested, &request, request_buffers, &answer);
+		CHECK(answer.reply.measured == 1 && answer.distances[0] <= -product);
+	}
+}
+
+static void
+resident_tokens_share_a_launch_with_vectors(void)
+{
+	static TokenRequest drawn;
+	static VamanaAnswer answer;
+	VamanaRequest dense = draw_request(&request_buffers[1], VAMANA_L2, 50, 700, ORDINARY);
+	VamanaFault fault;
+
+	draw_tokens(&drawn, request_buffers, (TokenShape){20, 5, 70, 300}, ORDINARY);
+	ask(&tested, &drawn.request, request_buffers, &answer);
+	CHECK(answer.reply.resident == 300);
+
+	for (uint32_t row = 0; row < 300; row += 3)
+		request_buffers->names[row].version++;
+	drawn.request.flags = MEASURE;
+	vamana_batch_add(&tested, &dense, &request_buffers[1]);
+	vamana_batch_add(&tested, &drawn.request, request_buffers);
+	CHECK(vamana_batch_run(&tested, &fault));
+	read_answer(&tested.pending[0], &dense, &answer);
+	CHECK(answer.reply.measured == 700);
+	check_answer(&answer, &dense, &request_buffers[1]);
+	read_answer(&tested.pending[1], &drawn.request, &answer);
+	CHECK(answer.reply.measured == 200 && answer.reply.missing == 100);
+	check_bounds(&answer, &drawn);
+}
+
+static void
+tokens_whose_count_is_out_of_range_are_left_out(void)
+{
+	static const uint32_t counts[] = {0, 1024, VAMANA_MAX_PACKED_TOKENS + 1, UINT32_MAX};
+	static TokenRequest drawn;
+	static VamanaAnswer answer;
+
+	for (size_t i = 0; i < 4 * sizeof(counts) / sizeof(counts[0]); i++)
+	{
+		size_t place = i % 4; /* the query's, or a row's after it */
+		char *packed = (char *) request_buffers->vectors + place * vamana_packed_bytes(1, 512);
+
+		draw_tokens(&drawn, request_buffers, (TokenShape){512, 1, 1, 3}, ORDINARY);
+		((VamanaPacked *) packed)->count = counts[i / 4];
+		ask(&tested, &drawn.request, request_buffers, &answer);
+		CHECK(answer.reply.measured == (place > 0 ? place - 1 : 0));
+		CHECK(answer.reply.resident == answer.reply.measured);
+		check_bounds(&answer, &drawn);
+	}
+}
+
 static int
 run_suite(const VamanaRerankDevice *device)
 {
@@ -207,6 +395,10 @@ run_suite(const VamanaRerankDevice *device)
 	RUN(resident_rows_are_measured_and_the_others_named);
 	RUN(one_launch_serves_requests_of_every_shape);
 	RUN(the_largest_requests_fill_a_launch_without_overrunning_it);
+	RUN(bounds_on_maxsim_are_certain_and_tight_at_every_size);
+	RUN(a_bound_holds_where_rounding_is_at_its_worst);
+	RUN(resident_tokens_share_a_launch_with_vectors);
+	RUN(tokens_whose_count_is_out_of_range_are_left_out);
 	return check_exit_status();
 }
 

@@ -50,12 +50,19 @@ find(VamanaCache *cache, VamanaIndexKey key, uint32_t node, uint32_t version)
 }
 
 static VamanaLocation
-admit(VamanaCache *cache, VamanaIndexKey key, uint32_t node, uint32_t version)
+admit_bytes(VamanaCache *cache, VamanaIndexKey key, VamanaVectorName name, uint32_t bytes)
 {
 	VamanaLocation home;
 
-	vamana_cache_admit(cache, &key, &(VamanaVectorName){node, version}, 1, &home);
+	vamana_cache_admit(cache, &key, &name, &bytes, 1, &home);
 	return home;
+}
+
+static VamanaLocation
+admit(VamanaCache *cache, VamanaIndexKey key, uint32_t node, uint32_t version)
+{
+	return admit_bytes(cache, key, (VamanaVectorName){node, version},
+					   vamana_vector_bytes(key.dims));
 }
 
 /* A launch for each. */
@@ -179,22 +186,27 @@ typedef struct Use
 static bool
 use_at_random(VamanaCache *cache, Random *random, uint64_t build, Use *use)
 {
-	static const uint32_t widths[] = {1, 127, 1025, VAMANA_MAX_DIMS};
-	VamanaIndexKey key = key_of(random_bits(random) % 4);
+	static const uint32_t widths[] = {1, 127, 1025, VAMANA_MAX_DIMS, 8};
+	VamanaIndexKey key = key_of(random_bits(random) % 5);
 	uint32_t node = random_bits(random) % 60 * 100;
 	uint32_t version = random_bits(random) % 8 == 0;
 	bool admits = random_bits(random) % 2;
 	VamanaLocation location;
+	uint32_t bytes;
 
 	key.dims = widths[key.index];
 	key.build_id = key.index == 2 ? build : 0;
-	location = (admits ? admit : find)(cache, key, node, version);
+	key.token_dims = key.index == 4 ? 16 : 0;
+	bytes = key.token_dims > 0 ? vamana_packed_bytes(1 << vamana_hash(node, version) % 12, 16)
+							   : vamana_vector_bytes(key.dims);
+	location = admits ? admit_bytes(cache, key, (VamanaVectorName){node, version}, bytes)
+					  : find(cache, key, node, version);
 	if (!location)
 		return false;
 
 	use->hash = vamana_hash(vamana_hash(key.build_id, key.index), node * 2 + version);
 	use->first = (location - BASE) / VAMANA_VECTOR_ALIGNMENT;
-	use->end = use->first + vamana_vector_bytes(key.dims) / VAMANA_VECTOR_ALIGNMENT;
+	use->end = use->first + bytes / VAMANA_VECTOR_ALIGNMENT;
 	CHECK(location % VAMANA_VECTOR_ALIGNMENT == 0 &&
 		  use->end * VAMANA_VECTOR_ALIGNMENT <= reserved);
 	for (size_t i = use->first; admits && i < use->end; i++)
@@ -223,6 +235,28 @@ a_location_holds_its_vector_until_the_launch_ends(void)
 	}
 	CHECK(checked > 3000 && report(cache, key_of(0)).totals.evicted_vectors > 100);
 	CHECK(reserved == LIMIT && report(cache, key_of(0)).totals.resident_bytes == LIMIT);
+	vamana_cache_close(cache);
+}
+
+static void
+packed_tokens_take_only_their_own_bytes(void)
+{
+	VamanaCache *cache = open_cache(LIMIT, LIMIT);
+	VamanaIndexKey key = {.dims = 8, .token_dims = 128};
+	VamanaLocation next = BASE;
+
+	CHECK(report(cache, key).capacity == LIMIT / SLAB_BYTES);
+	CHECK(!admit_bytes(cache, key, (VamanaVectorName){0, 1}, SLAB_BYTES + 16));
+	for (uint32_t node = 0; node < 1025; node++)
+	{
+		uint32_t bytes = node == 0 ? SLAB_BYTES / 2 : 32;
+
+		CHECK(admit_bytes(cache, key, (VamanaVectorName){node, 1}, bytes) == next);
+		next += bytes;
+	}
+	CHECK(reserved == SLAB_BYTES && report(cache, key).vector_bytes == SLAB_BYTES / 1025);
+	vamana_cache_forget(cache, &key);
+	CHECK(report(cache, key).totals.evicted_vectors == 1025);
 	vamana_cache_close(cache);
 }
 
@@ -271,6 +305,7 @@ int
 main(void)
 {
 	RUN(a_holding_evicts_vectors_and_gives_way_only_to_another_index);
+	RUN(packed_tokens_take_only_their_own_bytes);
 	RUN(every_part_of_a_name_must_match);
 	RUN(a_new_build_frees_the_memory_of_the_last);
 	RUN(an_unused_index_is_evicted_before_one_in_use);

@@ -76,8 +76,8 @@ a_client_without_the_secret_is_turned_away(void)
 static void
 a_bad_request_ends_only_its_own_connection(void)
 {
-	VamanaRequest bad[] = {two_rows, two_rows, two_rows, two_rows, two_rows,
-						   two_rows, two_rows, two_rows, two_rows};
+	VamanaRequest bad[] = {two_rows, two_rows, two_rows, two_rows, two_rows, two_rows,
+						   two_rows, two_rows, two_rows, two_rows, two_rows, two_rows};
 	Client bystander;
 
 	bad[0].key.dims = 0;
@@ -90,6 +90,9 @@ a_bad_request_ends_only_its_own_connection(void)
 	bad[6].sum_order.lanes = 3;
 	bad[7].sum_order.lanes = 2 * VAMANA_MAX_LANES;
 	bad[8].sum_order.lanes = 0;
+	bad[9].key.token_dims = 8;
+	bad[10].metric = bad[11].metric = VAMANA_MAXSIM;
+	bad[11].key.token_dims = VAMANA_MAX_DIMS + 1;
 	CHECK(client_open(&bystander, &engine, engine.start.secret, &fault));
 	for (size_t i = 0; i < sizeof(bad) / sizeof(bad[0]); i++)
 	{

@@ -72,44 +72,96 @@ list_missing(VamanaPendingRequest *pending, VamanaLocation *rows, uint32_t count
 	return found;
 }
 
+/* The next of a request buffer's vectors to be staged. */
+typedef struct Reader
+{
+	const VamanaIndexKey *key;
+	const char *next;
+	size_t left;
+} Reader;
+
+/*
+ * Stage the next vector, and give its padded size.  Returns 0 for packed tokens whose count is out
+ * of range.  The device trusts that count, so it gets the one that was checked.
+ */
+static VamanaLocation
+stage_next(VamanaLaunch *launch, Reader *reader, uint32_t *padded_bytes)
+{
+	char *copy = launch->input + launch->input_bytes;
+	uint32_t token_dims = reader->key->token_dims;
+	uint32_t tokens = token_dims > 0 && reader->left >= sizeof(VamanaPacked)
+						  ? ((const volatile VamanaPacked *) reader->next)->count
+						  : 0;
+	size_t bytes = token_dims > 0 ? vamana_request_packed_bytes(tokens, token_dims, reader->left)
+								  : reader->key->dims * sizeof(float);
+	VamanaLocation location;
+
+	if (bytes == 0)
+		return 0;
+	location = stage(launch, reader->next, bytes);
+	if (token_dims > 0)
+		((VamanaPacked *) copy)->count = tokens;
+	reader->next += bytes;
+	reader->left -= bytes;
+	*padded_bytes = launch->input + launch->input_bytes - copy;
+	return location;
+}
+
+/* Stage up to job->count vectors, and find them homes if they are to be kept. */
+static void
+stage_carried(VamanaRequestBatch *batch, Reader *reader, const VamanaVectorName *kept,
+			  VamanaJob *job, VamanaLocation *rows)
+{
+	uint32_t bytes[VAMANA_REQUEST_ROWS];
+	VamanaLocation homes[VAMANA_REQUEST_ROWS];
+	uint32_t count = 0;
+
+	while (count < job->count &&
+		   (rows[count] = stage_next(&batch->launch, reader, &bytes[count])) != 0)
+		count++;
+	job->count = count;
+	if (!kept)
+		return;
+	vamana_cache_admit(batch->cache, reader->key, kept, bytes, count, homes);
+	job->homes = stage(&batch->launch, homes, count * sizeof(*homes));
+}
+
 uint32_t
 vamana_batch_add(VamanaRequestBatch *batch, const VamanaRequest *request,
 				 VamanaRequestBuffer *request_buffer)
 {
+	const VamanaIndexKey *key = &request->key;
 	VamanaLaunch *launch = &batch->launch;
 	VamanaPendingRequest *pending = &batch->pending[launch->job_count];
-	VamanaJob job = {
-		.metric = request->metric, .dims = request->key.dims, .sum_order = request->sum_order};
-	size_t vector_bytes = job.dims * sizeof(float);
+	VamanaJob job = {.metric = request->metric,
+					 .dims = key->token_dims > 0 ? key->token_dims : key->dims,
+					 .count = request->count,
+					 .sum_order = request->sum_order};
+	Reader reader = {key, (const char *) request_buffer->vectors, VAMANA_REQUEST_BUFFER_BYTES};
 	VamanaVectorName names[VAMANA_REQUEST_ROWS];
 	VamanaLocation rows[VAMANA_REQUEST_ROWS];
 
-	pending->key = request->key;
+	pending->key = *key;
 	pending->request_buffer = request_buffer;
 	pending->reply = (VamanaReply){0};
 
 	if (request->flags & VAMANA_REQUEST_FORGET)
-		vamana_cache_forget(batch->cache, &request->key);
+		vamana_cache_forget(batch->cache, key);
+	if (request->flags & VAMANA_REQUEST_MEASURE)
+		job.query = key->token_dims > 0
+						? stage_next(launch, &reader, &(uint32_t){0})
+						: stage(launch, request_buffer->query, key->dims * sizeof(float));
 
 	/* The cache reads each name more than once, so it must not read the backend's memory. */
 	memcpy(names, request_buffer->names, request->count * sizeof(*names));
 	if (request->flags & VAMANA_REQUEST_CARRIES)
-	{
-		if (request->flags & VAMANA_REQUEST_KEEP)
-		{
-			vamana_cache_admit(batch->cache, &request->key, names, request->count, rows);
-			job.homes = stage(launch, rows, request->count * sizeof(*rows));
-		}
-		for (size_t row = 0; row < request->count; row++)
-			rows[row] = stage(launch, request_buffer->vectors + row * job.dims, vector_bytes);
-	}
+		stage_carried(batch, &reader, request->flags & VAMANA_REQUEST_KEEP ? names : NULL, &job,
+					  rows);
 	else
-		vamana_cache_find(batch->cache, &request->key, names, request->count, rows);
+		vamana_cache_find(batch->cache, key, names, request->count, rows);
 
-	job.count = list_missing(pending, rows, request->count);
+	job.count = list_missing(pending, rows, job.count);
 	job.rows = stage(launch, rows, job.count * sizeof(*rows));
-	if (request->flags & VAMANA_REQUEST_MEASURE)
-		job.query = stage(launch, request_buffer->query, vector_bytes);
 	((VamanaJob *) launch->input)[launch->job_count] = job;
 	return launch->job_count++;
 }

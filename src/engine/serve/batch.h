@@ -31,7 +31,10 @@ extern bool vamana_batch_open(VamanaRequestBatch *batch, const VamanaRerankDevic
 /* Whether a request of any size could be added. */
 extern bool vamana_batch_has_room(const VamanaRequestBatch *batch);
 
-/* Add a request that has been checked, and return the number of its pending request. */
+/*
+ * Add a request that has been checked, and return the number of its pending request.  Packed tokens
+ * whose count is out of range are left out, with all that follow them.
+ */
 extern uint32_t vamana_batch_add(VamanaRequestBatch *batch, const VamanaRequest *request,
 								 VamanaRequestBuffer *request_buffer);
 

@@ -5,7 +5,10 @@
 
 #include "wire/cgroup.h"
 
-/* The smallest holds the widest vector.  In between, a limit is cut into MIN_SLABS. */
+/*
+ * The smallest holds the widest vector of floats, and the largest any packed tokens.  In between, a
+ * limit is cut into MIN_SLABS.
+ */
 #define MIN_SLAB_BYTES (64 << 10)
 #define MAX_SLAB_BYTES (2 << 20)
 #define MIN_SLABS 64
@@ -25,7 +28,7 @@ typedef struct Entry
 	uint64_t used_at; /* 0 if no version is resident */
 	uint32_t version;
 	uint32_t slab;
-	uint32_t cell;
+	uint32_t offset; /* in the slab */
 } Entry;
 
 typedef struct IndexCache
@@ -36,6 +39,8 @@ typedef struct IndexCache
 	uint64_t entry_count;
 	uint64_t resident;
 	uint32_t slabs;
+	uint64_t placed; /* vectors in all, resident or not */
+	uint64_t placed_bytes;
 	uint32_t filling; /* a slab that may have room, if the index cache still has it */
 
 	VamanaHolding *holding; /* or NULL */
@@ -49,7 +54,9 @@ typedef struct Slab
 	IndexCache *index_cache; /* NULL if it is free */
 	uint32_t *nodes;		 /* by cell; a node's entry may since have moved to a new version */
 	bool is_held;			 /* it has a part of the graph, and no cells */
-	uint32_t filled;
+	uint32_t filled;		 /* cells, each of one vector */
+	uint32_t filled_bytes;
+	uint32_t node_capacity;
 	uint64_t used_at;	  /* the last time that it gave out a location */
 	uint64_t sum_of_uses; /* of used_at, over the entries that point here */
 } Slab;
@@ -82,12 +89,6 @@ vamana_cache_open(uint64_t limit, VamanaLocation (*reserve)(size_t bytes))
 	cache->slab_limit = (uint32_t) (limit / slab_bytes);
 	cache->now = 1;
 	return cache;
-}
-
-static uint32_t
-cells_per_slab(const VamanaCache *cache, const VamanaIndexKey *key)
-{
-	return (uint32_t) (cache->slab_bytes / vamana_vector_bytes(key->dims));
 }
 
 static void
@@ -208,13 +209,13 @@ add_index_cache(VamanaCache *cache, const VamanaIndexKey *key)
 
 /* Mark a resident vector as used, and return where it is. */
 static VamanaLocation
-use(VamanaCache *cache, const IndexCache *index_cache, Entry *entry)
+use(VamanaCache *cache, Entry *entry)
 {
 	Slab *slab = &cache->slabs[entry->slab];
 
 	slab->sum_of_uses += cache->now - entry->used_at;
 	slab->used_at = entry->used_at = cache->now;
-	return slab->base + entry->cell * vamana_vector_bytes(index_cache->key.dims);
+	return slab->base + entry->offset;
 }
 
 static Entry *
@@ -247,7 +248,7 @@ vamana_cache_find(VamanaCache *cache, const VamanaIndexKey *key, const VamanaVec
 		Entry *entry = find_entry(index_cache, names[i]);
 
 		prefetch_ahead(index_cache, names + i, count - i);
-		found[i] = entry ? use(cache, index_cache, entry) : 0;
+		found[i] = entry ? use(cache, entry) : 0;
 	}
 }
 
@@ -342,17 +343,32 @@ take_slab(VamanaCache *cache, IndexCache *index_cache)
 	return number;
 }
 
-/* See that index_cache->filling has room for a vector. */
+/* Let a slab's list of nodes take as many more vectors of this size as the slab can. */
 static bool
-make_room(VamanaCache *cache, IndexCache *index_cache)
+lengthen_nodes(const VamanaCache *cache, Slab *slab, uint32_t bytes)
 {
-	uint32_t cells = cells_per_slab(cache, &index_cache->key);
-	const Slab *slab = index_cache->slabs > 0 ? &cache->slabs[index_cache->filling] : NULL;
+	uint32_t capacity = slab->filled + (cache->slab_bytes - slab->filled_bytes) / bytes;
+	uint32_t *nodes = realloc(slab->nodes, capacity * sizeof(*nodes));
+
+	if (!nodes)
+		return false;
+	slab->nodes = nodes;
+	slab->node_capacity = capacity;
+	return true;
+}
+
+/* See that index_cache->filling has room for a vector of this size. */
+static bool
+make_room(VamanaCache *cache, IndexCache *index_cache, uint32_t bytes)
+{
+	uint32_t cells = cache->slab_bytes / bytes;
+	Slab *slab = index_cache->slabs > 0 ? &cache->slabs[index_cache->filling] : NULL;
 	uint32_t number;
 	uint32_t *nodes;
 
-	if (slab && slab->index_cache == index_cache && !slab->is_held && slab->filled < cells)
-		return true;
+	if (slab && slab->index_cache == index_cache && !slab->is_held &&
+		slab->filled_bytes + bytes <= cache->slab_bytes)
+		return slab->filled < slab->node_capacity || lengthen_nodes(cache, slab, bytes);
 
 	nodes = malloc(cells * sizeof(*nodes));
 	if (!nodes || (number = take_slab(cache, index_cache)) == cache->slab_count)
@@ -361,29 +377,34 @@ make_room(VamanaCache *cache, IndexCache *index_cache)
 		return false;
 	}
 	cache->slabs[number].nodes = nodes;
+	cache->slabs[number].node_capacity = cells;
 	index_cache->filling = number;
 	return true;
 }
 
 /* A new version takes a new cell, since this launch may be measuring the old one. */
 static VamanaLocation
-place(VamanaCache *cache, IndexCache *index_cache, VamanaVectorName name)
+place(VamanaCache *cache, IndexCache *index_cache, VamanaVectorName name, uint32_t bytes)
 {
 	Slab *slab = &cache->slabs[index_cache->filling];
 	Entry *entry = &index_cache->entries[name.node];
 
 	if (entry->used_at)
 		forget(cache, index_cache, entry);
-	*entry = (Entry){.version = name.version, .slab = index_cache->filling, .cell = slab->filled};
+	*entry = (Entry){
+		.version = name.version, .slab = index_cache->filling, .offset = slab->filled_bytes};
 	slab->nodes[slab->filled++] = name.node;
+	slab->filled_bytes += bytes;
+	index_cache->placed++;
+	index_cache->placed_bytes += bytes;
 	index_cache->resident++;
 	cache->resident++;
-	return use(cache, index_cache, entry);
+	return use(cache, entry);
 }
 
 void
 vamana_cache_admit(VamanaCache *cache, const VamanaIndexKey *key, const VamanaVectorName *names,
-				   uint32_t count, VamanaLocation *homes)
+				   const uint32_t *bytes, uint32_t count, VamanaLocation *homes)
 {
 	IndexCache *index_cache = find_index_cache(cache, key);
 	VamanaFault fault;
@@ -398,12 +419,12 @@ vamana_cache_admit(VamanaCache *cache, const VamanaIndexKey *key, const VamanaVe
 		Entry *entry = find_entry(index_cache, names[i]);
 
 		prefetch_ahead(index_cache, names + i, count - i);
-		if (names[i].node == VAMANA_NAMELESS)
+		if (names[i].node == VAMANA_NAMELESS || bytes[i] > cache->slab_bytes)
 			continue;
 		if (entry)
-			use(cache, index_cache, entry);
-		else if (make_entry(index_cache, names[i].node) && make_room(cache, index_cache))
-			homes[i] = place(cache, index_cache, names[i]);
+			use(cache, entry);
+		else if (make_entry(index_cache, names[i].node) && make_room(cache, index_cache, bytes[i]))
+			homes[i] = place(cache, index_cache, names[i], bytes[i]);
 		else
 			break;
 	}
@@ -486,6 +507,19 @@ vamana_cache_end_launch(VamanaCache *cache)
 	cache->now++;
 }
 
+/* See VamanaReply.vector_bytes. */
+static size_t
+usual_bytes(const VamanaCache *cache, const IndexCache *index_cache, const VamanaIndexKey *key)
+{
+	size_t most = vamana_packed_bytes(VAMANA_MAX_PACKED_TOKENS, key->token_dims);
+
+	if (key->token_dims == 0)
+		return vamana_vector_bytes(key->dims);
+	if (index_cache && index_cache->placed > 0)
+		return index_cache->placed_bytes / index_cache->placed;
+	return most < cache->slab_bytes ? most : cache->slab_bytes;
+}
+
 void
 vamana_cache_report(const VamanaCache *cache, const VamanaIndexKey *key, VamanaReply *reply)
 {
@@ -496,6 +530,7 @@ vamana_cache_report(const VamanaCache *cache, const VamanaIndexKey *key, VamanaR
 										  .resident_bytes = cache->slab_count * cache->slab_bytes,
 										  .evicted_vectors = cache->evicted};
 	reply->resident = index_cache ? index_cache->resident : 0;
+	reply->vector_bytes = usual_bytes(cache, index_cache, key);
 	reply->capacity = (uint64_t) (cache->slab_limit - (index_cache ? index_cache->held_slabs : 0)) *
-					  cells_per_slab(cache, key);
+					  (cache->slab_bytes / reply->vector_bytes);
 }

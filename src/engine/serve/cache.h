@@ -2,9 +2,9 @@
  * Which vectors are resident, and where.  The cache hands out locations, and never follows one.
  *
  * The device's memory is cut into equal *slabs*.  Each belongs to the *index cache* of one index,
- * and is filled once with its vectors.  When a new slab is needed and the limit allows none, the
- * one whose vectors were on average used longest ago is emptied.  Any of them that are still wanted
- * come back side by side, so the vectors in use gather in the slabs that stay.
+ * and is filled once with its vectors, end to end.  When a new slab is needed and the limit allows
+ * none, the one whose vectors were on average used longest ago is emptied.  Any of them that are
+ * still wanted come back side by side, so the vectors in use gather in the slabs that stay.
  *
  * An index cache may also have a *holding*: slabs for its graph, which stay or go together.  They
  * go once they were used longer ago than the slab that would be emptied, but never for the sake of
@@ -31,9 +31,10 @@ extern void vamana_cache_find(VamanaCache *cache, const VamanaIndexKey *key,
 /*
  * Set homes[i] to where the caller must put the vector names[i] before the next is measured, or to
  * 0 if it is resident already or there is no room.  Earlier builds of the index are forgotten.
+ * bytes[i] is its size, a multiple of VAMANA_VECTOR_ALIGNMENT.
  */
 extern void vamana_cache_admit(VamanaCache *cache, const VamanaIndexKey *key,
-							   const VamanaVectorName *names, uint32_t count,
+							   const VamanaVectorName *names, const uint32_t *bytes, uint32_t count,
 							   VamanaLocation *homes);
 
 /* Put out every vector of an index, so that dead rows take no room once it is loaded again. */

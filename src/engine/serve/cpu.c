@@ -65,7 +65,8 @@ keep_rows(const VamanaJob *job)
 
 	for (uint32_t row = 0; row < job->count; row++)
 		if (homes[row])
-			memcpy(follow(homes[row]), follow(rows[row]), vamana_vector_bytes(job->dims));
+			memcpy(follow(homes[row]), follow(rows[row]),
+				   vamana_job_row_bytes(job, follow(rows[row])));
 }
 
 static void
@@ -77,6 +78,37 @@ measure_rows(const VamanaJob *job, double *distances)
 	for (uint32_t row = 0; row < job->count; row++)
 		distances[row] = vamana_ordered_distance(job->metric, job->sum_order, query,
 												 follow(rows[row]), job->dims);
+}
+
+static VamanaTokens
+halves_of(const VamanaPacked *packed, uint32_t dims)
+{
+	return (VamanaTokens){(const char *) (packed + 1), vamana_packed_depth(dims) * sizeof(uint16_t),
+						  packed->count, dims, true};
+}
+
+static bool
+bound_rows(const VamanaJob *job, double *bounds, VamanaFault *fault)
+{
+	const VamanaLocation *rows = follow(job->rows);
+	const VamanaPacked *query = follow(job->query);
+	VamanaTokens halves = halves_of(query, job->dims);
+	void *memory = malloc(vamana_maxsim_bytes(&halves));
+	VamanaMaxSim prepared;
+
+	if (!memory)
+		return vamana_fail(fault, VAMANA_HOST_MEMORY, "The engine has no memory for a query.");
+	prepared = vamana_maxsim_prepare(&halves, memory);
+	for (uint32_t i = 0; i < job->count; i++)
+	{
+		const VamanaPacked *row = follow(rows[i]);
+
+		halves = halves_of(row, job->dims);
+		bounds[i] = vamana_packed_bound(*query, *row, job->dims,
+										-vamana_maxsim_distance(&prepared, &halves, NULL));
+	}
+	free(memory);
+	return true;
 }
 
 static int
@@ -99,7 +131,6 @@ cpu_run(const VamanaLaunch *launch, VamanaFault *fault)
 {
 	const VamanaJob *jobs = (const VamanaJob *) launch->input;
 
-	(void) fault;
 	for (size_t i = 0; i < launch->job_count; i++)
 		if (jobs[i].homes)
 			keep_rows(&jobs[i]);
@@ -111,7 +142,10 @@ cpu_run(const VamanaLaunch *launch, VamanaFault *fault)
 
 		if (!jobs[i].query)
 			continue;
-		measure_rows(&jobs[i], distances);
+		if (jobs[i].metric != VAMANA_MAXSIM)
+			measure_rows(&jobs[i], distances);
+		else if (!bound_rows(&jobs[i], distances, fault))
+			return false;
 		for (uint32_t row = 0; row < jobs[i].count; row++)
 			order[row] = row;
 		qsort_r(order, jobs[i].count, sizeof(*order), compare_rows, distances);
