@@ -102,3 +102,25 @@ BEGIN
 		LEFTARG = halfvec[], RIGHTARG = halfvec[], FUNCTION = vamana_gpu_negative_maxsim);
 END
 $$;
+
+-- Each class of sparsevec gets a function of its own. The one that they shared stays, since a dump
+-- may hold a change of its privileges.
+
+DO $$
+DECLARE
+	metric text;
+	operator text;
+BEGIN
+	FOR metric, operator IN VALUES ('l2', '<->'), ('cosine', '<=>'), ('ip', '<#>'), ('l1', '<+>')
+	LOOP
+		EXECUTE pg_catalog.format($sql$CREATE FUNCTION vamana_gpu_sparsevec_%s() RETURNS integer
+			AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE PARALLEL SAFE$sql$, metric);
+		CONTINUE WHEN pg_catalog.to_regtype('sparsevec') IS NULL;
+		EXECUTE pg_catalog.format('DROP OPERATOR FAMILY IF EXISTS sparsevec_%s_ops USING vamana_gpu', metric);
+		EXECUTE pg_catalog.format($sql$CREATE OPERATOR CLASS sparsevec_%1$s_ops
+			FOR TYPE sparsevec USING vamana_gpu AS
+			OPERATOR 1 %2$s (sparsevec, sparsevec) FOR ORDER BY float_ops,
+			FUNCTION 1 (sparsevec, sparsevec) vamana_gpu_sparsevec_%1$s()$sql$, metric, operator);
+	END LOOP;
+END
+$$;

@@ -47,13 +47,15 @@ exact_squared(const VamanaProbe *probe, const VamanaCode *code)
 	const float *point = (const float *) (code + 1);
 	uint32_t metric = probe->layout->metric;
 
+	if (!vamana_layout_is_packed(probe->layout))
+		return vamana_point_distance(probe->point, point, probe->layout->dims);
+	if (memcmp(probe->point, point, probe->code_bytes) == 0)
+		return 0;
+	if (vamana_layout_is_sparse(probe->layout))
+		return vamana_sparse_point_distance(&probe->sparse, (const VamanaSparseCode *) point);
+
 	/* Hamming distance is squared L2 distance, and Jaccard's is close to that of the directions. */
-	if (vamana_metric_is_of_bits(metric))
-		return memcmp(probe->point, point, probe->code_bytes) == 0
-				   ? 0
-				   : vamana_string_distance(metric, probe->point, point,
-											vamana_point_floats(probe->layout));
-	return vamana_point_distance(probe->point, point, probe->layout->dims);
+	return vamana_string_distance(metric, probe->point, point, vamana_point_floats(probe->layout));
 }
 
 static inline const Table *
@@ -204,6 +206,8 @@ rank(const VamanaProbe *probe, const Table *table, const VamanaCode *code, doubl
 	}
 	if (sigmas == 0)
 		return (VamanaEstimate){.distance = graph_distance(probe, table, code)};
+	if (vamana_layout_is_sparse(probe->layout))
+		return vamana_sparse_estimate(&probe->sparse, (const VamanaSparseCode *) (code + 1));
 	if (metric == VAMANA_L1)
 		return estimate_l1(probe, table, code);
 	if (vamana_metric_is_of_bits(metric))

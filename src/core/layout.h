@@ -11,6 +11,8 @@
 
 #define VAMANA_MAX_DIMS 16000
 #define VAMANA_MAX_STRING_BITS 64000
+#define VAMANA_MAX_SPARSE_DIMS 1000000000
+#define VAMANA_MAX_TERMS 16000
 #define VAMANA_MIN_DEGREE 4
 #define VAMANA_MAX_DEGREE 200
 #define VAMANA_MAX_BUILD_LIST 1000
@@ -20,6 +22,15 @@
 
 /* code_bits of a layout for bit strings, which also stores each point itself. */
 #define VAMANA_STRING_BITS 1
+
+/*
+ * For sparse vectors, code_bits is the size of the whole code (sparse.h): a header, and some bytes
+ * for each term that it has room for.  Those terms are a multiple of the unit.
+ */
+#define VAMANA_SPARSE_HEADER_BYTES 32
+#define VAMANA_TERM_BYTES 6
+#define VAMANA_TERM_UNIT 4
+#define VAMANA_MAX_CODE_TERMS 1024
 
 /* A quantised code's size is a multiple of this many bytes, the width of one AVX2 load. */
 #define VAMANA_CODE_UNIT 32
@@ -43,7 +54,7 @@ typedef struct VamanaLayout
 	uint64_t seed;		   /* fixes the rotation, the levels and the build */
 	uint32_t metric;	   /* a VamanaMetric */
 	uint32_t dims;		   /* or a string's bits */
-	uint32_t code_bits;	   /* 2, 4, 8, VAMANA_EXACT_BITS or VAMANA_STRING_BITS */
+	uint32_t code_bits;	   /* 2, 4, 8, VAMANA_EXACT_BITS or VAMANA_STRING_BITS; more if sparse */
 	uint32_t degree;	   /* the most edges that a node can have */
 	uint32_t edge_bits;	   /* 0 in a new index: see vamana_slot_size() */
 	uint32_t filter_bytes; /* what a record holds of the filter columns; a multiple of 4 */
@@ -55,10 +66,43 @@ vamana_metric_is_of_bits(uint32_t metric)
 	return metric == VAMANA_HAMMING || metric == VAMANA_JACCARD;
 }
 
+/* Whether a value's point is its direction. */
+VAMANA_INLINE bool
+vamana_metric_is_of_directions(uint32_t metric)
+{
+	return metric == VAMANA_COSINE || metric == VAMANA_INNER_PRODUCT;
+}
+
+VAMANA_INLINE bool
+vamana_layout_is_sparse(const VamanaLayout *layout)
+{
+	return layout->code_bits > VAMANA_EXACT_BITS;
+}
+
+VAMANA_INLINE uint32_t
+vamana_sparse_code_bits(uint32_t terms)
+{
+	return 8 * (VAMANA_SPARSE_HEADER_BYTES + terms * VAMANA_TERM_BYTES);
+}
+
+VAMANA_INLINE uint32_t
+vamana_code_terms(const VamanaLayout *layout)
+{
+	return (layout->code_bits / 8 - VAMANA_SPARSE_HEADER_BYTES) / VAMANA_TERM_BYTES;
+}
+
+/* Whether a point is bytes that lie in the place of floats. */
+VAMANA_INLINE bool
+vamana_layout_is_packed(const VamanaLayout *layout)
+{
+	return layout->code_bits == VAMANA_STRING_BITS || vamana_layout_is_sparse(layout);
+}
+
+/* Whether each point is stored whole.  A sparse vector's point has only a part of that vector. */
 VAMANA_INLINE bool
 vamana_layout_is_exact(const VamanaLayout *layout)
 {
-	return layout->code_bits == VAMANA_EXACT_BITS || layout->code_bits == VAMANA_STRING_BITS;
+	return layout->code_bits == VAMANA_EXACT_BITS || vamana_layout_is_packed(layout);
 }
 
 /* Whether residuals are rotated before they are coded.  A rotation would change L1 distances. */
@@ -73,28 +117,42 @@ vamana_code_bytes(const VamanaLayout *layout)
 {
 	uint32_t unit = vamana_layout_is_exact(layout) ? 4 : VAMANA_CODE_UNIT;
 
+	if (vamana_layout_is_sparse(layout))
+		return layout->code_bits / 8;
 	return (layout->dims * layout->code_bits + 8 * unit - 1) / (8 * unit) * unit;
 }
 
-/* The dimensions, padded with zeros until they fill the code. */
+/* The dimensions, padded with zeros until they fill the code.  A sparse code counts as floats. */
 VAMANA_INLINE uint32_t
 vamana_padded_dims(const VamanaLayout *layout)
 {
-	return vamana_code_bytes(layout) * 8 / layout->code_bits;
+	return vamana_code_bytes(layout) * 8 /
+		   (vamana_layout_is_sparse(layout) ? VAMANA_EXACT_BITS : layout->code_bits);
 }
 
-/* The size of a value or a point, in floats.  A string's bits are packed into them. */
+/* The size of a value or a point, in floats. */
 VAMANA_INLINE uint32_t
 vamana_point_floats(const VamanaLayout *layout)
 {
-	return vamana_metric_is_of_bits(layout->metric) ? (layout->dims + 31) / 32 : layout->dims;
+	return vamana_layout_is_packed(layout) ? vamana_code_bytes(layout) / 4 : layout->dims;
+}
+
+VAMANA_INLINE bool
+vamana_sparse_layout_is_valid(const VamanaLayout *layout)
+{
+	uint32_t terms = vamana_code_terms(layout);
+
+	return layout->metric <= VAMANA_L1 && layout->dims <= VAMANA_MAX_SPARSE_DIMS && terms > 0 &&
+		   terms <= VAMANA_MAX_CODE_TERMS && terms % VAMANA_TERM_UNIT == 0 &&
+		   layout->code_bits == vamana_sparse_code_bits(terms);
 }
 
 VAMANA_INLINE bool
 vamana_layout_is_valid(const VamanaLayout *layout)
 {
 	uint32_t bits = layout->code_bits;
-	bool values_suit = vamana_metric_is_of_bits(layout->metric)
+	bool values_suit = vamana_layout_is_sparse(layout) ? vamana_sparse_layout_is_valid(layout)
+					   : vamana_metric_is_of_bits(layout->metric)
 						   ? layout->dims <= VAMANA_MAX_STRING_BITS && bits == VAMANA_STRING_BITS
 						   : layout->dims <= VAMANA_MAX_DIMS &&
 								 (bits == 2 || bits == 4 || bits == 8 || bits == VAMANA_EXACT_BITS);

@@ -24,6 +24,7 @@ vamana_probe_create(VamanaStore *store)
 		.padded = vamana_padded_dims(layout),
 		.code_error = code_error_of(layout),
 		.rounding = operator_rounding(layout),
+		.sparse = {.store = store},
 	};
 	probe->code = vamana_allocate(store, sizeof(VamanaCode) + probe->code_bytes);
 	probe->point = vamana_allocate(store, 3 * sizeof(float) * probe->padded);
@@ -52,6 +53,15 @@ vamana_probe_set_point(VamanaProbe *probe, const float *point, float length)
 {
 	start_afresh(probe, length, false);
 	memcpy(probe->point, point, vamana_point_floats(probe->layout) * sizeof(float));
+	if (vamana_layout_is_sparse(probe->layout))
+		vamana_sparse_query_set_code(&probe->sparse, (const VamanaSparseCode *) point);
+}
+
+const VamanaSparseQuery *
+vamana_probe_set_terms(VamanaProbe *probe, const VamanaSparse *vector)
+{
+	vamana_sparse_query_set(&probe->sparse, vector);
+	return &probe->sparse;
 }
 
 void

@@ -7,6 +7,7 @@
 #ifndef VAMANA_CORE_PROBE_H
 #define VAMANA_CORE_PROBE_H
 
+#include "core/sparse.h"
 #include "core/store.h"
 
 typedef struct VamanaProbe VamanaProbe;
@@ -16,6 +17,10 @@ extern VamanaProbe *vamana_probe_create(VamanaStore *store);
 /* Set the probe to a point, or to the point that a code stands for.  Both copy their argument. */
 extern void vamana_probe_set_point(VamanaProbe *probe, const float *point, float length);
 extern void vamana_probe_set_code(VamanaProbe *probe, const VamanaCode *code);
+
+/* Once a probe is set to a sparse vector's point, give it all the terms of that vector. */
+extern const struct VamanaSparseQuery *vamana_probe_set_terms(VamanaProbe *probe,
+															  const VamanaSparse *vector);
 
 /* Keep the point, and read each centre again when it is next met. */
 extern void vamana_probe_forget_centres(VamanaProbe *probe);

@@ -7,6 +7,7 @@
 #include "core/bound.h"
 #include "core/dot.h"
 #include "core/probe.h"
+#include "core/sparse_query.h"
 
 /* A probe's tables are a direct-mapped cache, by centre. */
 #define TABLE_PLACES 256
@@ -42,6 +43,7 @@ struct VamanaProbe
 	float *point; /* for a probe set to a quantised code, that code's centre */
 	float *difference;
 	float *levels;
+	VamanaSparseQuery sparse;
 	Table *tables[TABLE_PLACES];
 };
 

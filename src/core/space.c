@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/simd.h"
+#include "core/sparse.h"
 
 VAMANA_VECTORISED double
 vamana_squared_length(const float *value, uint32_t dims)
@@ -19,14 +20,15 @@ vamana_squared_length(const float *value, uint32_t dims)
 bool
 vamana_place(const VamanaLayout *layout, const float *value, float *point, float *length)
 {
+	bool has_length = vamana_metric_is_of_directions(layout->metric);
 	double norm;
 	double inverse;
 
-	if (layout->metric != VAMANA_COSINE && layout->metric != VAMANA_INNER_PRODUCT)
+	if (!has_length || vamana_layout_is_sparse(layout))
 	{
 		memmove(point, value, vamana_point_floats(layout) * sizeof(float));
-		*length = 1;
-		return true;
+		*length = has_length ? ((const VamanaSparseCode *) point)->size : 1;
+		return *length > 0;
 	}
 
 	norm = sqrt(vamana_squared_length(value, layout->dims));

@@ -7,8 +7,8 @@
  * The graph of vectors is always Euclidean, and only a scan ranks by L1 or by inner product.  That
  * is no metric, so there the graph is built on the point with one more coordinate, the *height*.
  *
- * A bit string's bytes, padded with zeros, lie in the place of vamana_point_floats() floats.  They
- * are only ever copied, never loaded as floats.
+ * A bit string's bytes, padded with zeros, lie in the place of vamana_point_floats() floats, and so
+ * does a sparse vector's code (sparse.h).  They are only ever copied, never loaded as floats.
  */
 #ifndef VAMANA_CORE_SPACE_H
 #define VAMANA_CORE_SPACE_H
@@ -49,7 +49,7 @@ extern uint64_t vamana_point_digest(const VamanaLayout *layout, const float *poi
 VAMANA_INLINE uint32_t
 vamana_plain_word(const VamanaLayout *layout, uint32_t word)
 {
-	return word == (vamana_metric_is_of_bits(layout->metric) ? 0 : 1U << 31) ? 0 : word;
+	return word == (vamana_layout_is_packed(layout) ? 0 : 1U << 31) ? 0 : word;
 }
 
 /* One word's term of a digest.  The terms are added, so a device may take them in any order. */

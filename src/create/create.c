@@ -20,6 +20,7 @@
 #include "create/create.h"
 #include "create/load.h"
 #include "create/reread.h"
+#include "create/sample.h"
 #include "client/progress.h"
 #include "filter/tree.h"
 #include "insert/insert.h"
@@ -254,11 +255,11 @@ attempt(VamanaBuild *build, Relation rel, VamanaPlacement placement, IndexBuildR
 }
 
 static void
-create_empty(Relation rel, ForkNumber fork)
+create_empty(Relation rel, ForkNumber fork, uint32 usual_terms)
 {
 	VamanaMeta meta;
 
-	vamana_meta_choose(rel, &meta);
+	vamana_meta_choose(rel, usual_terms, &meta);
 	vamana_meta_create(rel, fork, &meta);
 	vamana_trees_create(rel, fork);
 }
@@ -309,7 +310,7 @@ vamana_build(Relation heap, Relation rel, IndexInfo *info)
 		elog(ERROR, "index \"%s\" already contains data", RelationGetRelationName(rel));
 	build->heap = heap;
 	build->info = info;
-	create_empty(rel, MAIN_FORKNUM);
+	create_empty(rel, MAIN_FORKNUM, vamana_sample_terms(heap, rel, info));
 	build->blank_first = build->blank_end = RelationGetNumberOfBlocks(rel);
 	empty_pages = copy_pages(rel, build->blank_first);
 
@@ -328,5 +329,5 @@ vamana_build(Relation heap, Relation rel, IndexInfo *info)
 void
 vamana_build_empty(Relation rel)
 {
-	create_empty(rel, INIT_FORKNUM);
+	create_empty(rel, INIT_FORKNUM, 0);
 }

@@ -10,6 +10,7 @@
 
 #include "core/space.h"
 #include "create/sample.h"
+#include "storage/opclass.h"
 #include "storage/value.h"
 
 #define GOLDEN_RATIO 0.6180339887498949
@@ -30,6 +31,22 @@
 #define BLOCKS_FOR_ESTIMATE 16
 #define SURE_SHARE 0.75
 
+/*
+ * A sparse code has room for all the terms of this share of the rows.  The table must have at least
+ * so many rows to go by, and no more than so many are counted.
+ */
+#define WHOLE_SHARE 0.98
+#define LEAST_COUNTED 500
+#define MOST_COUNTED 4096
+
+typedef struct TermCounts
+{
+	uint32 rows[VAMANA_MAX_CODE_TERMS + 1]; /* by their number of terms */
+	uint32 total;
+	uint32 scanned;
+	MemoryContext row_context;
+} TermCounts;
+
 typedef struct Sampler
 {
 	VamanaIndex *index;
@@ -40,6 +57,13 @@ typedef struct Sampler
 	uint32 values; /* that were not NULL */
 	uint32 tried;  /* of those */
 } Sampler;
+
+/* The block to read next, once so many were read. */
+static BlockNumber
+next_block(uint32 read, BlockNumber blocks)
+{
+	return (BlockNumber) (fmod((read + 1) * GOLDEN_RATIO, 1) * blocks);
+}
 
 static void
 sample_row(Relation rel, ItemPointer tid, Datum *values, bool *is_null, bool is_alive, void *state)
@@ -78,7 +102,7 @@ vamana_sample_points(VamanaBuild *build)
 	while (read < Min((blocks + 3) / 4, MOST_BLOCKS) && sample->count < room &&
 		   sampler.rows < MOST_ROWS)
 	{
-		BlockNumber block = (BlockNumber) (fmod(++read * GOLDEN_RATIO, 1) * blocks);
+		BlockNumber block = next_block(read++, blocks);
 		uint32 before = sample->count;
 
 		sampler.block_end = Min(before + Max(room / LEAST_BLOCKS, 1), room);
@@ -94,6 +118,45 @@ vamana_sample_points(VamanaBuild *build)
 	if (sample->count < LEAST_POINTS)
 		sample->count = 0;
 	return *sample;
+}
+
+static void
+count_terms(Relation rel, ItemPointer tid, Datum *values, bool *is_null, bool is_alive, void *state)
+{
+	TermCounts *counts = state;
+	MemoryContext outer = MemoryContextSwitchTo(counts->row_context);
+	uint32 terms = is_null[0] ? 0 : vamana_value_terms(values[0]).count;
+
+	counts->rows[Min(terms, VAMANA_MAX_CODE_TERMS)]++;
+	counts->total += terms > 0;
+	counts->scanned++;
+	MemoryContextSwitchTo(outer);
+	MemoryContextReset(counts->row_context);
+}
+
+uint32
+vamana_sample_terms(Relation heap, Relation rel, IndexInfo *info)
+{
+	BlockNumber blocks = RelationGetNumberOfBlocks(heap);
+	TermCounts counts = {0};
+	VamanaType type;
+	VamanaMetric metric;
+	uint32 terms = 0;
+
+	vamana_opclass_describe(rel, &type, &metric);
+	if (type != VAMANA_TYPE_SPARSEVEC)
+		return 0;
+	counts.row_context =
+		AllocSetContextCreate(CurrentMemoryContext, "vamana_gpu row", ALLOCSET_DEFAULT_SIZES);
+	for (uint32 read = 0; read < Min(blocks, MOST_BLOCKS) && counts.scanned < MOST_ROWS &&
+						  (read < LEAST_BLOCKS || counts.total < MOST_COUNTED);
+		 read++)
+		table_index_build_range_scan(heap, rel, info, false, false, false, next_block(read, blocks),
+									 1, count_terms, &counts, NULL);
+	MemoryContextDelete(counts.row_context);
+	for (uint32 within = 0; counts.total >= LEAST_COUNTED && within < WHOLE_SHARE * counts.total;)
+		within += counts.rows[++terms];
+	return terms;
 }
 
 bool

@@ -104,6 +104,8 @@ vamana_index_sum_order(const VamanaIndex *index)
 
 	if (index->meta.type == VAMANA_TYPE_BIT)
 		return (VamanaSumOrder){.lanes = 1}; /* bits are counted, so any order will do */
+	if (index->meta.type == VAMANA_TYPE_SPARSEVEC)
+		return (VamanaSumOrder){0};
 	for (int i = 0; i < KNOWN_SUM_ORDERS; i++)
 		if (known[i].family == wanted.family && known[i].dims == wanted.dims)
 			return known[i].sum_order;

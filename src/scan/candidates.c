@@ -482,6 +482,8 @@ vamana_candidates_start(VamanaCandidates *candidates, const VamanaCandidateQuery
 						  &(VamanaSearchQuery){query->point, query->length, query->excluded,
 											   is_filtered(candidates) ? rejects : NULL,
 											   candidates});
+	if (vamana_layout_is_sparse(&index->meta.layout))
+		(void) vamana_probe_set_terms(candidates->scoring.probe, &query->terms);
 	vamana_remind_worker(index);
 	if (query->first_source)
 		vamana_candidates_narrow(candidates, query->first_source);

@@ -9,6 +9,7 @@
 #ifndef VAMANA_SCAN_CANDIDATES_H
 #define VAMANA_SCAN_CANDIDATES_H
 
+#include "core/sparse.h"
 #include "filter/filter.h"
 #include "offload/offload.h"
 #include "scan/effort.h"
@@ -22,6 +23,7 @@ typedef struct VamanaCandidateQuery
 {
 	const float *point; /* see core/space.h */
 	float length;
+	VamanaSparse terms;			/* of a sparse vector */
 	const VamanaFilter *filter; /* must last until the next start */
 	uint32 excluded;			/* a node to leave out, or VAMANA_NONE */
 	uint32 expected;			/* how many rows are likely to be taken, or 0 */

@@ -13,6 +13,7 @@
 #include "pg/prefetch.h"
 #include "scan/exhaust.h"
 #include "scan/rerank.h"
+#include "storage/value.h"
 
 /* Rows are read in block order, in batches of this share of those read so far. */
 #define BATCH_SHARE 16
@@ -174,6 +175,8 @@ vamana_reranker_start(VamanaReranker *reranker, const VamanaScanQuery *query)
 	vamana_rows_release(reranker->measure.rows);
 	if (!vamana_place(&index->meta.layout, reranker->floats, reranker->point, &wanted.length))
 		return false;
+	if (vamana_layout_is_sparse(&index->meta.layout))
+		wanted.terms = vamana_value_terms(query->value);
 
 	reranker->measure.function = query->function;
 	reranker->measure.query = query->value;

@@ -111,7 +111,9 @@ reindex_reason(const VamanaIndex *index, const int64 *counts, bool row_on_centre
 	if (layout->edge_bits > 0)
 		return "It was stored in format 1, and has room for edge codes, which are unused.";
 	if ((uint32) options.degree != layout->degree ||
-		(options.code_bits != 0 && (uint32) options.code_bits != layout->code_bits))
+		(options.code_bits != 0 && (uint32) options.code_bits != layout->code_bits) ||
+		(options.code_terms != 0 &&
+		 TYPEALIGN(VAMANA_TERM_UNIT, options.code_terms) != vamana_code_terms(layout)))
 		return "Its options were changed after it was built.";
 	if (share >= WASTEFUL_SHARE && wasted >= WASTEFUL_BYTES)
 		return psprintf("%.0f%% of it is unused, unless new rows come to fill it.", 100 * share);

@@ -268,6 +268,12 @@ open_to_load(const VamanaOpened *opened, VamanaIndex *index)
 {
 	vamana_index_open(opened->rel, index);
 	vamana_index_set_heap(index, opened->heap);
+	if (vamana_layout_is_sparse(&index->meta.layout))
+		ereport(ERROR, (errcode(ERRCODE_WRONG_OBJECT_TYPE),
+						errmsg("cannot load index \"%s\" into GPU memory",
+							   RelationGetRelationName(opened->rel)),
+						errdetail("Sparse vectors are searched on the CPU."),
+						errhint("Use pg_prewarm to read the index into shared buffers.")));
 	if (!vamana_may_be_resident(index))
 		ereport(ERROR, (errcode(ERRCODE_WRONG_OBJECT_TYPE),
 						errmsg("cannot load index \"%s\" into GPU memory",

@@ -22,7 +22,7 @@ typedef struct FreeCentre
 static Size
 centre_size(const VamanaIndex *index)
 {
-	return index->meta.layout.dims * sizeof(float);
+	return vamana_point_floats(&index->meta.layout) * sizeof(float);
 }
 
 /* The size of the part of a centre, from this byte on, that one page holds. */
@@ -77,7 +77,7 @@ vamana_centre_read(VamanaIndex *index, uint32 centre, float *point)
 		return centre == VAMANA_ORIGIN;
 	}
 
-	for (uint32 i = 0; i < index->meta.layout.dims; i++)
+	for (uint32 i = 0; i < vamana_point_floats(&index->meta.layout); i++)
 		finite &= fabsf(point[i]) <= FLT_MAX;
 	if (!finite)
 		vamana_corrupt(index, first, "Centre %u is not finite.", centre);

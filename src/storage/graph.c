@@ -112,6 +112,6 @@ vamana_graph_open(Relation rel)
 	vamana_rotation_init(&graph->store.rotation, &graph->index.meta.layout);
 	graph->memory = CurrentMemoryContext;
 	graph->centre = VAMANA_NONE;
-	graph->centre_point = palloc(graph->index.meta.layout.dims * sizeof(float));
+	graph->centre_point = palloc(vamana_point_floats(&graph->index.meta.layout) * sizeof(float));
 	return graph;
 }

@@ -17,6 +17,9 @@
 #define MOST_EXACT_DIMS 40
 #define MOST_8_BIT_DIMS 256
 
+/* Where a table is too small to go by.  Learnt sparse embeddings have about this many terms. */
+#define DEFAULT_CODE_TERMS 128
+
 uint32
 vamana_fixed_dims(Relation rel)
 {
@@ -78,10 +81,25 @@ refuse_unsuitable(const VamanaLayout *layout, const VamanaOptions *options)
 		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 						errmsg("column cannot have more than %d dimensions", VAMANA_MAX_DIMS),
 						errhint("Lower the option \"dimensions\".")));
+	if (options->code_terms != 0)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("option \"code_terms\" applies only to sparse vectors"),
+						errhint("Leave it out.")));
 	if (of_bits && options->code_bits != 0)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("option \"code_bits\" does not apply to bit strings"),
 						errhint("Leave it out: the index stores each string whole.")));
+}
+
+static uint32
+sparse_code_bits(const VamanaOptions *options)
+{
+	if (options->code_bits != 0)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("option \"code_bits\" does not apply to sparse vectors"),
+						errhint("Use the option \"code_terms\".")));
+	return vamana_sparse_code_bits(TYPEALIGN(
+		VAMANA_TERM_UNIT, options->code_terms ? options->code_terms : DEFAULT_CODE_TERMS));
 }
 
 static void
@@ -120,6 +138,9 @@ vamana_layout_choose(Relation rel, const VamanaOptions *options)
 							.dims = choose_dims(rel, options),
 							.degree = options->degree,
 							.filter_bytes = columns.bytes};
-	choose_codes(rel, options, &layout);
+	if (type == VAMANA_TYPE_SPARSEVEC)
+		layout.code_bits = sparse_code_bits(options);
+	else
+		choose_codes(rel, options, &layout);
 	return layout;
 }

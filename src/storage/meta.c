@@ -11,13 +11,15 @@
 #include "storage/options.h"
 
 void
-vamana_meta_choose(Relation rel, VamanaMeta *meta)
+vamana_meta_choose(Relation rel, uint32 usual_terms, VamanaMeta *meta)
 {
 	VamanaOptions options = vamana_options_of(rel);
 	VamanaType type;
 	VamanaMetric metric;
 
 	vamana_opclass_describe(rel, &type, &metric);
+	if (options.code_terms == 0)
+		options.code_terms = (int) Min(usual_terms, VAMANA_MAX_CODE_TERMS);
 	*meta = (VamanaMeta){
 		.magic = VAMANA_MAGIC,
 		.format_version = VAMANA_FORMAT_VERSION,
@@ -143,6 +145,7 @@ vamana_index_open(Relation rel, VamanaIndex *index)
 	vamana_columns_describe(rel, &index->columns);
 	if (!vamana_layout_is_valid(layout) || !vamana_node_fits(layout) || layout->metric != metric ||
 		index->meta.type != type || (fixed_dims != 0 && layout->dims != fixed_dims) ||
+		vamana_layout_is_sparse(layout) != (type == VAMANA_TYPE_SPARSEVEC) ||
 		layout->filter_bytes != index->columns.bytes)
 		vamana_corrupt(index, VAMANA_META_BLOCK, "The layout does not suit the indexed column.");
 

@@ -10,7 +10,6 @@
 
 /* An operator class's support function returns its type and metric, packed so. */
 #define TYPE_SHIFT 8
-#define SPARSEVEC 0
 #define DESCRIBE_FUNCTION(name, type, metric) \
 	PG_FUNCTION_INFO_V1(name); \
 	Datum name(FunctionCallInfo fcinfo) \
@@ -29,7 +28,13 @@ DESCRIBE_FUNCTION(vamana_gpu_halfvec_ip, VAMANA_TYPE_HALFVEC, VAMANA_INNER_PRODU
 DESCRIBE_FUNCTION(vamana_gpu_halfvec_l1, VAMANA_TYPE_HALFVEC, VAMANA_L1);
 DESCRIBE_FUNCTION(vamana_gpu_bit_hamming, VAMANA_TYPE_BIT, VAMANA_HAMMING);
 DESCRIBE_FUNCTION(vamana_gpu_bit_jaccard, VAMANA_TYPE_BIT, VAMANA_JACCARD);
-DESCRIBE_FUNCTION(vamana_gpu_sparsevec, SPARSEVEC, 0);
+DESCRIBE_FUNCTION(vamana_gpu_sparsevec_l2, VAMANA_TYPE_SPARSEVEC, VAMANA_L2);
+DESCRIBE_FUNCTION(vamana_gpu_sparsevec_cosine, VAMANA_TYPE_SPARSEVEC, VAMANA_COSINE);
+DESCRIBE_FUNCTION(vamana_gpu_sparsevec_ip, VAMANA_TYPE_SPARSEVEC, VAMANA_INNER_PRODUCT);
+DESCRIBE_FUNCTION(vamana_gpu_sparsevec_l1, VAMANA_TYPE_SPARSEVEC, VAMANA_L1);
+
+/* Version 0.1.0 of the SQL objects gives all the classes of sparsevec this function. */
+DESCRIBE_FUNCTION(vamana_gpu_sparsevec, VAMANA_TYPE_SPARSEVEC, 0);
 
 void
 vamana_opclass_describe(Relation rel, VamanaType *type, VamanaMetric *metric)
@@ -46,12 +51,11 @@ vamana_opclass_describe(Relation rel, VamanaType *type, VamanaMetric *metric)
 		FunctionCall0Coll(index_getprocinfo(rel, 1, VAMANA_DESCRIBE_PROC), InvalidOid));
 	*type = packed >> TYPE_SHIFT;
 	*metric = packed & ((1 << TYPE_SHIFT) - 1);
-	if (*type == SPARSEVEC)
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-						errmsg("access method \"vamana_gpu\" does not support type sparsevec"),
-						errhint("Use hnsw, or index a cast to vector or halfvec of up to %d "
-								"dimensions.",
-								VAMANA_MAX_DIMS)));
+	if (*metric == 0)
+		ereport(ERROR,
+				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				 errmsg("this version of extension \"vamana_gpu\" cannot index type sparsevec"),
+				 errhint("Run ALTER EXTENSION vamana_gpu UPDATE.")));
 }
 
 bool

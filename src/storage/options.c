@@ -45,7 +45,7 @@ define_index_options(void)
 {
 	option_kind = add_reloption_kind();
 	add_int_reloption(option_kind, "dimensions", "The dimensions of a column that declares none", 0,
-					  1, VAMANA_MAX_STRING_BITS, AccessExclusiveLock);
+					  1, VAMANA_MAX_SPARSE_DIMS, AccessExclusiveLock);
 	add_int_reloption(option_kind, "degree", "The most edges that a node has", 0, VAMANA_MIN_DEGREE,
 					  VAMANA_MAX_DEGREE, AccessExclusiveLock);
 	add_int_reloption(option_kind, "build_list_size", "The candidates for a node's edges", 0, 1,
@@ -56,6 +56,8 @@ define_index_options(void)
 					   DEFAULT_PASSES, 0, 8, AccessExclusiveLock);
 	add_int_reloption(option_kind, "code_bits", "The bits stored for each dimension", 0, 2,
 					  VAMANA_EXACT_BITS, AccessExclusiveLock);
+	add_int_reloption(option_kind, "code_terms", "The terms stored for each sparse vector", 0, 1,
+					  VAMANA_MAX_CODE_TERMS, AccessExclusiveLock);
 	add_bool_reloption(option_kind, "edge_codes", "Has no effect", false, AccessExclusiveLock);
 	add_int_reloption(option_kind, "m", "Half the degree", 0, VAMANA_MIN_DEGREE / 2,
 					  VAMANA_MAX_DEGREE / 2, AccessExclusiveLock);
@@ -165,6 +167,7 @@ vamana_parse_options(Datum reloptions, bool validate)
 		{.optname = "alpha", RELOPT_TYPE_REAL, offsetof(StoredOptions, own.alpha)},
 		{.optname = "passes", RELOPT_TYPE_REAL, offsetof(StoredOptions, own.passes)},
 		{.optname = "code_bits", RELOPT_TYPE_INT, offsetof(StoredOptions, own.code_bits)},
+		{.optname = "code_terms", RELOPT_TYPE_INT, offsetof(StoredOptions, own.code_terms)},
 		{.optname = "edge_codes", RELOPT_TYPE_BOOL, offsetof(StoredOptions, edge_codes)},
 		{.optname = "m", RELOPT_TYPE_INT, offsetof(StoredOptions, m)},
 		{.optname = "ef_construction", RELOPT_TYPE_INT, offsetof(StoredOptions, ef_construction)},

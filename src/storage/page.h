@@ -59,7 +59,8 @@ typedef enum VamanaType
 {
 	VAMANA_TYPE_VECTOR = 1,
 	VAMANA_TYPE_HALFVEC = 2,
-	VAMANA_TYPE_BIT = 3
+	VAMANA_TYPE_BIT = 3,
+	VAMANA_TYPE_SPARSEVEC = 4
 } VamanaType;
 
 typedef enum VamanaBuiltBy
@@ -174,9 +175,10 @@ typedef struct VamanaIndex
 
 /*
  * The metapage of a new index, from its column, operator class and options.  Raises an error if
- * they allow no index.
+ * they allow no index.  usual_terms is how many terms nearly all of the table's sparse vectors stay
+ * within, or 0.
  */
-extern void vamana_meta_choose(Relation rel, VamanaMeta *meta);
+extern void vamana_meta_choose(Relation rel, uint32 usual_terms, VamanaMeta *meta);
 
 /* Add the metapage to an empty fork. */
 extern void vamana_meta_create(Relation rel, ForkNumber fork, const VamanaMeta *meta);

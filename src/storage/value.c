@@ -16,20 +16,36 @@ typedef struct Vector
 	float values[FLEXIBLE_ARRAY_MEMBER];
 } Vector;
 
+/* pgvector's sparsevec, detoasted.  The weights follow the terms. */
+typedef struct SparseVector
+{
+	int32 vl_len_;
+	int32 dims;
+	int32 count;
+	int32 unused;
+	uint32 terms[FLEXIBLE_ARRAY_MEMBER];
+} SparseVector;
+
+static void
+check_dims(const VamanaIndex *index, const char *type, int given)
+{
+	int dims = (int) index->meta.layout.dims;
+
+	if (given != dims)
+		ereport(ERROR, (errcode(ERRCODE_DATA_EXCEPTION),
+						errmsg("different %s dimensions %d and %d", type, dims, given),
+						errdetail("Index \"%s\" holds vectors of %d dimensions.",
+								  RelationGetRelationName(index->rel), dims),
+						errhint("Use a vector made by the same model as the indexed ones.")));
+}
+
 static const float *
 vector_floats(const VamanaIndex *index, const Vector *vector)
 {
 	int dims = (int) index->meta.layout.dims;
 	float *floats;
 
-	if (vector->dims != dims)
-		ereport(ERROR, (errcode(ERRCODE_DATA_EXCEPTION),
-						errmsg("different %s dimensions %d and %d",
-							   index->meta.type == VAMANA_TYPE_VECTOR ? "vector" : "halfvec", dims,
-							   vector->dims),
-						errdetail("Index \"%s\" holds vectors of %d dimensions.",
-								  RelationGetRelationName(index->rel), dims),
-						errhint("Use a vector made by the same model as the indexed ones.")));
+	check_dims(index, index->meta.type == VAMANA_TYPE_VECTOR ? "vector" : "halfvec", vector->dims);
 	if (index->meta.type == VAMANA_TYPE_VECTOR)
 		return vector->values;
 
@@ -53,9 +69,38 @@ string_floats(const VamanaIndex *index, VarBit *string)
 				  VARBITS(string), (bits + BITS_PER_BYTE - 1) / BITS_PER_BYTE);
 }
 
+/* pgvector's casts to sparsevec do not check the number of terms. */
+VamanaSparse
+vamana_value_terms(Datum value)
+{
+	const SparseVector *vector = (const SparseVector *) PG_DETOAST_DATUM(value);
+
+	if (vector->count > VAMANA_MAX_TERMS)
+		ereport(ERROR,
+				(errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				 errmsg("sparsevec cannot have more than %d non-zero elements", VAMANA_MAX_TERMS),
+				 errhint("Leave out its lightest elements.")));
+	return (VamanaSparse){vector->terms, (const float *) (vector->terms + vector->count),
+						  vector->count};
+}
+
+static const float *
+sparse_floats(const VamanaIndex *index, const SparseVector *vector)
+{
+	VamanaSparse terms = vamana_value_terms(PointerGetDatum(vector));
+	uint32 floats = vamana_point_floats(&index->meta.layout);
+	float *code = palloc((floats + terms.count) * sizeof(float));
+
+	check_dims(index, "sparsevec", vector->dims);
+	vamana_sparse_encode(&index->meta.layout, &terms, code + floats, (VamanaSparseCode *) code);
+	return code;
+}
+
 const float *
 vamana_value_floats(const VamanaIndex *index, Datum value)
 {
+	if (index->meta.type == VAMANA_TYPE_SPARSEVEC)
+		return sparse_floats(index, (const SparseVector *) PG_DETOAST_DATUM(value));
 	if (index->meta.type == VAMANA_TYPE_BIT)
 		return string_floats(index, DatumGetVarBitP(value));
 	return vector_floats(index, (const Vector *) PG_DETOAST_DATUM(value));

@@ -4,6 +4,7 @@
 #ifndef VAMANA_STORAGE_VALUE_H
 #define VAMANA_STORAGE_VALUE_H
 
+#include "core/sparse.h"
 #include "storage/page.h"
 
 /*
@@ -12,5 +13,9 @@
  * unless it has the index's dimensions.
  */
 extern const float *vamana_value_floats(const VamanaIndex *index, Datum value);
+
+/* The terms of a sparsevec that is not NULL, which may be detoasted in the current memory context.
+ */
+extern VamanaSparse vamana_value_terms(Datum value);
 
 #endif

@@ -8,6 +8,7 @@
 
 #include "core/edges.h"
 #include "core/idset.h"
+#include "core/sparse.h"
 #include "storage/centre.h"
 #include "storage/duplicates.h"
 #include "storage/pending.h"
@@ -123,7 +124,10 @@ check_code(Check *check, uint32 node, const VamanaNode *record)
 {
 	const VamanaCode *code = &record->code;
 
-	if (vamana_metric_is_of_bits(check->layout->metric))
+	if (vamana_layout_is_sparse(check->layout) &&
+		!vamana_sparse_is_sound(check->layout, (const VamanaSparseCode *) (code + 1)))
+		DAMAGED(check, node, "The terms of node %u are not valid.", node);
+	if (vamana_layout_is_packed(check->layout))
 		return;
 	if (vamana_layout_is_exact(check->layout))
 	{
@@ -280,7 +284,7 @@ vamana_check_structure(VamanaGraph *graph)
 				   .index = index,
 				   .layout = &index->meta.layout,
 				   .record = palloc(index->slot_size),
-				   .point = palloc(index->meta.layout.dims * sizeof(float))};
+				   .point = palloc(vamana_point_floats(&index->meta.layout) * sizeof(float))};
 	BufferAccessStrategy strategy = GetAccessStrategy(BAS_BULKREAD);
 	VamanaSweep sweep;
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/simd.h"
+#include "core/sparse.h"
 
 /* A build has about one router for every 31 rows, but a few rows may have several each. */
 #define SPARE_ROUTERS 64
@@ -106,6 +107,9 @@ check_code(const VamanaLayout *layout, const VamanaBuildSummary *summary, const 
 	if (layout->code_bits == VAMANA_EXACT_BITS &&
 		!all_finite((const float *) (code + 1), layout->dims))
 		return "a point that is not finite";
+	if (vamana_layout_is_sparse(layout) &&
+		!vamana_sparse_is_sound(layout, (const VamanaSparseCode *) (code + 1)))
+		return "invalid terms";
 	return NULL;
 }
 

@@ -25,7 +25,8 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "vamana
 MARKUP = re.compile(r"\\.*?\\|\[.*?\]|--[A-Z][\w. ]*|[{}]")
 
 
-def read_sentences() -> list[str]:
+def read_pieces() -> list[str]:
+    """The sentences and their fragments, in the dictionaries' order."""
     books = [SHARE / f"dictd/{name}.dict.dz" for name in ("gcide", "foldoc")]
     lists = [SHARE / f"wordnet/data.{part}" for part in ("noun", "verb", "adj", "adv")]
     if not all(path.exists() for path in books + lists):
@@ -39,6 +40,11 @@ def read_sentences() -> list[str]:
     for path in lists:
         for gloss in re.findall(r"^\d.*?\| (.*)", path.read_text("latin-1"), re.MULTILINE):
             pieces += gloss.replace('"', "").split(";")
+    return pieces
+
+
+def read_sentences() -> list[str]:
+    pieces = read_pieces()
     return sorted({" ".join(words) for each in pieces if len(words := each.split()) >= LEAST_WORDS})
 
 

@@ -6,7 +6,7 @@ and the benchmarks time queries so short that a cursor's own time would show.
 
 import select
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
@@ -125,9 +125,12 @@ class Session:
         self, table: str, vectors: Vectors, first_id: int = 0, column_type: str = "vector"
     ) -> None:
         """Load rows (id, v), with ids counting up from first_id."""
+        self.copy_binary(table, copy_stream(vectors, first_id, column_type))
+
+    def copy_binary(self, table: str, stream: Iterable[bytes]) -> None:
         self.sql(f"COPY {table} (id, v) FROM STDIN (FORMAT binary)")
         with suppress(OperationalError):  # finish() raises the server's own error
-            for data in copy_stream(vectors, first_id, column_type):
+            for data in stream:
                 self._conn.put_copy_data(data)
             self._conn.put_copy_end()
         self.finish()

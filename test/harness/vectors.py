@@ -10,6 +10,7 @@ Vectors = NDArray[np.float32]
 Ids = NDArray[np.int64]
 
 COPY_CHUNK_BYTES = 1 << 20
+COPY_START, COPY_END = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
 
 
 def literal(vector: ArrayLike) -> str:
@@ -38,10 +39,10 @@ def copy_stream(vectors: Vectors, first_id: int, column_type: str) -> Iterator[b
     rows["fields"], rows["id_size"], rows["dims"] = 2, 4, dims
     rows["size"] = 4 + dims * element.itemsize
 
-    yield b"PGCOPY\n\xff\r\n\0" + bytes(8)
+    yield COPY_START
     for start in range(0, len(vectors), step):
         chunk = vectors[start : start + step]
         filled = rows[: len(chunk)]
         filled["id"], filled["v"] = first_id + start + np.arange(len(chunk)), chunk
         yield filled.tobytes()
-    yield b"\xff\xff"
+    yield COPY_END

@@ -90,7 +90,7 @@ def test_reference_names_every_option_setting_class_and_function(db):
         db.column(
             "SELECT split_part(name, '.', 2) FROM pg_settings WHERE name LIKE 'vamana_gpu.%' UNION"
             " SELECT opcname FROM pg_opclass JOIN pg_am a ON a.oid = opcmethod"
-            " WHERE amname = 'vamana_gpu' AND opcname NOT LIKE 'sparsevec%' UNION"
+            " WHERE amname = 'vamana_gpu' UNION"
             " SELECT proname FROM pg_proc WHERE proname LIKE 'vamana_gpu%'"
             " AND 'internal'::regtype <> ALL (proargtypes)"
             " AND (pronargs > 0 OR prorettype <> 'integer'::regtype)"  # not an operator class's

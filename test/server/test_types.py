@@ -150,9 +150,9 @@ def test_expression_of_a_toasted_column_is_indexed(engine_db, dims, key, opclass
 
 
 def test_what_cannot_be_indexed_is_refused_with_advice(db):
-    db.sql("CREATE TABLE items (sparse sparsevec(9), half halfvec, bits bit(64001), loose varbit)")
+    db.sql("CREATE TABLE items (sparse sparsevec, half halfvec, bits bit(64001), loose varbit)")
     for column, said in [
-        *((f"sparse sparsevec_{name}_ops", "sparsevec") for name in ("l2", "cosine", "ip", "l1")),
+        ("sparse sparsevec_ip_ops", "dimensions"),
         ("half halfvec_l2_ops", "dimensions"),
         ("bits bit_hamming_ops", "64000"),
         ("loose bit_jaccard_ops", "dimensions"),

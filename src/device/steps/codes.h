@@ -5,6 +5,7 @@
 #define VAMANA_DEVICE_STEPS_CODES_H
 
 #include "core/space.h"
+#include "core/sparse.h"
 #include "device/jobs.h"
 
 /* vamana_point_digest(), for every lane of a wide step. */
@@ -74,10 +75,19 @@ vamana_vertex_row(const VamanaSource *source, uint32_t vertex)
 	return vamana_coded_row(&source->codes, source->slots[vertex]);
 }
 
+/*
+ * A sparse code is decoded to this many floats, which leaves a working row room for the height.
+ * Each term is spread over several of them, so that no two terms are much alike.
+ */
+#define VAMANA_HASHED_DIMS 511
+#define VAMANA_TERM_SPREAD 4
+
 /* The floats of a decoded point. */
 VAMANA_INLINE uint32_t
 vamana_decoded_floats(const VamanaLayout *layout)
 {
+	if (vamana_layout_is_sparse(layout))
+		return VAMANA_HASHED_DIMS;
 	return vamana_layout_is_exact(layout) ? vamana_point_floats(layout)
 										  : vamana_padded_dims(layout);
 }
@@ -86,6 +96,38 @@ VAMANA_INLINE float
 clamped(float value, float bound)
 {
 	return VAMANA_MAX(-bound, VAMANA_MIN(value, bound));
+}
+
+/*
+ * Add a sparse code's terms to hashed coordinates, with hashed signs, which keeps distances right
+ * on average.  Each lane writes only its own coordinates.  Their sums of levels are exact.
+ */
+VAMANA_INLINE void
+hash_terms(const VamanaLayout *layout, const VamanaSparseCode *code, float *point)
+{
+	uint32_t count = vamana_sparse_count(layout, code);
+	double unit =
+		(vamana_metric_is_of_directions(layout->metric) ? 1 / sqrt((double) code->level_squares)
+														: vamana_sparse_step(code)) /
+		sqrt((double) VAMANA_TERM_SPREAD);
+
+	for (uint32_t i = VAMANA_LANE; i < VAMANA_HASHED_DIMS; i += VAMANA_LANES)
+		point[i] = 0;
+	for (uint32_t at = 0; at < count; at++)
+	{
+		uint64_t bits = vamana_hash(layout->seed, vamana_sparse_terms(layout, code)[at]);
+		float weight = vamana_sparse_middle(vamana_sparse_levels(code)[at]);
+
+		for (int copy = 0; copy < VAMANA_TERM_SPREAD; copy++, bits >>= 16)
+		{
+			uint32_t i = ((uint32_t) bits & UINT16_MAX) * VAMANA_HASHED_DIMS >> 16;
+
+			if (i % VAMANA_LANES == VAMANA_LANE)
+				point[i] += bits & 1 ? weight : -weight;
+		}
+	}
+	for (uint32_t i = VAMANA_LANE; i < VAMANA_HASHED_DIMS; i += VAMANA_LANES)
+		point[i] = clamped((float) (point[i] * unit), FLT_MAX);
 }
 
 /*
@@ -104,6 +146,11 @@ vamana_decode_vertex(const VamanaSource *source, uint32_t vertex, float *point)
 		code->radius * (VAMANA_DITHER * 0x1p-31F / sqrtf((float) vamana_padded_dims(layout)));
 	uint32_t seed = (uint32_t) vamana_hash(layout->seed, vertex);
 
+	if (vamana_layout_is_sparse(layout))
+	{
+		hash_terms(layout, (const VamanaSparseCode *) packed, point);
+		return;
+	}
 	if (source->exact.values || vamana_layout_is_exact(layout))
 	{
 		const uint32_t *words = source->exact.values

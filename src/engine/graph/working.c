@@ -288,9 +288,11 @@ vamana_make_working_copy(VamanaBuilder *builder, VamanaWorkingType type)
 	convert(builder, &builder->conversion, type, false);
 	builder->summary.working_type = type;
 
-	/* A wider copy of quantised codes would be no more precise. */
+	/* A wider copy of quantised codes would be no more precise, and nor would one of hashed terms.
+	 */
 	builder->widens =
 		builder->plan.working_type == VAMANA_WORKING_AUTO && type != VAMANA_WORKING_FLOAT &&
+		!vamana_layout_is_sparse(&builder->plan.layout) &&
 		(builder->source.exact.values || vamana_layout_is_exact(&builder->plan.layout));
 }
 
