@@ -14,6 +14,7 @@
 #include "utils/fmgroids.h"
 #include "utils/rel.h"
 
+#include "core/simd.h"
 #include "pg/compat.h"
 #include "pg/prefetch.h"
 #include "pg/toast.h"
@@ -52,6 +53,7 @@ struct VamanaToastReader
 	TupleTableSlot *slot;
 	BufferAccessStrategy ring; /* only for a table that shared buffers cannot hold */
 	BlockNumber block;		   /* of the last chunk */
+	BlockNumber blocks;		   /* in the table, when a long value was first read; or 0 */
 
 	Oid previous; /* the last id that was read, or InvalidOid */
 	Oid scan_end;
@@ -158,6 +160,24 @@ next_chunk(VamanaToastReader *reader, Oid id, int32 seq)
 	return NULL;
 }
 
+/*
+ * A long value's chunks mostly fill consecutive pages, each of which would be a wait for memory. So
+ * the page after the last chunk's is prefetched while that one is copied.
+ */
+static void
+prefetch_next_page(VamanaToastReader *reader)
+{
+	Buffer buffer;
+
+	if (reader->blocks == 0)
+		reader->blocks = RelationGetNumberOfBlocks(reader->table);
+	if (reader->ring || reader->block + 1 >= reader->blocks)
+		return;
+	buffer = PrefetchBuffer(reader->table, MAIN_FORKNUM, reader->block + 1).recent_buffer;
+	if (buffer != InvalidBuffer)
+		vamana_prefetch(BufferGetPage(buffer), BLCKSZ);
+}
+
 static bool
 read_chunks(VamanaToastReader *reader, Oid id, Size size)
 {
@@ -175,12 +195,15 @@ read_chunks(VamanaToastReader *reader, Oid id, Size size)
 	seek(reader, id);
 	for (Size done = 0; done < size; done += TOAST_MAX_CHUNK_SIZE)
 	{
+		BlockNumber last_block = reader->block;
 		const struct varlena *chunk = next_chunk(reader, id, (int32) (done / TOAST_MAX_CHUNK_SIZE));
 		Size expected = Min(size - done, TOAST_MAX_CHUNK_SIZE);
 
 		if (!chunk || VARATT_IS_EXTERNAL(chunk) || VARATT_IS_COMPRESSED(chunk) ||
 			VARSIZE_ANY_EXHDR(chunk) != expected)
 			return false;
+		if (reader->block != last_block && size - done > BLCKSZ)
+			prefetch_next_page(reader);
 		memcpy(VARDATA(reader->value) + done, VARDATA_ANY(chunk), expected);
 	}
 	return true;
