@@ -176,12 +176,14 @@ form_row(Rebuild *rebuild, uint32 number, float *point)
 	return tag;
 }
 
+/* Points that are stored whole need no mean, but the engine still checks its room for them. */
 static bool
 send_sample(Rebuild *rebuild)
 {
 	VamanaBuildConnection *connection = &rebuild->engine.connection;
 	uint64 vertices = vamana_kept_vertices(rebuild->job);
-	uint32 count = Min(vertices, Min(vamana_slot_rows(&rebuild->layout), VAMANA_SAMPLE_POINTS));
+	uint32 most = vamana_layout_is_exact(&rebuild->layout) ? 0 : VAMANA_SAMPLE_POINTS;
+	uint32 count = Min(vertices, Min(vamana_slot_rows(&rebuild->layout), most));
 	float *point = (float *) vamana_connection_next_slot(connection);
 
 	for (uint32 i = 0; i < count; i++, point += vamana_row_floats(&rebuild->layout))

@@ -263,10 +263,13 @@ sort_is_stable_across_its_parts(void)
 static VamanaOperations failing_operations;
 static void *(*real_allocate)(VamanaDevice *self, size_t bytes);
 static _Atomic uint32_t allocations_left;
+static const VamanaBuilder *watched;
 
 static void *
 failing_allocate(VamanaDevice *self, size_t bytes)
 {
+	/* A GPU that had no room for this could not start again in shards, once rows were recoded. */
+	CHECK(watched->summary.centres <= 1);
 	if (allocations_left-- > 0)
 		return real_allocate(self, bytes);
 	vamana_fail(&self->fault, VAMANA_HOST_MEMORY, "Injected.");
@@ -292,9 +295,10 @@ run_with_allocations(const VamanaBuildPlan *plan, const Rows *rows, uint32_t all
 		builder->shard_device->operations = &failing_operations;
 	}
 	allocations_left = allocations;
+	watched = builder;
 	finish_build(builder, rows, &built);
 	worked = built.fault.status == VAMANA_OK;
-	CHECK(worked ? allocations_left <= allocations && built.summary.precise > 0
+	CHECK(worked ? allocations_left <= allocations && built.summary.centres > 1
 				 : built.fault.status == VAMANA_HOST_MEMORY);
 	free_built(&built);
 	(void) fclose(scratch);

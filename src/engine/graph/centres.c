@@ -48,27 +48,39 @@ add_centres(VamanaDevice *device, VamanaCentres *centres, uint32_t most)
 }
 
 void
-vamana_choose_centres(VamanaBuilder *builder, const VamanaSource *source, const VamanaNear *near)
+vamana_open_centres(VamanaBuilder *builder, const VamanaSource *members)
 {
 	VamanaDevice *device = builder->device;
+	VamanaCentres *centres = &builder->centres;
+
+	*centres = (VamanaCentres){.source = *members,
+							   .values = builder->recode.centres,
+							   .coarse_ratio = vamana_coarse_ratio(&members->layout),
+							   .count = 1};
+	centres->centres = vamana_device_alloc_filled(device, members->count, sizeof(uint32_t), 0);
+	centres->recoded = vamana_device_alloc_filled(device, builder->wanted, sizeof(uint32_t), 0xFF);
+}
+
+void
+vamana_choose_centres(VamanaBuilder *builder, const VamanaNear *near)
+{
+	builder->centres.near = *near;
+	add_centres(builder->device, &builder->centres, builder->most_centres);
+}
+
+void
+vamana_recode_members(VamanaBuilder *builder)
+{
+	const VamanaCentres *centres = &builder->centres;
 	VamanaEncode *encode = &builder->recode;
-	VamanaCentres centres = {.source = *source,
-							 .near = *near,
-							 .values = encode->centres,
-							 .coarse_ratio = vamana_coarse_ratio(&source->layout),
-							 .count = 1};
 
-	centres.centres = vamana_device_alloc_filled(device, source->count, sizeof(uint32_t), 0);
-	centres.recoded = vamana_device_alloc_filled(device, builder->wanted, sizeof(uint32_t), 0xFF);
-	add_centres(device, &centres, builder->most_centres);
-	if (!vamana_is_sound(device))
+	if (centres->count <= 1 || !vamana_is_sound(builder->device))
 		return;
-
-	builder->summary.centres = centres.count;
-	encode->points = source->exact;
-	encode->codes = source->codes;
-	encode->slots = centres.recoded;
+	builder->summary.centres = centres->count;
+	encode->points = centres->source.exact;
+	encode->codes = centres->source.codes;
+	encode->slots = centres->recoded;
 	encode->count = builder->wanted;
-	VAMANA_EACH(device, recentre_row, &centres, source->count);
-	VAMANA_DO(device, encode, encode);
+	VAMANA_EACH(builder->device, recentre_row, centres, centres->source.count);
+	VAMANA_DO(builder->device, encode, encode);
 }

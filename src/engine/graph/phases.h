@@ -44,6 +44,7 @@ struct VamanaBuilder
 	VamanaPrecise precise;
 	uint32_t wanted;	 /* vertices, in precise */
 	VamanaEncode recode; /* if any is wanted, this has all the centres */
+	VamanaCentres centres;
 	uint32_t most_centres;
 	VamanaEmit emit;
 
@@ -130,6 +131,10 @@ extern void vamana_open_staging(VamanaBuilder *builder);
 /* Whether neither the host nor the shard device has failed.  Passes a fault on to the host. */
 extern bool vamana_both_are_sound(VamanaBuilder *builder);
 
+/* Give a window or a shard, which has its size and its device, these vertices' working rows. */
+extern void vamana_copy_working_rows(VamanaBuilder *builder, const uint32_t *vertices,
+									 VamanaBuilder *part);
+
 /* Copy the given vertices' items of a host array to a new array on the shard device. */
 extern void *vamana_upload(VamanaBuilder *builder, const void *items, size_t size,
 						   const uint32_t *vertices, uint32_t count);
@@ -189,9 +194,12 @@ extern void vamana_tag_wanted(VamanaBuilder *builder, uint32_t first, uint32_t c
 							  VamanaRowTag *tags);
 extern void vamana_link_precisely(VamanaBuilder *builder);
 
-/* centres.c: choose centres from the members' k-NN graph, and code their rows again. */
-extern void vamana_choose_centres(VamanaBuilder *builder, const VamanaSource *source,
-								  const VamanaNear *near);
+/* centres.c: these are called in turn.  The second takes the members' k-NN graph. */
+extern void vamana_open_centres(VamanaBuilder *builder, const VamanaSource *members);
+extern void vamana_choose_centres(VamanaBuilder *builder, const VamanaNear *near);
+
+/* Code the members' rows from their centres.  This allocates nothing. */
+extern void vamana_recode_members(VamanaBuilder *builder);
 
 /* emit.c: number the nodes, and get ready to write them. */
 extern void vamana_arrange(VamanaBuilder *builder);

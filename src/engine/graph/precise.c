@@ -114,6 +114,7 @@ vamana_link_precisely(VamanaBuilder *builder)
 							 .progress = builder->progress,
 							 .phase = VAMANA_PHASE_PRECISE,
 							 .source = list_members(builder)};
+	uint32_t allocations;
 	VamanaNear near;
 
 	for (uint32_t count = members.source.count; count > 0 && vamana_is_sound(device);)
@@ -125,6 +126,8 @@ vamana_link_precisely(VamanaBuilder *builder)
 	if (members.level_count == 0)
 		return;
 
+	vamana_open_centres(builder, &members.source);
+	allocations = device->allocation_count;
 	vamana_allocate_levels(&members);
 	near = vamana_make_graphs(&members);
 	vamana_repair(&members, 0);
@@ -134,7 +137,8 @@ vamana_link_precisely(VamanaBuilder *builder)
 		precise->member_graph = members.levels[level].graph;
 		VAMANA_EACH(device, take_member_edges, precise, precise->member_graph.count);
 	}
-	vamana_choose_centres(builder, &members.source, &near);
+	vamana_choose_centres(builder, &near);
+	vamana_device_release_to(device, allocations);
 	builder->summary.precise = members.source.count;
 	builder->summary.precise_type = members.summary.working_type;
 }

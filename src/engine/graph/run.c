@@ -8,9 +8,9 @@
  *    memory, do that a window at a time (windows.c).
  * 3. Make Vamana's edges by GreedySearch and RobustPrune, the top level first (link.c).
  * 4. If any vertices need more precision, wait for their exact points.  Do 2 and 3 again for them
- *    alone, and code them from further centres (precise.c, centres.c).
+ *    alone, and choose further centres for them (precise.c, centres.c).
  * 5. Connect the nodes that the entry cannot reach (repair.c).
- * 6. Number the nodes for their records (emit.c).
+ * 6. Number the nodes for their records (emit.c), and code rows from the further centres.
  *
  * A build that outgrows the GPU does 2 and 3 a shard at a time (shards.c).
  */
@@ -221,10 +221,7 @@ vamana_run_phases(VamanaBuilder *builder)
 	if (!vamana_is_sound(device) || builder->summary.wanted > 0)
 		return;
 	if (builder->wanted > 0)
-	{
 		vamana_link_precisely(builder);
-		vamana_device_release(device, builder->precise.wanted);
-	}
 
 	/* The routers were repaired as they were linked, but the members' edges have replaced some. */
 	begin_phase(builder, VAMANA_PHASE_REPAIR);
@@ -236,5 +233,8 @@ vamana_run_phases(VamanaBuilder *builder)
 	if (builder->wanted == 0)
 		vamana_device_release(device, builder->precise.imprecise);
 	vamana_arrange(builder);
+
+	/* Shards could not start from these codes, so they are made once no allocation is left. */
+	vamana_recode_members(builder);
 	catch_up(builder);
 }

@@ -127,8 +127,6 @@ vamana_move_to_host(VamanaBuilder *builder)
 static void
 load_shard(VamanaBuilder *builder, const Shard *shard, VamanaBuilder *part)
 {
-	const VamanaConversion *whole = &builder->conversion;
-	VamanaConversion *conversion = &part->conversion;
 	const uint32_t *vertices = shard->vertices;
 
 	*part = (VamanaBuilder){.plan = builder->plan, .device = builder->shard_device};
@@ -139,14 +137,7 @@ load_shard(VamanaBuilder *builder, const Shard *shard, VamanaBuilder *part)
 			count--;
 	}
 	vamana_allocate_levels(part);
-	conversion->working = whole->working;
-	conversion->working.rows =
-		vamana_upload(builder, whole->working.rows, whole->working.stride, vertices, shard->count);
-	conversion->working.norms =
-		vamana_upload(builder, whole->working.norms, sizeof(uint32_t), vertices, shard->count);
-	conversion->errors =
-		vamana_upload(builder, whole->errors, sizeof(float), vertices, shard->count);
-	conversion->blurred = vamana_device_alloc_filled(part->device, 1, sizeof(uint32_t), 0);
+	vamana_copy_working_rows(builder, vertices, part);
 }
 
 /*

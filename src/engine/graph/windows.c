@@ -15,33 +15,17 @@
 /* A later partition needs only cells that are small beside a window. */
 #define CELLS_A_WINDOW 16
 
-static void *
-gather(VamanaDevice *device, const void *items, size_t size, const uint32_t *vertices,
-	   uint32_t count)
-{
-	VamanaGather job = {vertices, items, vamana_device_alloc(device, count, size), size};
-
-	VAMANA_EACH(device, gather_item, &job, count);
-	return job.to;
-}
-
 /* Make a builder with its own numbers for some vertices, and a copy of their rows. */
 static VamanaBuilder
-load_window(const VamanaBuilder *builder, const uint32_t *vertices, uint32_t count)
+load_window(VamanaBuilder *builder, const uint32_t *vertices, uint32_t count)
 {
 	VamanaDevice *device = builder->device;
-	VamanaBuilder window = {
-		.plan = builder->plan, .device = device, .conversion = builder->conversion};
-	VamanaConversion *conversion = &window.conversion;
-	VamanaWorking *working = &conversion->working;
+	VamanaBuilder window = {.plan = builder->plan, .device = device};
 
 	window.levels[0].graph.count = count;
 	window.levels[0].order = vamana_device_alloc(device, count, sizeof(uint32_t));
 	window.levels[0].ranks = vamana_device_alloc(device, count, sizeof(uint32_t));
-	working->rows = gather(device, working->rows, working->stride, vertices, count);
-	working->norms = gather(device, working->norms, sizeof(uint32_t), vertices, count);
-	conversion->errors = gather(device, conversion->errors, sizeof(float), vertices, count);
-	conversion->blurred = vamana_device_alloc_filled(device, 1, sizeof(uint32_t), 0);
+	vamana_copy_working_rows(builder, vertices, &window);
 	return window;
 }
 
