@@ -6,7 +6,8 @@
  * otherwise wait for the service.
  *
  * A scan goes on searching where rows turn out to be invisible, or its bounds leave a doubt.  Here
- * such a query is searched for again, in a pass that serves a deeper rank.
+ * such a query is searched for again, in a pass that serves a deeper rank.  One that only ran out
+ * of room is first given more.
  */
 #include "postgres.h"
 
@@ -16,12 +17,19 @@
 #include "offload/graph.h"
 #include "scan/effort.h"
 
-/* Each pass serves this many times the rank, and has room for this many times the estimates. */
+/*
+ * Each pass serves this many times the rank, and has room for this many times the estimates.
+ *
+ * A pass lasts as long as its hardest search, and a warp hops at a third of a core's speed.  So
+ * fewer queries than `least` are left to scans, unless the GPU was asked for.  Those of the second
+ * pass are all hard.
+ */
 static const struct
 {
 	uint32 rank;
 	uint32 room;
-} PASSES[VAMANA_GRAPH_PASSES] = {{1, 1}, {2, 2}, {8, 4}};
+	uint32 least;
+} PASSES[VAMANA_GRAPH_PASSES] = {{1, 1, 1}, {1, 4, 4}, {2, 2, 16}, {8, 4, 16}};
 
 /* A list has this many entries for each row of the rank, and this many more. */
 #define WIDTH_PER_ROW 3
@@ -33,12 +41,6 @@ static const struct
 
 /* Other sessions wait for a launch, so it reads at most about this many bytes of codes. */
 #define LAUNCH_BYTES 1e11
-
-/*
- * A later pass lasts as long as its hardest search, and a warp hops at a third of a core's speed.
- * So fewer queries than this are left to scans, unless the GPU was asked for.
- */
-#define LEAST_LATER_PASS 16
 
 typedef struct GraphSearch
 {
@@ -166,11 +168,12 @@ run_pass(GraphSearch *search, uint32 pass)
 static bool
 go_on(GraphSearch *search)
 {
-	uint32 least = vamana_rerank_device == VAMANA_CHOICE_GPU ? 1 : LEAST_LATER_PASS;
+	bool takes_any = vamana_rerank_device == VAMANA_CHOICE_GPU;
 	bool has_settled = false;
 
 	for (uint32 pass = 0; pass < VAMANA_GRAPH_PASSES; pass++)
-		if (search->waiting[pass].count - search->searched[pass] >= (pass == 0 ? 1 : least))
+		if (search->waiting[pass].count - search->searched[pass] >=
+			(takes_any ? 1 : PASSES[pass].least))
 			return run_pass(search, pass);
 	while (settle_some(search))
 		has_settled = true;

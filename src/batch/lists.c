@@ -57,12 +57,12 @@ vamana_lists_room(VamanaLists *lists, uint32 width)
 }
 
 static void
-search_again(VamanaLists *lists, VamanaQuery *query, uint32 pass)
+search_again(VamanaLists *lists, VamanaQuery *query, uint32 last_pass, bool needs_only_room)
 {
-	VamanaWaiting *next = &lists->waiting[pass + 1];
+	uint32 pass = Max(last_pass + 1, needs_only_room ? 0 : VAMANA_FIRST_DEEPER_PASS);
 
-	if (pass + 1 < VAMANA_GRAPH_PASSES)
-		next->queries[next->count++] = query;
+	if (pass < VAMANA_GRAPH_PASSES)
+		lists->waiting[pass].queries[lists->waiting[pass].count++] = query;
 }
 
 /* The copy may be newer than the table's size as it was last read. */
@@ -94,7 +94,7 @@ vamana_lists_add(VamanaLists *lists, VamanaQuery *query, uint32 pass, uint32 ran
 		lists->entry_count += length + 1;
 	}
 	else if (list[length].tag != VAMANA_LIST_GIVEN_UP)
-		search_again(lists, query, pass);
+		search_again(lists, query, pass, list[length].tag == VAMANA_LIST_NO_ROOM);
 	return true;
 }
 
@@ -195,7 +195,7 @@ vamana_lists_settle(VamanaLists *lists)
 			read_ahead(lists, queued->list);
 		vamana_disk_watch_begin(&lists->table);
 		if (!settle(batch, queued, &on_gpu, &on_cpu))
-			search_again(lists, queued->query, queued->pass);
+			search_again(lists, queued->query, queued->pass, false);
 		vamana_disk_watch_end(&lists->table);
 	}
 	vamana_rows_release(batch->measure.rows);

@@ -7,7 +7,9 @@
 
 #include "batch/batch.h"
 
-#define VAMANA_GRAPH_PASSES 3
+/* The second pass differs from the first only in its room.  The others serve deeper ranks. */
+#define VAMANA_GRAPH_PASSES 4
+#define VAMANA_FIRST_DEEPER_PASS 2
 
 /* Queries that wait for a search. */
 typedef struct VamanaWaiting
@@ -18,7 +20,7 @@ typedef struct VamanaWaiting
 
 typedef struct VamanaLists VamanaLists;
 
-/* A query whose list does not answer it is added to waiting[pass + 1], if that could help. */
+/* A query whose list does not answer it is added to a later pass, if that could help. */
 extern VamanaLists *vamana_lists_open(VamanaBatchSearch *batch, VamanaWaiting *waiting);
 
 /* Room for the next list.  If the queue is full, its lists are settled first. */
