@@ -12,10 +12,11 @@
 #define VAMANA_GRAPH_SEGMENTS 32
 #define VAMANA_GRAPH_EXTENTS 512
 #define VAMANA_GRAPH_CENTRES (1 << 20)
+#define VAMANA_GRAPH_STEP_PAGES 8192
 
 /* The most of a launch, and of one query's search. */
-#define VAMANA_GRAPH_QUERIES 4096
-#define VAMANA_GRAPH_ENTRIES (1 << 19)
+#define VAMANA_GRAPH_QUERIES 16384
+#define VAMANA_GRAPH_ENTRIES (1 << 20)
 #define VAMANA_GRAPH_WIDTH 8192
 #define VAMANA_GRAPH_ESTIMATES (1 << 20)
 
@@ -43,6 +44,24 @@ typedef struct VamanaGraphMeta
 	uint32_t extent_count;
 	VamanaGraphSegment segments[VAMANA_GRAPH_SEGMENTS]; /* the largest first */
 } VamanaGraphMeta;
+
+/* The metapage that a copy was last brought up to: see offload/graph.c. */
+typedef struct VamanaGraphStamp
+{
+	uint64_t number; /* of the copy, which is new after an eviction */
+	uint64_t signature;
+	uint32_t blocks;
+	uint32_t centre_epoch;
+	uint32_t segment_ends[VAMANA_GRAPH_SEGMENTS]; /* last generations, or 0 for a claimed one */
+} VamanaGraphStamp;
+
+/* What a copy has of a page. */
+typedef struct VamanaGraphPage
+{
+	uint64_t lsn;
+	uint32_t generation; /* the latest of its nodes, or UINT32_MAX if it has room for another */
+	uint32_t is_held;
+} VamanaGraphPage;
 
 typedef struct VamanaGraphPlan
 {

@@ -1,16 +1,19 @@
 /*
- * An update sends the pages whose LSNs are later than the copy's.  The metapage says where those
- * can be.  Linking and VACUUM change its *signature* for good before they end, and mark it as busy
- * while they change edges.  So where the signature is that of the copy, the update needs only the
- * pages of pending nodes, and otherwise it looks at every page.
+ * An update sends the pages whose LSNs differ from those in the copy.  The metapage says where
+ * those can be.  Linking and VACUUM change its *signature* for good before they end, and mark it as
+ * busy while they change edges.  Beside any new pages, an update looks at these:
+ *
+ * - Where the signature is that of the copy, the pages of pending nodes.
+ * - After linking, the pages that had room or had a node of a segment that has changed.  A job
+ *   writes only to its own segments' nodes, and the oldest segments, which are the largest, seldom
+ *   take part.
+ * - After VACUUM, which raises the centre epoch, all.
  *
  * Pages are copied one by one.  If the signature changes meanwhile, the earlier ones may not suit
  * the later, and the update goes round again for what has changed since.
  */
 #include "postgres.h"
 
-#include "access/xlog.h"
-#include "access/xlogrecovery.h"
 #include "common/hashfn.h"
 #include "miscadmin.h"
 #include "storage/lock.h"
@@ -38,10 +41,12 @@ typedef struct Round
 {
 	VamanaResidentGraph *graph;
 	VamanaGraphStamp held;
+	BufferAccessStrategy strategy;
 	HTAB *centres; /* the numbers of those that it has sent */
 	uint32 count;  /* records in the request buffer */
 	BlockNumber pages_sent;
 	PGAlignedBlock page;
+	VamanaGraphPage pages[VAMANA_GRAPH_STEP_PAGES]; /* what the copy has of a run of them */
 } Round;
 
 bool
@@ -60,9 +65,10 @@ note_failure(VamanaResidentGraph *graph)
 bool
 vamana_resident_open(VamanaResidentGraph *graph, VamanaIndex *index)
 {
-	*graph = (VamanaResidentGraph){
-		.index = index,
-		.request = {.about = vamana_request_for(index), .meta = {.layout = index->meta.layout}}};
+	*graph = (VamanaResidentGraph){.index = index,
+								   .request = {.about = vamana_request_for(index),
+											   .page_slots = index->nodes_per_page,
+											   .meta = {.layout = index->meta.layout}}};
 	graph->request.meta.layout.filter_bytes = graph->request.meta.layout.edge_bits = 0;
 	if (!vamana_service_start(&graph->fault) ||
 		(graph->connection = vamana_connection_open(&graph->fault)) == NULL)
@@ -110,11 +116,39 @@ signature_of(const VamanaMeta *meta)
 	return hash;
 }
 
+static VamanaGraphStamp
+stamp_of(const VamanaIndex *index, uint64 number)
+{
+	const VamanaMeta *meta = &index->meta;
+	VamanaGraphStamp stamp = {.number = number,
+							  .signature = signature_of(meta),
+							  .blocks = index->blocks,
+							  .centre_epoch = meta->centre_epoch};
+
+	for (uint32 i = 0; i < meta->segment_count; i++)
+		if (meta->segments[i].claimed_to == 0)
+			stamp.segment_ends[i] = meta->segments[i].last_generation;
+	return stamp;
+}
+
 /* Whether the copy has the linked nodes as they are. */
 static bool
-has_graphs(VamanaGraphStamp stamp, const VamanaMeta *meta)
+has_graphs(const VamanaGraphStamp *stamp, const VamanaMeta *meta)
 {
-	return stamp.is_whole && !is_busy(meta) && stamp.signature == signature_of(meta);
+	return stamp->blocks > 0 && !is_busy(meta) && stamp->signature == signature_of(meta);
+}
+
+/* How many of the oldest segments the copy has as they are.  A job changes a segment's end. */
+static uint32
+segments_held(const VamanaGraphStamp *stamp, const VamanaMeta *meta)
+{
+	uint32 count = 0;
+
+	while (stamp->centre_epoch == meta->centre_epoch && count < meta->segment_count &&
+		   meta->segments[count].claimed_to == 0 &&
+		   meta->segments[count].last_generation == stamp->segment_ends[count])
+		count++;
+	return count;
 }
 
 /* A service that is not running, or that fails, has no copy. */
@@ -136,13 +170,17 @@ find_stamp(VamanaIndex *index)
 VamanaUpdateWork
 vamana_resident_work(VamanaIndex *index)
 {
+	const VamanaMeta *meta = &index->meta;
 	VamanaGraphStamp stamp = find_stamp(index);
+	uint32 held = segments_held(&stamp, meta);
 	double blocks = index->blocks;
-	double sent = Min(Max(blocks - stamp.blocks, 0) +
-						  (double) index->meta.pending_slots / index->nodes_per_page,
-					  blocks);
+	double sent =
+		Max(blocks - stamp.blocks, 0) + (double) meta->pending_slots / index->nodes_per_page;
+	double read = held == 0 ? blocks : sent;
 
-	return (VamanaUpdateWork){has_graphs(stamp, &index->meta) ? sent : blocks, sent};
+	for (uint32 i = held; i < meta->segment_count; i++)
+		read += (double) meta->segments[i].vertices / index->nodes_per_page;
+	return (VamanaUpdateWork){Min(read, blocks), Min(sent, blocks)};
 }
 
 static bool
@@ -171,7 +209,7 @@ send_records(Round *round)
 
 /* Add the record of a node, or NULL for a free slot. */
 static bool
-add_record(Round *round, uint32 node, const VamanaNode *record)
+add_record(Round *round, uint32 node, const VamanaNode *record, VamanaGraphPage page)
 {
 	VamanaResidentGraph *graph = round->graph;
 	const VamanaLayout *layout = &graph->request.meta.layout;
@@ -179,7 +217,8 @@ add_record(Round *round, uint32 node, const VamanaNode *record)
 	VamanaNode *copy =
 		(VamanaNode *) ((char *) graph->request_buffer->vectors + round->count * bytes);
 
-	graph->request_buffer->names[round->count++].node = node;
+	graph->request_buffer->tags[round->count] = page.lsn;
+	graph->request_buffer->names[round->count++] = (VamanaVectorName){node, page.generation};
 	if (record && vamana_node_state(record) != VAMANA_FREE)
 	{
 		memcpy(copy, record, vamana_filters_offset(layout));
@@ -194,61 +233,101 @@ add_record(Round *round, uint32 node, const VamanaNode *record)
 	return round->count < vamana_graph_step_records(layout) || send_records(round);
 }
 
-/* Send a pinned page unless the copy has it, and release it.  Only a node page has records. */
+/* As in VamanaGraphPage.  Only a blank page becomes a node page. */
+static uint32
+generation_of(const VamanaIndex *index, int kind, Page page)
+{
+	uint32 latest = kind == VAMANA_BLANK_PAGE ? PG_UINT32_MAX : 0;
+
+	for (uint32 slot = 0; kind == VAMANA_NODE_PAGE && slot < index->nodes_per_page; slot++)
+	{
+		const VamanaNode *record = vamana_page_node(index, page, slot);
+
+		if (vamana_node_state(record) == VAMANA_FREE)
+			return PG_UINT32_MAX;
+		latest = Max(latest, record->version);
+	}
+	return latest;
+}
+
+/* Add the slots of round->page, which are free unless it is a node page. */
 static bool
-send_page(Round *round, Buffer buffer)
+add_page(Round *round, BlockNumber block, int kind, XLogRecPtr lsn)
+{
+	const VamanaIndex *index = round->graph->index;
+	Page page = round->page.data;
+	VamanaGraphPage about = {.lsn = lsn, .generation = generation_of(index, kind, page)};
+
+	for (uint32 slot = 0; slot < index->nodes_per_page; slot++)
+		if (!add_record(round, block * index->nodes_per_page + slot,
+						kind == VAMANA_NODE_PAGE ? vamana_page_node(index, page, slot) : NULL,
+						about))
+			return false;
+	return true;
+}
+
+/* Send a pinned page unless the copy has it, and release it. */
+static bool
+send_page(Round *round, Buffer buffer, const VamanaGraphPage *held)
 {
 	VamanaIndex *index = round->graph->index;
 	BlockNumber block = BufferGetBlockNumber(buffer);
-	bool is_held = block < round->held.blocks;
-	bool has_nodes;
+	XLogRecPtr lsn;
+	int kind;
 
-	if (is_held)
-	{
-		LockBuffer(buffer, BUFFER_LOCK_SHARE);
-		is_held = BufferGetLSNAtomic(buffer) <= round->held.lsn;
-		LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
-	}
-	if (is_held)
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	lsn = BufferGetLSNAtomic(buffer);
+	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+	if (held->is_held && held->lsn == lsn)
 	{
 		ReleaseBuffer(buffer);
 		return true;
 	}
-	has_nodes = vamana_buffer_copy(index, buffer, vamana_node_size(&index->meta.layout),
-								   round->page.data) == VAMANA_NODE_PAGE;
+	kind =
+		vamana_buffer_copy(index, buffer, vamana_node_size(&index->meta.layout), round->page.data);
 	round->pages_sent++;
-	for (uint32 slot = 0; slot < index->nodes_per_page; slot++)
-	{
-		uint32 node = block * index->nodes_per_page + slot;
-
-		if (!add_record(round, node,
-						has_nodes ? vamana_page_node(index, round->page.data, node) : NULL))
-			return false;
-	}
-	return true;
+	return add_page(round, block, kind, lsn);
 }
 
-/* The metapage is not read, and its slots are free. */
+/* Look at `count` pages from `first`, of which the copy has `held`. */
 static bool
-send_pages(Round *round, BlockNumber first, BlockNumber end)
+send_run(Round *round, BlockNumber first, uint32 count, const VamanaGraphPage *held)
 {
-	VamanaIndex *index = round->graph->index;
-	BufferAccessStrategy strategy = vamana_sweep_strategy(index);
 	VamanaSweep sweep;
 	Buffer buffer;
 	bool is_sent = true;
 
-	for (uint32 slot = 0; is_sent && first == VAMANA_META_BLOCK && slot < index->nodes_per_page;
-		 slot++)
-		is_sent = add_record(round, slot, NULL);
-	first = Max(first, VAMANA_META_BLOCK + 1);
-	vamana_sweep_open(&sweep, index, strategy, VAMANA_SWEEP_PAGES);
-	vamana_sweep_restrict(&sweep, first - 1, first < end ? end - first : 0);
+	vamana_sweep_open(&sweep, round->graph->index, round->strategy, VAMANA_SWEEP_PAGES);
+	vamana_sweep_restrict(&sweep, first - 1, count);
 	while (is_sent && (buffer = vamana_sweep_buffer(&sweep)) != InvalidBuffer)
-		is_sent = send_page(round, buffer);
+		is_sent = send_page(round, buffer, held++);
 	vamana_sweep_close(&sweep);
-	FreeAccessStrategy(strategy);
 	return is_sent;
+}
+
+/* Look at the pages of a range that the copy lacks, or has with this generation or a later one. */
+static bool
+send_pages(Round *round, BlockNumber first, BlockNumber end, uint32 generation)
+{
+	const VamanaGraphPage *pages = round->pages;
+
+	for (uint32 count; first < end; first += count)
+	{
+		count = Min(end - first, VAMANA_GRAPH_STEP_PAGES);
+		if (!send_records(round) ||
+			!vamana_resident_step(round->graph, VAMANA_GRAPH_PAGES, first, count))
+			return false;
+		memcpy(round->pages, round->graph->request_buffer->pages, count * sizeof(*pages));
+		for (uint32 start = 0, at; start < count; start = at + 1)
+		{
+			at = start;
+			while (at < count && (!pages[at].is_held || pages[at].generation >= generation))
+				at++;
+			if (at > start && !send_run(round, first + start, at - start, pages + start))
+				return false;
+		}
+	}
+	return true;
 }
 
 /* The largest segment comes first.  Segments that are being merged may share an entry. */
@@ -287,78 +366,77 @@ publish(VamanaResidentGraph *graph, const VamanaDirectory *directory)
 	return vamana_resident_step(graph, VAMANA_GRAPH_PUBLISH, 0, 0);
 }
 
+static bool
+send_changed_pages(Round *round, const VamanaDirectory *directory)
+{
+	const VamanaMeta *meta = &round->graph->index->meta;
+	const VamanaGraphStamp *held = &round->held;
+	BlockNumber blocks = round->graph->request.stamp.blocks;
+	uint32 segments = segments_held(held, meta);
+
+	if (!has_graphs(held, meta))
+		return send_pages(round, VAMANA_META_BLOCK + 1, blocks,
+						  segments == 0 ? 0 : meta->segments[segments - 1].last_generation + 1);
+	for (uint32 i = 0; i < directory->count; i++)
+		if (!send_pages(round, directory->extents[i].first,
+						Min(directory->extents[i].end, held->blocks), 0))
+			return false;
+	return send_pages(round, held->blocks, blocks, 0);
+}
+
 /* Send what has changed, and leave the stamp of that in the request. */
 static bool
-send_round(Round *round, const VamanaDirectory *directory, XLogRecPtr lsn)
+send_round(Round *round, const VamanaDirectory *directory)
 {
 	VamanaResidentGraph *graph = round->graph;
 	const VamanaMeta *meta = &graph->index->meta;
-	BlockNumber blocks = vamana_index_blocks(graph->index);
-	BlockNumber held;
-	bool only_pending;
 
+	(void) vamana_index_blocks(graph->index);
 	describe(&graph->request.meta, graph->index, directory);
-	if (!vamana_resident_step(graph, VAMANA_GRAPH_UPDATE, 0, 0))
+
+	/* The origin is a centre too. */
+	if (!vamana_resident_step(graph, VAMANA_GRAPH_UPDATE, meta->centre_count + 1, 0))
 		return false;
 	if (graph->reply.graph.number != round->held.number)
-		round->held = (VamanaGraphStamp){.number = graph->reply.graph.number};
-	held = round->held.blocks;
-	only_pending = has_graphs(round->held, meta);
-
-	/* A job may recode linked nodes before it marks the metapage, so a later sweep goes back. */
-	graph->request.stamp = (VamanaGraphStamp){round->held.number, signature_of(meta),
-											  only_pending ? round->held.lsn : lsn, blocks, true};
-	if (held == 0 && !send_centre(round, meta->insert_centre))
+		round->held = graph->reply.graph;
+	graph->request.stamp = stamp_of(graph->index, round->held.number);
+	if (round->held.blocks == 0 &&
+		(!send_centre(round, meta->insert_centre) ||
+		 !add_page(round, VAMANA_META_BLOCK, VAMANA_META_PAGE, InvalidXLogRecPtr)))
 		return false;
-	for (uint32 i = 0; only_pending && i < directory->count; i++)
-		if (!send_pages(round, directory->extents[i].first, Min(directory->extents[i].end, held)))
-			return false;
-	return send_pages(round, only_pending ? held : VAMANA_META_BLOCK, blocks) &&
-		   send_records(round);
-}
-
-/* Every change that is not yet on a page will have a later LSN than this. */
-static XLogRecPtr
-present_lsn(void)
-{
-	return RecoveryInProgress() ? GetXLogReplayRecPtr(NULL) : GetXLogInsertRecPtr();
+	return send_changed_pages(round, directory) && send_records(round);
 }
 
 static bool
-update(VamanaResidentGraph *graph)
+update(Round *round)
 {
+	VamanaResidentGraph *graph = round->graph;
 	VamanaIndex *index = graph->index;
 	HASHCTL table = {
 		.keysize = sizeof(uint32), .entrysize = sizeof(uint32), .hcxt = CurrentMemoryContext};
 	VamanaDirectory directory;
-	Round round = {.graph = graph};
 
-	if (!vamana_resident_step(graph, VAMANA_GRAPH_ENQUIRE, 0, 0))
-		return false;
-	round.held = graph->reply.graph;
 	for (int i = 0; i < MOST_ROUNDS; i++)
 	{
-		XLogRecPtr lsn = present_lsn();
 		bool is_sent;
 
 		vamana_directory_read(index, &directory);
 		if (index->meta.segment_count == 0 || directory.count > VAMANA_GRAPH_EXTENTS)
 			return false;
-		round.pages_sent = 0;
-		round.centres =
+		round->pages_sent = 0;
+		round->centres =
 			hash_create("vamana_gpu centres", 1, &table, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-		is_sent = send_round(&round, &directory, lsn);
-		hash_destroy(round.centres);
+		is_sent = send_round(round, &directory);
+		hash_destroy(round->centres);
 		if (!is_sent)
 			return false;
-		elog(DEBUG1, "sent %u of the graph's %u pages", round.pages_sent, index->blocks);
+		elog(DEBUG1, "sent %u of the graph's %u pages", round->pages_sent, index->blocks);
 
 		vamana_index_refresh(index);
 		if (signature_of(&index->meta) == graph->request.stamp.signature &&
-			(!is_busy(&index->meta) || round.pages_sent <= SHORT_ROUND_SHARE * index->blocks))
+			(!is_busy(&index->meta) || round->pages_sent <= SHORT_ROUND_SHARE * index->blocks))
 			return publish(graph, &directory);
-		round.held = graph->request.stamp;
-		round.held.is_whole = false;
+		round->held = graph->request.stamp;
 	}
 	return false;
 }
@@ -378,9 +456,15 @@ bool
 vamana_resident_update(VamanaResidentGraph *graph)
 {
 	LOCKTAG lock = lock_graph(graph, ExclusiveLock);
-	bool is_updated = update(graph);
+	Round *round = palloc0(sizeof(Round));
+	bool is_updated;
 
+	round->graph = graph;
+	round->strategy = vamana_sweep_strategy(graph->index);
+	is_updated = update(round);
 	LockRelease(&lock, ExclusiveLock, false);
+	FreeAccessStrategy(round->strategy);
+	pfree(round);
 	return is_updated;
 }
 

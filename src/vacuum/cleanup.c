@@ -28,7 +28,6 @@
 #include "pg/compat.h"
 #include "storage/centre.h"
 #include "storage/change.h"
-#include "storage/pending.h"
 #include "storage/slots.h"
 #include "storage/sweep.h"
 #include "vacuum/duplicates.h"
@@ -427,9 +426,7 @@ clean_up(IndexVacuumInfo *info, IndexBulkDeleteResult *stats)
 	cleanup.last_generation = vamana_claim_segments(index);
 	for_each_page(&cleanup, VAMANA_SWEEP_UNPINNED, tidy_duplicate_lists);
 	remove_dead_nodes(&cleanup);
-
-	/* This tells a resident graph of the changes, even if the segments come out as they were. */
-	(void) vamana_end_generation(index);
+	vamana_note_vacuumed(index);
 	vamana_note_cleaned(index, info->num_heap_tuples);
 	vamana_release_segments(index, cleanup.last_generation, cleanup.vertices, cleanup.dead.count);
 }

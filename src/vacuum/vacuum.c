@@ -12,7 +12,6 @@
 
 #include "pg/compat.h"
 #include "storage/change.h"
-#include "storage/pending.h"
 #include "storage/sweep.h"
 #include "vacuum/side_list.h"
 #include "vacuum/trees.h"
@@ -70,6 +69,15 @@ most_doomed(VamanaIndex *index)
 	return index->columns.count > 0 ? Min(slots, allowed) : index->nodes_per_page;
 }
 
+void
+vamana_note_vacuumed(VamanaIndex *index)
+{
+	VamanaMetaChange change;
+
+	vamana_meta_begin(index, &change)->centre_epoch++;
+	vamana_meta_end(index, &change);
+}
+
 IndexBulkDeleteResult *
 vamana_bulk_delete(IndexVacuumInfo *info, IndexBulkDeleteResult *stats,
 				   IndexBulkDeleteCallback is_dead, void *context)
@@ -120,7 +128,7 @@ vamana_bulk_delete(IndexVacuumInfo *info, IndexBulkDeleteResult *stats,
 	 * tells a resident graph, which may still have them.
 	 */
 	if (index.meta.needs_cleanup)
-		(void) vamana_end_generation(&index);
+		vamana_note_vacuumed(&index);
 
 	stats->num_pages = sweep.end;
 	return stats;

@@ -6,6 +6,8 @@
 
 #include "access/genam.h"
 
+#include "storage/page.h"
+
 extern IndexBulkDeleteResult *vamana_bulk_delete(IndexVacuumInfo *info,
 												 IndexBulkDeleteResult *stats,
 												 IndexBulkDeleteCallback is_dead, void *context);
@@ -20,5 +22,8 @@ extern IndexBulkDeleteResult *vamana_delete_bypassed(IndexVacuumInfo *info);
 
 /* The bytes that this process may use for a VACUUM. */
 extern uint64 vamana_vacuum_memory(void);
+
+/* Raise the metapage's centre_epoch, which also tells a resident graph that any page may differ. */
+extern void vamana_note_vacuumed(VamanaIndex *index);
 
 #endif

@@ -43,8 +43,11 @@ step_fits(const VamanaGraphRequest *request, const VamanaGraphRequest *planned)
 	switch (request->step)
 	{
 		case VAMANA_GRAPH_ENQUIRE:
-		case VAMANA_GRAPH_UPDATE:
 			return true;
+		case VAMANA_GRAPH_UPDATE:
+			return request->page_slots >= 1;
+		case VAMANA_GRAPH_PAGES:
+			return about->count <= VAMANA_GRAPH_STEP_PAGES;
 		case VAMANA_GRAPH_CENTRE:
 			return !vamana_layout_is_exact(layout);
 		case VAMANA_GRAPH_RECORDS:

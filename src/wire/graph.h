@@ -17,9 +17,10 @@ typedef enum VamanaGraphStep
 	VAMANA_GRAPH_ENQUIRE = 1,
 
 	/* No search runs from the first of these steps until the last. */
-	VAMANA_GRAPH_UPDATE,  /* makes room for meta.slots */
+	VAMANA_GRAPH_UPDATE,  /* makes room for meta.slots, and for `first` centres */
+	VAMANA_GRAPH_PAGES,	  /* what the copy has of `count` pages from `first` goes into its pages */
 	VAMANA_GRAPH_CENTRE,  /* the centre numbered `first`, in its query */
-	VAMANA_GRAPH_RECORDS, /* `count` nodes in its names, and their records in its vectors */
+	VAMANA_GRAPH_RECORDS, /* `count` records in its vectors: see below */
 	VAMANA_GRAPH_PUBLISH, /* meta.extent_count extents in its vectors */
 
 	VAMANA_GRAPH_PLAN, /* replaces the connection's plan */
@@ -28,11 +29,18 @@ typedef enum VamanaGraphStep
 	VAMANA_GRAPH_GET   /* `count` lists from `first` go into its lists */
 } VamanaGraphStep;
 
+/*
+ * A page's records are sent in order.  Each has its node and its page's generation as its name, and
+ * the page's LSN as its tag.
+ */
+
 typedef struct VamanaGraphRequest
 {
 	VamanaRequest about; /* with VAMANA_REQUEST_MEASURE, GET measures the rows that are resident */
 	uint32_t step;
 	uint32_t first;
+	uint32_t page_slots;
+	uint32_t unused;
 	VamanaGraphMeta meta;	/* its layout in every step, and all of it to publish */
 	VamanaGraphStamp stamp; /* to publish */
 	VamanaGraphPlan plan;

@@ -9,8 +9,8 @@
 #ifndef VAMANA_WIRE_SERVICE_H
 #define VAMANA_WIRE_SERVICE_H
 
-#include "core/knn.h"
 #include "core/packed.h"
+#include "core/resident.h"
 #include "wire/message.h"
 
 #define VAMANA_SERVICE_LISTENER (VAMANA_PARENT_SOCKET + 1)
@@ -119,16 +119,6 @@ typedef struct VamanaServiceTotals
 	uint64_t evicted_vectors;
 } VamanaServiceTotals;
 
-/* What a resident graph was last brought up to: see offload/graph.c. */
-typedef struct VamanaGraphStamp
-{
-	uint64_t number; /* of the copy, which is new after an eviction */
-	uint64_t signature;
-	uint64_t lsn;
-	uint32_t blocks;
-	uint32_t is_whole; /* no update has begun since */
-} VamanaGraphStamp;
-
 typedef struct VamanaReply
 {
 	VamanaServiceTotals totals;
@@ -167,6 +157,7 @@ typedef struct VamanaRequestBuffer
 	{
 		float vectors[VAMANA_REQUEST_BUFFER_FLOATS]; /* [count][dims] */
 		VamanaRowList row_list;
+		VamanaGraphPage pages[VAMANA_GRAPH_STEP_PAGES];
 		VamanaFound lists[VAMANA_REQUEST_BUFFER_ENTRIES]; /* [count][width] */
 	};
 

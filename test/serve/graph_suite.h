@@ -182,6 +182,7 @@ open_index(Index *index, VamanaLayout layout, float offset)
 	index->request = (VamanaGraphRequest){.about = {.key = {.index = ++indexes, .dims = floats},
 													.metric = layout.metric,
 													.sum_order = {.lanes = 8}},
+										  .page_slots = 1,
 										  .meta = {layout, SLOTS, 1, 1, 1, {{ROWS, 1, VERTICES}}},
 										  .plan = {.rank = RANK,
 												   .first_list = 20,
@@ -516,10 +517,10 @@ only_a_whole_copy_is_searched(void)
 
 	open_index(&index, LAYOUTS[2], 0);
 	CHECK(!search(&tested, &index) && !step(&tested, &index, VAMANA_GRAPH_GET, 0, 1));
-	CHECK(upload(&tested, &index) && tested.reply.graph.is_whole);
+	CHECK(upload(&tested, &index) && step(&tested, &index, VAMANA_GRAPH_RUN, 0, 1));
 
 	/* A second backend's update ends the first's. */
-	CHECK(step(&tested, &index, VAMANA_GRAPH_UPDATE, 0, 0) && !tested.reply.graph.is_whole);
+	CHECK(step(&tested, &index, VAMANA_GRAPH_UPDATE, 0, 0));
 	first = tested.client;
 	CHECK(!step(&tested, &index, VAMANA_GRAPH_RUN, 0, 1));
 	CHECK(step(&tested, &index, VAMANA_GRAPH_UPDATE, 0, 0));
@@ -531,6 +532,39 @@ only_a_whole_copy_is_searched(void)
 	CHECK(!vamana_graph_check(&index.request, &tested.client.planned, &fault));
 	index.request.meta.slots = 1 << 30;
 	CHECK(!upload(&tested, &index) && tested.reply.graph.number == 0);
+	memory_close(&index.memory);
+}
+
+static void
+a_graph_whose_centres_cannot_fit_is_refused_at_once(void)
+{
+	Index index;
+
+	open_index(&index, LAYOUTS[0], 0);
+	CHECK(upload(&tested, &index) && step(&tested, &index, VAMANA_GRAPH_UPDATE, 100, 0));
+	CHECK(!step(&tested, &index, VAMANA_GRAPH_UPDATE, 100000, 0) && tested.reply.graph.number == 0);
+	memory_close(&index.memory);
+}
+
+static void
+a_page_is_held_only_once_all_its_records_have_come(void)
+{
+	const VamanaGraphPage *pages = tested.buffer.pages;
+	Index index;
+
+	open_index(&index, LAYOUTS[0], 0);
+	index.request.page_slots = 2;
+	CHECK(step(&tested, &index, VAMANA_GRAPH_UPDATE, 0, 0));
+	for (uint32_t node = 0; node < 3; node++)
+	{
+		tested.buffer.names[node] = (VamanaVectorName){node, 7};
+		tested.buffer.tags[node] = 9;
+	}
+	CHECK(step(&tested, &index, VAMANA_GRAPH_RECORDS, 0, 3));
+	CHECK(step(&tested, &index, VAMANA_GRAPH_PAGES, 0, 3));
+	CHECK(pages[0].is_held && pages[0].lsn == 9 && pages[0].generation == 7);
+	CHECK(!pages[1].is_held && !pages[2].is_held);
+	CHECK(!step(&tested, &index, VAMANA_GRAPH_PAGES, SLOTS / 2, 1));
 	memory_close(&index.memory);
 }
 
@@ -554,6 +588,8 @@ run_graph_suite(const VamanaRerankDevice *device)
 	RUN(a_search_says_what_it_had_no_room_for);
 	RUN(records_of_any_bytes_are_searched_safely);
 	RUN(only_a_whole_copy_is_searched);
+	RUN(a_graph_whose_centres_cannot_fit_is_refused_at_once);
+	RUN(a_page_is_held_only_once_all_its_records_have_come);
 	return check_exit_status();
 }
 

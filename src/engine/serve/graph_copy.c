@@ -9,6 +9,12 @@ typedef struct CentrePlace
 	uint32_t place;
 } CentrePlace;
 
+typedef struct Slabs
+{
+	VamanaLocation *bases;
+	uint32_t count;
+} Slabs;
+
 typedef struct GraphCopy
 {
 	VamanaHolding holding; /* first, so that the cache's callback can find the rest */
@@ -16,13 +22,13 @@ typedef struct GraphCopy
 	VamanaGraphStamp stamp;
 	VamanaGraphView view; /* whose arrays are those below */
 	VamanaGraphExtent extents[VAMANA_GRAPH_EXTENTS];
-	VamanaLocation *slabs;
+	Slabs record_slabs;
+	Slabs centre_slabs; /* the base comes first in them */
 	VamanaLocation *centres;
 	CentrePlace *places; /* in the order of their numbers */
-
-	/* What is left of the slab that takes centres. */
-	VamanaLocation room;
-	size_t room_bytes;
+	VamanaGraphPage *pages;
+	uint32_t page_count;
+	uint32_t page_slots;
 
 	VamanaRotation rotation;
 	float base[]; /* the first centre, padded */
@@ -33,9 +39,11 @@ free_copy(VamanaHolding *holding)
 {
 	GraphCopy *copy = (GraphCopy *) holding;
 
-	free(copy->slabs);
+	free(copy->record_slabs.bases);
+	free(copy->centre_slabs.bases);
 	free(copy->centres);
 	free(copy->places);
+	free(copy->pages);
 	free(copy);
 }
 
@@ -60,6 +68,7 @@ add_copy(VamanaCache *cache, const VamanaGraphRequest *request)
 		return NULL;
 	copy->holding.release = free_copy;
 	copy->stamp.number = ++copies;
+	copy->page_slots = request->page_slots;
 	copy->view.slab_records =
 		(uint32_t) (vamana_cache_slab_bytes(cache) / vamana_resident_record_bytes(layout));
 	vamana_rotation_init(&copy->rotation, layout);
@@ -67,18 +76,52 @@ add_copy(VamanaCache *cache, const VamanaGraphRequest *request)
 }
 
 static bool
-add_slabs(VamanaCache *cache, const VamanaIndexKey *key, GraphCopy *copy, uint32_t count)
+reserve_slabs(VamanaCache *cache, const VamanaIndexKey *key, Slabs *slabs, uint64_t count)
 {
-	VamanaLocation *slabs = realloc(copy->slabs, count * sizeof(*slabs));
+	VamanaLocation *bases;
 
-	if (!slabs)
+	if (count <= slabs->count)
+		return true;
+	bases = realloc(slabs->bases, count * sizeof(*bases));
+	if (!bases)
 		return false;
-	copy->slabs = slabs;
-	if (!vamana_cache_take_slabs(cache, key, count - copy->view.slab_count,
-								 slabs + copy->view.slab_count))
+	slabs->bases = bases;
+	if (!vamana_cache_take_slabs(cache, key, (uint32_t) count - slabs->count, bases + slabs->count))
 		return false;
-	copy->view.slab_count = count;
+	slabs->count = (uint32_t) count;
 	return true;
+}
+
+static bool
+reserve_pages(GraphCopy *copy, uint32_t slots)
+{
+	uint32_t count = slots / copy->page_slots;
+	VamanaGraphPage *pages;
+
+	if (count <= copy->page_count)
+		return true;
+	pages = realloc(copy->pages, count * sizeof(*pages));
+	if (!pages)
+		return false;
+	memset(pages + copy->page_count, 0, (count - copy->page_count) * sizeof(*pages));
+	copy->pages = pages;
+	copy->page_count = count;
+	return true;
+}
+
+static size_t
+centre_bytes(const VamanaLayout *layout)
+{
+	return vamana_padded_dims(layout) * sizeof(float);
+}
+
+/* The slabs that hold so many centres, and the base. */
+static uint64_t
+slabs_for_centres(const VamanaCache *cache, const VamanaLayout *layout, uint64_t centres)
+{
+	return vamana_layout_is_exact(layout)
+			   ? 0
+			   : centres / (vamana_cache_slab_bytes(cache) / centre_bytes(layout)) + 1;
 }
 
 uint64_t
@@ -90,19 +133,22 @@ vamana_copy_update(VamanaCache *cache, const VamanaGraphRequest *request)
 	uint64_t slab_records = vamana_cache_slab_bytes(cache) / vamana_resident_record_bytes(layout);
 	GraphCopy *copy = NULL;
 	uint64_t slabs = slab_records ? (request->meta.slots + slab_records - 1) / slab_records : 0;
+	uint64_t centre_slabs = slabs_for_centres(cache, layout, request->first);
 
-	/* A graph that could never fit beside its centres evicts nothing. */
-	if (slabs > 0 && slabs + !vamana_layout_is_exact(layout) <= vamana_cache_slab_limit(cache))
+	/* A graph that could never fit evicts nothing. */
+	if (slabs > 0 && slabs + centre_slabs <= vamana_cache_slab_limit(cache) &&
+		request->first <= VAMANA_GRAPH_CENTRES)
 	{
 		copy = find_copy(cache, request);
 		copy = copy ? copy : add_copy(cache, request);
 	}
-	if (!copy || (slabs > copy->view.slab_count && !add_slabs(cache, key, copy, (uint32_t) slabs)))
+	if (!copy || !reserve_slabs(cache, key, &copy->record_slabs, slabs) ||
+		!reserve_slabs(cache, key, &copy->centre_slabs, centre_slabs) ||
+		!reserve_pages(copy, request->meta.slots))
 	{
 		vamana_cache_let_go(cache, key);
 		return 0;
 	}
-	copy->stamp.is_whole = false;
 	return copy->update = ++updates;
 }
 
@@ -134,20 +180,14 @@ place_of_centre(const GraphCopy *copy, uint32_t number)
 			   : VAMANA_NONE;
 }
 
-/* Room for a centre's floats, or 0. */
+/* Where the floats of the base are, for 0, or else those of the centre in the place before. */
 static VamanaLocation
-take_room(VamanaCache *cache, const VamanaIndexKey *key, GraphCopy *copy)
+cell_of(const VamanaCache *cache, const GraphCopy *copy, uint32_t cell)
 {
-	size_t bytes = vamana_padded_dims(&copy->rotation.layout) * sizeof(float);
+	size_t bytes = centre_bytes(&copy->rotation.layout);
+	size_t cells = vamana_cache_slab_bytes(cache) / bytes;
 
-	if (copy->room_bytes < bytes)
-	{
-		if (!vamana_cache_take_slabs(cache, key, 1, &copy->room))
-			return 0;
-		copy->room_bytes = vamana_cache_slab_bytes(cache);
-	}
-	copy->room_bytes -= bytes;
-	return copy->room + copy->room_bytes;
+	return copy->centre_slabs.bases[cell / cells] + cell % cells * bytes;
 }
 
 static bool
@@ -161,8 +201,10 @@ add_centre(VamanaCache *cache, const VamanaIndexKey *key, GraphCopy *copy, uint3
 	copy->centres = centres ? centres : copy->centres;
 	copy->places = places ? places : copy->places;
 	if (!centres || !places || count == VAMANA_GRAPH_CENTRES ||
-		!(centres[count] = take_room(cache, key, copy)))
+		!reserve_slabs(cache, key, &copy->centre_slabs,
+					   slabs_for_centres(cache, &copy->rotation.layout, count + 1)))
 		return false;
+	centres[count] = cell_of(cache, copy, count + 1);
 	memmove(places + rank + 1, places + rank, (count - rank) * sizeof(*places));
 	places[rank] = (CentrePlace){number, count};
 	copy->view.centre_count++;
@@ -183,15 +225,18 @@ put_centre(VamanaRequestBatch *batch, GraphCopy *copy, const VamanaGraphRequest 
 	{
 		if (vamana_layout_rotates(layout))
 			memcpy(copy->base, centre, layout->dims * sizeof(float));
-		copy->view.base = take_room(batch->cache, key, copy);
-		if (copy->view.base &&
-			!vamana_batch_store(batch, copy->base, padded, &copy->view.base, 1, fault))
+		copy->view.base = cell_of(batch->cache, copy, 0);
+		if (!vamana_batch_store(batch, copy->base, padded, &copy->view.base, 1, fault))
 			return false;
 	}
-	*is_done = copy->view.base && (place_of_centre(copy, request->first) != VAMANA_NONE ||
-								   add_centre(batch->cache, key, copy, request->first));
+	*is_done = place_of_centre(copy, request->first) != VAMANA_NONE ||
+			   add_centre(batch->cache, key, copy, request->first);
 	if (!*is_done)
+	{
+		/* A new copy may fit, since this one keeps the centres that the index has freed. */
+		vamana_cache_let_go(batch->cache, key);
 		return true;
+	}
 	unit = vamana_rotated_difference(&copy->rotation, centre, copy->base, rotated);
 	for (uint32_t i = 0; i < padded; i++)
 		rotated[i] = (float) (rotated[i] * unit);
@@ -200,7 +245,7 @@ put_centre(VamanaRequestBatch *batch, GraphCopy *copy, const VamanaGraphRequest 
 }
 
 static bool
-put_records(VamanaRequestBatch *batch, const GraphCopy *copy, uint32_t count,
+put_records(VamanaRequestBatch *batch, GraphCopy *copy, uint32_t count,
 			VamanaRequestBuffer *request_buffer, bool *is_done, VamanaFault *fault)
 {
 	size_t bytes = vamana_resident_record_bytes(&copy->rotation.layout);
@@ -210,12 +255,15 @@ put_records(VamanaRequestBatch *batch, const GraphCopy *copy, uint32_t count,
 	for (uint32_t i = 0; i < count; i++)
 	{
 		VamanaNode *record = (VamanaNode *) ((char *) request_buffer->vectors + i * bytes);
-		uint32_t node = request_buffer->names[i].node;
+		VamanaVectorName name = request_buffer->names[i];
+		uint32_t node = name.node;
 
-		*is_done = node / slab_records < copy->view.slab_count;
+		*is_done = node / copy->page_slots < copy->page_count;
 		if (!*is_done)
 			return true;
-		homes[i] = copy->slabs[node / slab_records] + node % slab_records * bytes;
+		copy->pages[node / copy->page_slots] = (VamanaGraphPage){
+			request_buffer->tags[i], name.version, (node + 1) % copy->page_slots == 0};
+		homes[i] = copy->record_slabs.bases[node / slab_records] + node % slab_records * bytes;
 		record->code.centre = place_of_centre(copy, record->code.centre);
 	}
 	return vamana_batch_store(batch, request_buffer->vectors, (uint32_t) (bytes / sizeof(float)),
@@ -223,11 +271,21 @@ put_records(VamanaRequestBatch *batch, const GraphCopy *copy, uint32_t count,
 }
 
 static bool
+get_pages(const GraphCopy *copy, uint64_t first, uint32_t count, VamanaGraphPage *pages)
+{
+	if (first + count > copy->page_count)
+		return false;
+	for (uint32_t i = 0; i < count; i++)
+		pages[i] = copy->pages[first + i];
+	return true;
+}
+
+static bool
 publish(GraphCopy *copy, const VamanaGraphRequest *request, const void *extents)
 {
 	const VamanaGraphMeta *meta = &request->meta;
 
-	if (meta->slots > (uint64_t) copy->view.slab_count * copy->view.slab_records ||
+	if (meta->slots > (uint64_t) copy->record_slabs.count * copy->view.slab_records ||
 		(copy->view.centre_count == 0 && !vamana_layout_is_exact(&meta->layout)))
 		return false;
 	memcpy(copy->extents, extents, meta->extent_count * sizeof(*copy->extents));
@@ -235,11 +293,11 @@ publish(GraphCopy *copy, const VamanaGraphRequest *request, const void *extents)
 		if (copy->extents[i].end > meta->slots)
 			return false;
 	copy->view.meta = *meta;
-	copy->view.slabs = copy->slabs;
+	copy->view.slabs = copy->record_slabs.bases;
+	copy->view.slab_count = copy->record_slabs.count;
 	copy->view.centres = copy->centres;
 	copy->view.extents = copy->extents;
 	copy->stamp = request->stamp;
-	copy->stamp.is_whole = true;
 	copy->update = 0;
 	return true;
 }
@@ -257,7 +315,9 @@ vamana_copy_change(VamanaRequestBatch *batch, uint64_t update, const VamanaGraph
 		return put_centre(batch, copy, request, request_buffer->query, is_done, fault);
 	if (request->step == VAMANA_GRAPH_RECORDS)
 		return put_records(batch, copy, request->about.count, request_buffer, is_done, fault);
-	*is_done = publish(copy, request, request_buffer->vectors);
+	*is_done = request->step == VAMANA_GRAPH_PAGES
+				   ? get_pages(copy, request->first, request->about.count, request_buffer->pages)
+				   : publish(copy, request, request_buffer->vectors);
 	return true;
 }
 
@@ -266,7 +326,7 @@ vamana_copy_view(VamanaCache *cache, const VamanaGraphRequest *request, VamanaGr
 {
 	const GraphCopy *copy = find_copy(cache, request);
 
-	if (!copy || !copy->stamp.is_whole)
+	if (!copy || copy->update != 0)
 		return false;
 	*view = copy->view;
 	return true;

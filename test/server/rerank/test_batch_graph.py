@@ -81,6 +81,17 @@ def first_ids(db):
     return db.column(f"SELECT id FROM {found} WHERE rank = 1 ORDER BY query")
 
 
+def pages_of_update(db):
+    """How many pages it takes to bring the resident graph up to date."""
+    fetched = "SELECT pg_stat_get_xact_blocks_fetched('items_v'::regclass)"
+    db.sql("BEGIN")
+    before = db.one(fetched)
+    assert db.one("SELECT vamana_gpu_prewarm_graph('items_v')")
+    pages = db.one(fetched) - before
+    db.sql("COMMIT")
+    return pages
+
+
 @pytest.mark.pgvector_0_7
 def test_each_type_is_searched_with_its_vectors_resident_or_not(server):
     db = settled(server.connect())
@@ -153,6 +164,25 @@ def test_each_segment_and_duplicate_list_is_searched(server):
         assert found[:200] == batch(db, "cpu", ties=ties, exact=True)[0][:200]
 
 
+def test_after_linking_an_update_reads_few_pages_and_misses_none(server):
+    """New rows fill freed slots and new pages, and each job takes the segment of the last."""
+    rows = embed(9600, 8, queries=40)
+    db = loaded(server, rows.base[:9000], queries=rows.queries)
+    db.sql("DELETE FROM items WHERE id % 1500 = 0")
+    db.sql("VACUUM (INDEX_CLEANUP on) items")
+    pages = pages_of_update(db)
+    for turn in range(2):
+        db.copy("items", rows.queries[20 * turn :][:20], 10000 + 20 * turn)
+        db.copy("items", rows.base[9000 + 300 * turn :][:300], 20000)
+        flush(db)
+        assert index_info(db, "segments") == 2
+        assert pages_of_update(db) < pages / 5
+    assert first_ids(db) == list(range(10000, 10040))
+    updated = batch(db, k=30)[0]
+    db.sql("SELECT vamana_gpu_stop_service()")
+    assert batch(db, k=30)[0] == updated
+
+
 def test_deleted_rows_lower_no_recall_and_their_tids_bring_no_old_distance(server):
     db = loaded(server)
     db.sql(PREWARM)
@@ -210,11 +240,7 @@ def test_an_unchanged_index_of_format_1_is_read_only_once(server):
     db.sql("CREATE TABLE asked AS SELECT id / 20 AS id, v FROM items WHERE id % 20 = 10")
     db.set("vamana_gpu.search_list_size", 10)
     pages = check(db, case.operator)
-    fetched = "SELECT pg_stat_get_xact_blocks_fetched('items_v'::regclass)"
-    db.sql("BEGIN")
-    before = db.one(fetched)
-    assert db.one("SELECT vamana_gpu_prewarm_graph('items_v')")
-    assert db.one(fetched) - before < pages / 2
+    assert pages_of_update(db) < pages / 2
 
 
 def test_inner_products_that_overflow_are_not_passed_over(server):
