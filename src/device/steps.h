@@ -9,6 +9,7 @@
 #include "device/steps/codes.h"
 #include "device/steps/emit.h"
 #include "device/steps/link.h"
+#include "device/steps/longest.h"
 #include "device/steps/near.h"
 #include "device/steps/precise.h"
 #include "device/steps/repair.h"
@@ -44,6 +45,9 @@
 	X(offer_lost, VamanaLinkStep, false) \
 	X(take_offers, VamanaLinkStep, true) \
 	X(prepend_offers, VamanaLinkStep, false) \
+	X(key_by_length, VamanaLongest, false) \
+	X(draw_longer, VamanaLongest, false) \
+	X(lead_to_longer, VamanaLongest, false) \
 	X(gather_item, VamanaGather, true) \
 	X(scatter_word, VamanaGather, false) \
 	X(rename_group, VamanaRenaming, false) \

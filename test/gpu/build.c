@@ -61,6 +61,30 @@ both_devices_build_the_same_records_from_strings(void)
 	}
 }
 
+static void
+both_devices_give_short_rows_the_same_edges_to_long_ones(void)
+{
+	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, 63);
+	Rows rows = plain_rows(2000, 63, 1);
+	Built on_cpu;
+	Built built;
+
+	plan.working_type = VAMANA_WORKING_BYTE;
+	plan.layout.metric = VAMANA_INNER_PRODUCT;
+	for (uint32_t i = 0; i < rows.count; i++)
+	{
+		vamana_place(&plan.layout, row_point(&rows, i), row_point(&rows, i), &rows.tags[i].length);
+		rows.tags[i].length = i % 50 ? 1 : 2;
+	}
+	on_cpu = build_rows(&plan, &rows);
+	plan.device = VAMANA_DEVICE_GPU;
+	built = build_rows(&plan, &rows);
+	CHECK(same_records(&built, &on_cpu));
+	free_built(&on_cpu);
+	free_built(&built);
+	free_rows(&rows);
+}
+
 /* These rows have room as codes, and are found to need their floats only once they are linked. */
 static void
 a_build_that_outgrows_the_gpu_late_starts_again(void)
@@ -96,6 +120,7 @@ main(void)
 	skip_without_gpu();
 	RUN(both_devices_build_the_same_records_from_bytes);
 	RUN(both_devices_build_the_same_records_from_strings);
+	RUN(both_devices_give_short_rows_the_same_edges_to_long_ones);
 	RUN(the_least_memory_is_enough_for_windows);
 	RUN(a_build_that_outgrows_the_gpu_late_starts_again);
 	run_build_suite(VAMANA_DEVICE_GPU);

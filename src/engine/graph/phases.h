@@ -183,6 +183,9 @@ extern void vamana_link(VamanaBuilder *builder, uint32_t level, const VamanaNear
 extern void vamana_link_plainly_lost(VamanaBuilder *builder);
 extern uint32_t vamana_search_width(const VamanaBuildPlan *plan);
 
+/* longest.c */
+extern void vamana_link_to_longest(VamanaBuilder *builder);
+
 /* repair.c */
 extern void vamana_repair(VamanaBuilder *builder, uint32_t level);
 

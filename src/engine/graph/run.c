@@ -9,7 +9,8 @@
  * 3. Make Vamana's edges by GreedySearch and RobustPrune, the top level first (link.c).
  * 4. If any vertices need more precision, wait for their exact points.  Do 2 and 3 again for them
  *    alone, and choose further centres for them (precise.c, centres.c).
- * 5. Connect the nodes that the entry cannot reach (repair.c).
+ * 5. Under inner product, add edges to the longest rows (longest.c).  Connect the nodes that the
+ *    entry cannot reach (repair.c).
  * 6. Number the nodes for their records (emit.c), and code rows from the further centres.
  *
  * A build that outgrows the GPU does 2 and 3 a shard at a time (shards.c).
@@ -222,6 +223,7 @@ vamana_run_phases(VamanaBuilder *builder)
 		return;
 	if (builder->wanted > 0)
 		vamana_link_precisely(builder);
+	vamana_link_to_longest(builder);
 
 	/* The routers were repaired as they were linked, but the members' edges have replaced some. */
 	begin_phase(builder, VAMANA_PHASE_REPAIR);
