@@ -17,6 +17,7 @@
 # make bench-rag         the SQL of RAG applications, beside a plain top 10
 # make bench-resident    time the GPU's rerank and batch search
 # make bench-sparse      builds and searches of sparsevec beside pgvector
+# make bench-maxsim      a build and searches of token vectors, beside a sequential scan
 # make soak              random changes and crashes, for 20 minutes
 # make lint              check formatting, warnings and types
 # make pack              pack all this for a GPU host with no network, in the folder PACK=
@@ -26,7 +27,7 @@
 
 SCRATCH_GOALS = demo test test-clients test-packages bench bench-all bench-builds bench-changes \
 	bench-ingest bench-recall bench-limit bench-scale bench-cold bench-filters bench-plans bench-rag \
-	bench-resident bench-sparse soak lint pack
+	bench-resident bench-sparse bench-maxsim soak lint pack
 
 ifneq ($(filter $(SCRATCH_GOALS),$(MAKECMDGOALS)),)
 include tools/make/scratch.mk

@@ -124,3 +124,20 @@ BEGIN
 	END LOOP;
 END
 $$;
+
+DO $$
+DECLARE
+	type text;
+BEGIN
+	FOREACH type IN ARRAY ARRAY['vector', 'halfvec']
+	LOOP
+		EXECUTE pg_catalog.format($sql$CREATE FUNCTION vamana_gpu_%s_maxsim() RETURNS integer
+			AS 'MODULE_PATHNAME' LANGUAGE C IMMUTABLE PARALLEL SAFE$sql$, type);
+		CONTINUE WHEN pg_catalog.to_regtype(type) IS NULL;
+		EXECUTE pg_catalog.format($sql$CREATE OPERATOR CLASS %1$s_maxsim_ops
+			FOR TYPE %1$s[] USING vamana_gpu AS
+			OPERATOR 1 <##> (%1$s[], %1$s[]) FOR ORDER BY float_ops,
+			FUNCTION 1 (%1$s[], %1$s[]) vamana_gpu_%1$s_maxsim()$sql$, type);
+	END LOOP;
+END
+$$;

@@ -6,6 +6,7 @@
 #include "storage/predicate.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -104,6 +105,12 @@ vamana_batch_check_array(Relation rel, ArrayType *queries)
 {
 	const uint8 *present = ARR_NULLBITMAP(queries);
 
+	if (type_is_array(rel->rd_opcintype[0]))
+		ereport(ERROR,
+				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				 errmsg("cannot search index \"%s\" in a batch", RelationGetRelationName(rel)),
+				 errdetail("Each of its queries is itself an array."),
+				 errhint("Put the queries in a table, and use a LATERAL join.")));
 	if (ARR_ELEMTYPE(queries) != rel->rd_opcintype[0])
 		ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
 						errmsg("queries of type %s cannot search index \"%s\"",
@@ -320,10 +327,9 @@ prefers_resident_graph(VamanaBatchSearch *batch, double floats)
 	double saving;
 
 	if (vamana_rerank_device == VAMANA_CHOICE_CPU || batch->has_lost_service ||
-		!vamana_graph_may_be_resident(index) || vamana_layout_is_sparse(&index->meta.layout) ||
+		!vamana_graph_may_be_resident(index) || vamana_layout_is_summary(&index->meta.layout) ||
 		vamana_batch_usual_list(batch, batch->k) >=
-			vamana_longest_list(slots_of(index) - index->meta.pending_slots,
-								index->meta.layout.degree))
+			vamana_longest_list(slots_of(index) - index->meta.pending_slots, &index->meta.layout))
 		return false;
 	if (vamana_rerank_device == VAMANA_CHOICE_GPU)
 		return true;

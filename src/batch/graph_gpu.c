@@ -67,8 +67,7 @@ make_plan(const GraphSearch *search, uint32 pass, uint32 count)
 	plan.goal = vamana_effort_goal(&effort, plan.rank);
 	plan.first_list = (uint32) ceil(
 		Min(Max(vamana_effort_first_list(&effort, plan.rank), plan.rank), VAMANA_GRAPH_ESTIMATES));
-	plan.longest_list =
-		(uint32) Min(vamana_longest_list(slots, layout->degree), VAMANA_GRAPH_ESTIMATES);
+	plan.longest_list = (uint32) Min(vamana_longest_list(slots, layout), VAMANA_GRAPH_ESTIMATES);
 	edges = vamana_effort_usual_list(&effort, plan.rank) * layout->degree;
 	plan.estimates = (uint32) Min((ROOM_PER_EDGE * edges + SPARE_ROOM) * PASSES[pass].room,
 								  VAMANA_GRAPH_ESTIMATES);

@@ -7,6 +7,8 @@
 
 #include <math.h>
 
+#include "core/layout.h"
+
 /*
  * How many standard errors a lower bound lies below its estimate.  A row below its lower bound may
  * be found too late.  That is as rare as a miss by the search; after a sweep, it should not happen
@@ -15,6 +17,9 @@
 #define VAMANA_SEARCH_SIGMAS 2.5
 #define VAMANA_SWEEP_SIGMAS 6.0
 #define VAMANA_EXACT_SIGMAS 12.0
+
+/* The largest of many estimates errs upwards, so MaxSim is as safe with fewer. */
+#define VAMANA_MAXSIM_SWEEP_SIGMAS 4.0
 
 /*
  * The first list serves this many rows, and the rest of it is a margin.  For the same recall, the
@@ -38,11 +43,13 @@ vamana_list_for_rank(double first_list, double rank)
 	return rank + fmax(first_list - VAMANA_FIRST_ROWS, 0) * sqrt(rank / VAMANA_FIRST_ROWS);
 }
 
-/* From this length on, reading every node page is cheaper. */
+/* From this length on, reading every node page is cheaper.  An estimate of MaxSim takes far longer
+ * than it does to reach the node, so there a sweep is no quicker than going to matches. */
 static inline double
-vamana_longest_list(double slots, double degree)
+vamana_longest_list(double slots, const VamanaLayout *layout)
 {
-	return slots / (degree * VAMANA_SWEPT_PER_EDGE);
+	return slots / layout->degree /
+		   (layout->metric == VAMANA_MAXSIM ? VAMANA_MATCHES_PER_EDGE : VAMANA_SWEPT_PER_EDGE);
 }
 
 /* From this length on, going straight to the matches is. */

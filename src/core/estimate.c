@@ -53,6 +53,9 @@ exact_squared(const VamanaProbe *probe, const VamanaCode *code)
 		return 0;
 	if (vamana_layout_is_sparse(probe->layout))
 		return vamana_sparse_point_distance(&probe->sparse, (const VamanaSparseCode *) point);
+	if (metric == VAMANA_MAXSIM)
+		return vamana_token_point_distance(probe->layout, (const VamanaTokenCode *) probe->point,
+										   (const VamanaTokenCode *) point);
 
 	/* Hamming distance is squared L2 distance, and Jaccard's is close to that of the directions. */
 	return vamana_string_distance(metric, probe->point, point, vamana_point_floats(probe->layout));
@@ -208,6 +211,8 @@ rank(const VamanaProbe *probe, const Table *table, const VamanaCode *code, doubl
 		return (VamanaEstimate){.distance = graph_distance(probe, table, code)};
 	if (vamana_layout_is_sparse(probe->layout))
 		return vamana_sparse_estimate(&probe->sparse, (const VamanaSparseCode *) (code + 1));
+	if (metric == VAMANA_MAXSIM)
+		return vamana_token_estimate(&probe->tokens, (const VamanaTokenCode *) (code + 1), sigmas);
 	if (metric == VAMANA_L1)
 		return estimate_l1(probe, table, code);
 	if (vamana_metric_is_of_bits(metric))

@@ -25,6 +25,7 @@ vamana_probe_create(VamanaStore *store)
 		.code_error = code_error_of(layout),
 		.rounding = operator_rounding(layout),
 		.sparse = {.store = store},
+		.tokens = {.store = store},
 	};
 	probe->code = vamana_allocate(store, sizeof(VamanaCode) + probe->code_bytes);
 	probe->point = vamana_allocate(store, 3 * sizeof(float) * probe->padded);
@@ -62,6 +63,18 @@ vamana_probe_set_terms(VamanaProbe *probe, const VamanaSparse *vector)
 {
 	vamana_sparse_query_set(&probe->sparse, vector);
 	return &probe->sparse;
+}
+
+void
+vamana_probe_set_tokens(VamanaProbe *probe, const VamanaTokens *tokens)
+{
+	vamana_token_query_set(&probe->tokens, tokens);
+}
+
+void
+vamana_probe_set_excerpt(VamanaProbe *probe, uint64_t choice)
+{
+	vamana_token_query_set_excerpt(&probe->tokens, (VamanaTokenCode *) probe->point, choice);
 }
 
 void

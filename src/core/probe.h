@@ -7,6 +7,7 @@
 #ifndef VAMANA_CORE_PROBE_H
 #define VAMANA_CORE_PROBE_H
 
+#include "core/maxsim.h"
 #include "core/sparse.h"
 #include "core/store.h"
 
@@ -21,6 +22,13 @@ extern void vamana_probe_set_code(VamanaProbe *probe, const VamanaCode *code);
 /* Once a probe is set to a sparse vector's point, give it all the terms of that vector. */
 extern const struct VamanaSparseQuery *vamana_probe_set_terms(VamanaProbe *probe,
 															  const VamanaSparse *vector);
+
+/*
+ * Under MaxSim, a probe estimates the operator's result only once it has been given the vectors
+ * whose point it is set to, or else an excerpt of that point (token_query.h).
+ */
+extern void vamana_probe_set_tokens(VamanaProbe *probe, const VamanaTokens *tokens);
+extern void vamana_probe_set_excerpt(VamanaProbe *probe, uint64_t choice);
 
 /* Keep the point, and read each centre again when it is next met. */
 extern void vamana_probe_forget_centres(VamanaProbe *probe);

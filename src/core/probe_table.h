@@ -8,6 +8,7 @@
 #include "core/dot.h"
 #include "core/probe.h"
 #include "core/sparse_query.h"
+#include "core/token_query.h"
 
 /* A probe's tables are a direct-mapped cache, by centre. */
 #define TABLE_PLACES 256
@@ -44,6 +45,7 @@ struct VamanaProbe
 	float *difference;
 	float *levels;
 	VamanaSparseQuery sparse;
+	VamanaTokenQuery tokens;
 	Table *tables[TABLE_PLACES];
 };
 

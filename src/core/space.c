@@ -5,6 +5,7 @@
 
 #include "core/simd.h"
 #include "core/sparse.h"
+#include "core/token_code.h"
 
 VAMANA_VECTORISED double
 vamana_squared_length(const float *value, uint32_t dims)
@@ -28,6 +29,8 @@ vamana_place(const VamanaLayout *layout, const float *value, float *point, float
 	{
 		memmove(point, value, vamana_point_floats(layout) * sizeof(float));
 		*length = has_length ? ((const VamanaSparseCode *) point)->size : 1;
+		if (layout->metric == VAMANA_MAXSIM)
+			*length = vamana_token_length((const VamanaTokenCode *) point);
 		return *length > 0;
 	}
 

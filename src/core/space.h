@@ -8,7 +8,8 @@
  * is no metric, so there the graph is built on the point with one more coordinate, the *height*.
  *
  * A bit string's bytes, padded with zeros, lie in the place of vamana_point_floats() floats, and so
- * does a sparse vector's code (sparse.h).  They are only ever copied, never loaded as floats.
+ * does the code of a sparse vector (sparse.h) or of token vectors (token_code.h).  They are only
+ * ever copied, never loaded as floats.
  */
 #ifndef VAMANA_CORE_SPACE_H
 #define VAMANA_CORE_SPACE_H
@@ -72,7 +73,7 @@ vamana_digest_of_sum(uint64_t sum, uint32_t length_bits)
 VAMANA_INLINE float
 vamana_height(const VamanaLayout *layout, float length)
 {
-	return layout->metric == VAMANA_INNER_PRODUCT ? logf(length) : 0.0F;
+	return vamana_metric_is_product(layout->metric) ? logf(length) : 0.0F;
 }
 
 #ifdef __cplusplus

@@ -11,6 +11,7 @@
 #include "core/space.h"
 #include "create/sample.h"
 #include "storage/opclass.h"
+#include "storage/tokens.h"
 #include "storage/value.h"
 
 #define GOLDEN_RATIO 0.6180339887498949
@@ -39,11 +40,15 @@
 #define LEAST_COUNTED 500
 #define MOST_COUNTED 4096
 
+/* The share is less for token vectors, which lose little if a few of them are clustered. */
+#define WHOLE_TOKENS_SHARE 0.9
+
 typedef struct TermCounts
 {
 	uint32 rows[VAMANA_MAX_CODE_TERMS + 1]; /* by their number of terms */
 	uint32 total;
 	uint32 scanned;
+	bool of_tokens;
 	MemoryContext row_context;
 } TermCounts;
 
@@ -125,7 +130,9 @@ count_terms(Relation rel, ItemPointer tid, Datum *values, bool *is_null, bool is
 {
 	TermCounts *counts = state;
 	MemoryContext outer = MemoryContextSwitchTo(counts->row_context);
-	uint32 terms = is_null[0] ? 0 : vamana_value_terms(values[0]).count;
+	uint32 terms = is_null[0]		   ? 0
+				   : counts->of_tokens ? vamana_tokens_count(values[0])
+									   : vamana_value_terms(values[0]).count;
 
 	counts->rows[Min(terms, VAMANA_MAX_CODE_TERMS)]++;
 	counts->total += terms > 0;
@@ -142,9 +149,11 @@ vamana_sample_terms(Relation heap, Relation rel, IndexInfo *info)
 	VamanaType type;
 	VamanaMetric metric;
 	uint32 terms = 0;
+	double wanted;
 
 	vamana_opclass_describe(rel, &type, &metric);
-	if (type != VAMANA_TYPE_SPARSEVEC)
+	counts.of_tokens = metric == VAMANA_MAXSIM;
+	if (type != VAMANA_TYPE_SPARSEVEC && !counts.of_tokens)
 		return 0;
 	counts.row_context =
 		AllocSetContextCreate(CurrentMemoryContext, "vamana_gpu row", ALLOCSET_DEFAULT_SIZES);
@@ -154,7 +163,8 @@ vamana_sample_terms(Relation heap, Relation rel, IndexInfo *info)
 		table_index_build_range_scan(heap, rel, info, false, false, false, next_block(read, blocks),
 									 1, count_terms, &counts, NULL);
 	MemoryContextDelete(counts.row_context);
-	for (uint32 within = 0; counts.total >= LEAST_COUNTED && within < WHOLE_SHARE * counts.total;)
+	wanted = counts.total * (counts.of_tokens ? WHOLE_TOKENS_SHARE : WHOLE_SHARE);
+	for (uint32 within = 0; counts.total >= LEAST_COUNTED && within < wanted;)
 		within += counts.rows[++terms];
 	return terms;
 }

@@ -19,7 +19,7 @@ extern VamanaPointSample vamana_sample_points(VamanaBuild *build);
 /* Send a sample as a started engine's first request.  Returns false if the engine was given up. */
 extern bool vamana_send_sample(VamanaEngine *engine, const VamanaPointSample *sample);
 
-/* How many terms nearly all of a table's sparse vectors stay within; 0 if it has too few to say. */
+/* How many terms or token vectors nearly all rows stay within; 0 if there are too few to say. */
 extern uint32 vamana_sample_terms(Relation heap, Relation rel, IndexInfo *info);
 
 #endif

@@ -104,7 +104,7 @@ vamana_index_sum_order(const VamanaIndex *index)
 
 	if (index->meta.type == VAMANA_TYPE_BIT)
 		return (VamanaSumOrder){.lanes = 1}; /* bits are counted, so any order will do */
-	if (index->meta.type == VAMANA_TYPE_SPARSEVEC)
+	if (vamana_layout_is_summary(&index->meta.layout))
 		return (VamanaSumOrder){0};
 	for (int i = 0; i < KNOWN_SUM_ORDERS; i++)
 		if (known[i].family == wanted.family && known[i].dims == wanted.dims)

@@ -60,7 +60,7 @@ vamana_trial_runner_create(VamanaGraph *graph)
 	runner->segment_place = vamana_segment_of(meta, runner->segment.last_generation);
 	runner->slots = (uint64) vamana_index_blocks(&graph->index) * graph->index.nodes_per_page;
 	runner->longest =
-		vamana_longest_list((double) runner->slots - meta->pending_slots, meta->layout.degree);
+		vamana_longest_list((double) runner->slots - meta->pending_slots, &meta->layout);
 	runner->search = vamana_search_create(&graph->store, VAMANA_SEARCH_SIGMAS);
 	runner->point = palloc(vamana_point_floats(&meta->layout) * sizeof(float));
 	runner->scratch = palloc(vamana_padded_dims(&meta->layout) * sizeof(float));
@@ -192,6 +192,8 @@ vamana_trial_run(VamanaTrialRunner *runner, uint32 number, uint32 curves, const 
 		return;
 	vamana_read_point(store, &record->code, runner->scratch, runner->point);
 	vamana_probe_set_point(search->probe, runner->point, record->code.length);
+	if (vamana_store_layout(store)->metric == VAMANA_MAXSIM)
+		vamana_probe_set_excerpt(search->probe, number);
 	search->excluded_within = group_radius(runner, node);
 	search->excluded = node;
 	trial->estimates = search->estimates;
@@ -204,9 +206,9 @@ vamana_trial_run(VamanaTrialRunner *runner, uint32 number, uint32 curves, const 
 		 list_size = vamana_trial_list(trial->step_count))
 		goes_on = gauge_step(runner, tops, trial);
 
-	/* Under inner product a row need not be the nearest to itself. */
+	/* Under a product a row need not be the nearest to itself. */
 	trial->is_lost = trial->step_count > 0 && !search->has_met_excluded &&
-					 vamana_store_layout(store)->metric != VAMANA_INNER_PRODUCT;
+					 !vamana_metric_is_product(vamana_store_layout(store)->metric);
 	if (trial->step_count > 0)
 		trial->distance_ratio = (float) Min(vamana_distance_ratio(&runner->convergence), FLT_MAX);
 

@@ -55,6 +55,7 @@
 
 #define RERANKED_PER_ROW 1.3
 #define USUAL_LIMIT 10
+#define USUAL_TOKENS 100
 
 /*
  * The cost of a path that cannot run: far above disable_cost, but finite, or the planner's sums
@@ -66,7 +67,7 @@
 typedef struct Search
 {
 	VamanaEffort effort;
-	double degree;
+	VamanaLayout layout;
 	double pending;
 } Search;
 
@@ -78,7 +79,7 @@ describe_search(const IndexOptInfo *info)
 	Search search;
 
 	vamana_index_open(rel, &index);
-	search.degree = index.meta.layout.degree;
+	search.layout = index.meta.layout;
 	search.pending = index.meta.pending_slots;
 	vamana_effort_choose(&search.effort, &index.meta, (double) info->pages * index.nodes_per_page);
 	index_close(rel, NoLock);
@@ -112,11 +113,15 @@ sort_cost(PlannerInfo *root, double rows, int width)
 	return sort.total_cost;
 }
 
-/* The size of a vector or bit string, or 0 if it has no declared dimensions. */
+/* The size of a vector, a bit string or an array of vectors, or 0 if it has no declared dimensions.
+ */
 static double
 value_bytes(const Node *value)
 {
-	return Max(exprTypmod(value), 0) * (exprType(value) == BITOID ? 0.125 : sizeof(float));
+	Oid type = exprType(value);
+
+	return Max(exprTypmod(value), 0) * (type == BITOID ? 0.125 : sizeof(float)) *
+		   (type_is_array(type) ? USUAL_TOKENS : 1);
 }
 
 /* The time to compute one row's distance, from reading its columns on. */
@@ -200,10 +205,10 @@ pushed_down_share(PlannerInfo *root, const IndexPath *path)
 static double
 search_us(const IndexOptInfo *index, const Search *search, double rank, double share, double bytes)
 {
-	double degree = search->degree;
+	double degree = search->layout.degree;
 	double first = vamana_effort_usual_list(&search->effort, VAMANA_FIRST_ROWS);
 	double list = Max(first, vamana_effort_usual_list(&search->effort, rank));
-	double longest = vamana_longest_list(index->tuples, degree);
+	double longest = vamana_longest_list(index->tuples, &search->layout);
 	double by_trees = vamana_longest_filtered_list(index->tuples * share, degree);
 	double rest = index->tuples * SWEPT_SLOT_US(bytes);
 	double tried;
@@ -260,7 +265,7 @@ vamana_scan_times(PlannerInfo *root, const IndexPath *path)
 	double share = Max(matching_share(root, path), 1 / Max(index->tuples, 1));
 	VamanaScanTimes times = {.wanted = wanted_rows(root, index->rel),
 							 .rows = index->tuples * share,
-							 .row_us = FETCH_US + PLACES_PER_RANK * search.degree *
+							 .row_us = FETCH_US + PLACES_PER_RANK * search.layout.degree *
 													  EDGE_US(value_bytes(value)),
 							 .distance_us = distance_us(root, index->rel, value)};
 
@@ -313,7 +318,7 @@ cost_in_join(PlannerInfo *root, IndexOptInfo *index, const Search *search, Cost 
 	double limit = root->limit_tuples;
 	double places = vamana_effort_usual_list(&search->effort, VAMANA_FIRST_ROWS + 1) -
 					vamana_effort_usual_list(&search->effort, VAMANA_FIRST_ROWS);
-	double search_in_rows = Max(places, 1) * search->degree * EDGE_US(value_bytes(value)) /
+	double search_in_rows = Max(places, 1) * search->layout.degree * EDGE_US(value_bytes(value)) /
 							(FETCH_US + distance_us(root, table, value));
 	double even_share = sqrt(limit * (1 + search_in_rows) / Max(index->tuples, 1));
 	Cost against_lookups = random_page + search_in_rows * sequential_page;

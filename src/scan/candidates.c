@@ -267,7 +267,8 @@ longest_list(const VamanaCandidates *candidates)
 {
 	double degree = candidates->graph->index.meta.layout.degree;
 	double flat = candidates->list_size == 0 ? candidates->graph->index.meta.pending_slots : 0;
-	double longest = vamana_longest_list((double) candidates->slots - flat, degree);
+	double longest = vamana_longest_list((double) candidates->slots - flat,
+										 &candidates->graph->index.meta.layout);
 
 	if (is_filtered(candidates))
 		longest = Min(longest, vamana_longest_filtered_list(
@@ -484,6 +485,8 @@ vamana_candidates_start(VamanaCandidates *candidates, const VamanaCandidateQuery
 											   candidates});
 	if (vamana_layout_is_sparse(&index->meta.layout))
 		(void) vamana_probe_set_terms(candidates->scoring.probe, &query->terms);
+	if (index->meta.layout.metric == VAMANA_MAXSIM)
+		vamana_probe_set_tokens(candidates->scoring.probe, &query->tokens);
 	vamana_remind_worker(index);
 	if (query->first_source)
 		vamana_candidates_narrow(candidates, query->first_source);

@@ -24,6 +24,7 @@ typedef struct VamanaCandidateQuery
 	const float *point; /* see core/space.h */
 	float length;
 	VamanaSparse terms;			/* of a sparse vector */
+	VamanaTokens tokens;		/* under MaxSim */
 	const VamanaFilter *filter; /* must last until the next start */
 	uint32 excluded;			/* a node to leave out, or VAMANA_NONE */
 	uint32 expected;			/* how many rows are likely to be taken, or 0 */

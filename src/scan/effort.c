@@ -35,8 +35,8 @@ static const VamanaCalibration UNCALIBRATED = {
 void
 vamana_effort_choose(VamanaEffort *effort, const VamanaMeta *meta, double slots)
 {
-	bool is_small = vamana_longest_list(slots - meta->pending_slots, meta->layout.degree) <=
-					VAMANA_SMALL_INDEX_LIST;
+	bool is_small =
+		vamana_longest_list(slots - meta->pending_slots, &meta->layout) <= VAMANA_SMALL_INDEX_LIST;
 
 	effort->calibration = meta->calibration.vertices > 0 && vamana_suits_calibration(meta)
 							  ? meta->calibration

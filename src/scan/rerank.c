@@ -156,6 +156,14 @@ choose_source(VamanaReranker *reranker, bool is_first)
 	return NULL;
 }
 
+static double
+key_of_zero_rows(VamanaMetric metric)
+{
+	return metric == VAMANA_COSINE	 ? VAMANA_NAN_KEY
+		   : metric == VAMANA_MAXSIM ? VAMANA_INFINITY_KEY
+									 : 0;
+}
+
 bool
 vamana_reranker_start(VamanaReranker *reranker, const VamanaScanQuery *query)
 {
@@ -177,6 +185,8 @@ vamana_reranker_start(VamanaReranker *reranker, const VamanaScanQuery *query)
 		return false;
 	if (vamana_layout_is_sparse(&index->meta.layout))
 		wanted.terms = vamana_value_terms(query->value);
+	if (index->meta.layout.metric == VAMANA_MAXSIM)
+		wanted.tokens = vamana_value_tokens(index, query->value);
 
 	reranker->measure.function = query->function;
 	reranker->measure.query = query->value;
@@ -200,10 +210,8 @@ vamana_reranker_start(VamanaReranker *reranker, const VamanaScanQuery *query)
 	vamana_candidates_start(reranker->candidates, &wanted);
 
 	if (BlockNumberIsValid(index->meta.side_list_first[VAMANA_SIDE_LIST_ZERO]))
-		add_measured(
-			reranker,
-			(MeasuredRow){.key = index->meta.layout.metric == VAMANA_COSINE ? VAMANA_NAN_KEY : 0,
-						  .row = VAMANA_ZERO_ROWS});
+		add_measured(reranker, (MeasuredRow){.key = key_of_zero_rows(index->meta.layout.metric),
+											 .row = VAMANA_ZERO_ROWS});
 	return true;
 }
 

@@ -183,7 +183,7 @@ start_graph(OrderedScan *state)
 	state->stage = state->ordered ? STAGE_ORDERED : STAGE_UNORDERED;
 	if (state->ordered)
 		return;
-	state->distance = state->graph->index.meta.layout.metric == VAMANA_INNER_PRODUCT &&
+	state->distance = vamana_metric_is_product(state->graph->index.meta.layout.metric) &&
 							  !(key->sk_flags & SK_ISNULL)
 						  ? 0
 						  : get_float8_nan();

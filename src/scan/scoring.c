@@ -21,7 +21,7 @@ static double
 sigmas_of(const VamanaScoring *scoring)
 {
 	if (!scoring->is_exact)
-		return VAMANA_SWEEP_SIGMAS;
+		return scoring->graph->index.meta.layout.metric == VAMANA_MAXSIM ? VAMANA_MAXSIM_SWEEP_SIGMAS : VAMANA_SWEEP_SIGMAS;
 	return scoring->filter->limit.most < INFINITY ? VAMANA_EXACT_SIGMAS : 0;
 }
 

@@ -10,6 +10,7 @@
 
 #include "sql/open.h"
 #include "storage/centre.h"
+#include "storage/layout.h"
 #include "storage/options.h"
 #include "storage/side_list.h"
 #include "storage/sweep.h"
@@ -112,6 +113,8 @@ reindex_reason(const VamanaIndex *index, const int64 *counts, bool row_on_centre
 		return "It was stored in format 1, and has room for edge codes, which are unused.";
 	if ((uint32) options.degree != layout->degree ||
 		(options.code_bits != 0 && (uint32) options.code_bits != layout->code_bits) ||
+		(options.code_tokens != 0 && layout->metric == VAMANA_MAXSIM &&
+		 vamana_layout_choose(index->rel, &options).code_bits != layout->code_bits) ||
 		(options.code_terms != 0 &&
 		 TYPEALIGN(VAMANA_TERM_UNIT, options.code_terms) != vamana_code_terms(layout)))
 		return "Its options were changed after it was built.";

@@ -10,14 +10,17 @@
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "utils/array.h"
+#include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/guc.h"
+#include "utils/lsyscache.h"
 
 #include "batch/batch.h"
 #include "core/beam.h"
 #include "sql/open.h"
 #include "storage/options.h"
 #include "storage/sweep.h"
+#include "storage/value.h"
 
 PG_FUNCTION_INFO_V1(vamana_gpu_recall);
 PG_FUNCTION_INFO_V1(vamana_gpu_recall_of_queries);
@@ -99,6 +102,28 @@ ask_sample(VamanaBatchSearch *batch)
 			query->own_row = vamana_rows_found(batch->measure.rows);
 			query->own_node = drawn[i].node;
 		}
+}
+
+/* Under MaxSim, each row of a two-dimensional array is a query. */
+static void
+ask_token_queries(VamanaBatchSearch *batch, ArrayType *queries)
+{
+	Oid type = get_element_type(batch->index.rel->rd_opcintype[0]);
+	ArrayIterator iterator;
+	Datum value;
+	bool is_null;
+
+	if (ARR_ELEMTYPE(queries) != type || ARR_NDIM(queries) != 2)
+		ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
+						errmsg("queries of index \"%s\" must be a two-dimensional array of %s",
+							   RelationGetRelationName(batch->index.rel), format_type_be(type)),
+						errhint("Make it by array_agg() of queries that are equally long.")));
+	iterator = array_create_iterator(queries, 1, NULL);
+	while (batch->count < batch->capacity && array_iterate(iterator, &value, &is_null))
+	{
+		(void) vamana_value_tokens(&batch->index, value);
+		(void) vamana_batch_ask(batch, value);
+	}
 }
 
 static void
@@ -194,7 +219,15 @@ least_list(const Exam *exam, double wanted, int list_size, bool is_enough)
 	return list_size;
 }
 
-/* `queries` is NULL for a sample of the rows. */
+static int32
+count_queries(Relation rel, ArrayType *queries)
+{
+	return type_is_array(rel->rd_opcintype[0]) && ARR_NDIM(queries) > 0
+			   ? ARR_DIMS(queries)[0]
+			   : ArrayGetNItems(ARR_NDIM(queries), ARR_DIMS(queries));
+}
+
+/* `queries` is NULL for a sample of the rows, of size `count`. */
 static Datum
 report_recall(FunctionCallInfo fcinfo, ArrayType *queries, int32 count, int32 k, double wanted)
 {
@@ -206,9 +239,14 @@ report_recall(FunctionCallInfo fcinfo, ArrayType *queries, int32 count, int32 k,
 	int list_size;
 	Exam exam;
 
+	if (queries)
+		count = count_queries(opened.rel, queries);
+	check_arguments(wanted, count, queries ? "queries" : "rows");
 	vamana_sql_check_snapshot(&opened, GetActiveSnapshot());
 	batch = vamana_batch_begin(opened.rel, opened.heap, k, count);
-	if (queries)
+	if (queries && batch->index.meta.layout.metric == VAMANA_MAXSIM)
+		ask_token_queries(batch, queries);
+	else if (queries)
 		ask_given(batch, queries);
 	else
 		ask_sample(batch);
@@ -239,16 +277,12 @@ report_recall(FunctionCallInfo fcinfo, ArrayType *queries, int32 count, int32 k,
 Datum
 vamana_gpu_recall(PG_FUNCTION_ARGS)
 {
-	check_arguments(PG_GETARG_FLOAT8(2), PG_GETARG_INT32(3), "rows");
 	return report_recall(fcinfo, NULL, PG_GETARG_INT32(3), PG_GETARG_INT32(1), PG_GETARG_FLOAT8(2));
 }
 
 Datum
 vamana_gpu_recall_of_queries(PG_FUNCTION_ARGS)
 {
-	ArrayType *queries = PG_GETARG_ARRAYTYPE_P(1);
-	int32 count = ArrayGetNItems(ARR_NDIM(queries), ARR_DIMS(queries));
-
-	check_arguments(PG_GETARG_FLOAT8(3), count, "queries");
-	return report_recall(fcinfo, queries, count, PG_GETARG_INT32(2), PG_GETARG_FLOAT8(3));
+	return report_recall(fcinfo, PG_GETARG_ARRAYTYPE_P(1), 0, PG_GETARG_INT32(2),
+						 PG_GETARG_FLOAT8(3));
 }

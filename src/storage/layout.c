@@ -20,6 +20,9 @@
 /* Where a table is too small to go by.  Learnt sparse embeddings have about this many terms. */
 #define DEFAULT_CODE_TERMS 128
 
+/* Likewise.  With 128 dimensions, three such nodes share a page. */
+#define DEFAULT_CODE_TOKENS 136
+
 uint32
 vamana_fixed_dims(Relation rel)
 {
@@ -102,6 +105,28 @@ sparse_code_bits(const VamanaOptions *options)
 		VAMANA_TERM_UNIT, options->code_terms ? options->code_terms : DEFAULT_CODE_TERMS));
 }
 
+/* Longer rows are clustered in any case, so the option is a wish that a page may cut short. */
+static void
+choose_token_codes(const VamanaOptions *options, VamanaLayout *layout)
+{
+	uint32 tokens = TYPEALIGN(VAMANA_TERM_UNIT,
+							  options->code_tokens ? options->code_tokens : DEFAULT_CODE_TOKENS);
+
+	if (layout->dims > VAMANA_MAX_TOKEN_DIMS)
+		ereport(ERROR,
+				(errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				 errmsg("token vectors cannot have more than %d dimensions", VAMANA_MAX_TOKEN_DIMS),
+				 errhint("Project them onto fewer, as ColBERT does onto 128.")));
+	if (options->code_bits != 0 || options->code_terms != 0)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("option \"%s\" does not apply to arrays of vectors",
+							   options->code_bits != 0 ? "code_bits" : "code_terms"),
+						errhint("Use the option \"code_tokens\".")));
+	do
+		layout->code_bits = vamana_token_code_bits(layout, tokens);
+	while (!vamana_node_fits(layout) && (tokens -= VAMANA_TERM_UNIT) > 0);
+}
+
 static void
 choose_codes(Relation rel, const VamanaOptions *options, VamanaLayout *layout)
 {
@@ -138,7 +163,13 @@ vamana_layout_choose(Relation rel, const VamanaOptions *options)
 							.dims = choose_dims(rel, options),
 							.degree = options->degree,
 							.filter_bytes = columns.bytes};
-	if (type == VAMANA_TYPE_SPARSEVEC)
+	if (metric != VAMANA_MAXSIM && options->code_tokens != 0)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("option \"code_tokens\" applies only to arrays of vectors"),
+						errhint("Leave it out.")));
+	if (metric == VAMANA_MAXSIM)
+		choose_token_codes(options, &layout);
+	else if (type == VAMANA_TYPE_SPARSEVEC)
 		layout.code_bits = sparse_code_bits(options);
 	else
 		choose_codes(rel, options, &layout);

@@ -18,7 +18,9 @@ vamana_meta_choose(Relation rel, uint32 usual_terms, VamanaMeta *meta)
 	VamanaMetric metric;
 
 	vamana_opclass_describe(rel, &type, &metric);
-	if (options.code_terms == 0)
+	if (metric == VAMANA_MAXSIM && options.code_tokens == 0)
+		options.code_tokens = (int) Min(usual_terms, VAMANA_MAX_TOKENS);
+	if (metric != VAMANA_MAXSIM && options.code_terms == 0)
 		options.code_terms = (int) Min(usual_terms, VAMANA_MAX_CODE_TERMS);
 	*meta = (VamanaMeta){
 		.magic = VAMANA_MAGIC,

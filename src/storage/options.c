@@ -58,6 +58,8 @@ define_index_options(void)
 					  VAMANA_EXACT_BITS, AccessExclusiveLock);
 	add_int_reloption(option_kind, "code_terms", "The terms stored for each sparse vector", 0, 1,
 					  VAMANA_MAX_CODE_TERMS, AccessExclusiveLock);
+	add_int_reloption(option_kind, "code_tokens", "The vectors coded for each array", 0, 1,
+					  VAMANA_MAX_TOKENS, AccessExclusiveLock);
 	add_bool_reloption(option_kind, "edge_codes", "Has no effect", false, AccessExclusiveLock);
 	add_int_reloption(option_kind, "m", "Half the degree", 0, VAMANA_MIN_DEGREE / 2,
 					  VAMANA_MAX_DEGREE / 2, AccessExclusiveLock);
@@ -168,6 +170,7 @@ vamana_parse_options(Datum reloptions, bool validate)
 		{.optname = "passes", RELOPT_TYPE_REAL, offsetof(StoredOptions, own.passes)},
 		{.optname = "code_bits", RELOPT_TYPE_INT, offsetof(StoredOptions, own.code_bits)},
 		{.optname = "code_terms", RELOPT_TYPE_INT, offsetof(StoredOptions, own.code_terms)},
+		{.optname = "code_tokens", RELOPT_TYPE_INT, offsetof(StoredOptions, own.code_tokens)},
 		{.optname = "edge_codes", RELOPT_TYPE_BOOL, offsetof(StoredOptions, edge_codes)},
 		{.optname = "m", RELOPT_TYPE_INT, offsetof(StoredOptions, m)},
 		{.optname = "ef_construction", RELOPT_TYPE_INT, offsetof(StoredOptions, ef_construction)},

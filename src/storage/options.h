@@ -13,8 +13,9 @@ typedef struct VamanaOptions
 {
 	int dimensions; /* 0 leaves them to the column's type */
 	int degree;
-	int code_bits;	/* 0 leaves the choice to the dimensions */
-	int code_terms; /* of a sparse vector; 0 leaves the choice to the table */
+	int code_bits;	 /* 0 leaves the choice to the dimensions */
+	int code_terms;	 /* of a sparse vector; 0 leaves the choice to the table */
+	int code_tokens; /* likewise of an array of token vectors */
 	int build_list_size;
 	double alpha;
 	double passes;

@@ -50,7 +50,8 @@ typedef struct VamanaPageSpecial
 typedef enum VamanaSideList
 {
 	VAMANA_SIDE_LIST_NULL,
-	VAMANA_SIDE_LIST_ZERO, /* no direction, under cosine or inner product */
+	VAMANA_SIDE_LIST_ZERO, /* no direction, under cosine or inner product; no vectors, under MaxSim
+							*/
 	VAMANA_SIDE_LIST_COUNT
 } VamanaSideList;
 
@@ -60,7 +61,9 @@ typedef enum VamanaType
 	VAMANA_TYPE_VECTOR = 1,
 	VAMANA_TYPE_HALFVEC = 2,
 	VAMANA_TYPE_BIT = 3,
-	VAMANA_TYPE_SPARSEVEC = 4
+	VAMANA_TYPE_SPARSEVEC = 4,
+	VAMANA_TYPE_VECTOR_ARRAY = 5,
+	VAMANA_TYPE_HALFVEC_ARRAY = 6
 } VamanaType;
 
 typedef enum VamanaBuiltBy
@@ -315,9 +318,8 @@ vamana_largest_segment(const VamanaMeta *meta)
 static inline bool
 vamana_suits_calibration(const VamanaMeta *meta)
 {
-	return meta->segment_count > 0 &&
-		   vamana_longest_list(vamana_largest_segment(meta)->vertices, meta->layout.degree) >
-			   VAMANA_SMALL_INDEX_LIST;
+	return meta->segment_count > 0 && vamana_longest_list(vamana_largest_segment(meta)->vertices,
+														  &meta->layout) > VAMANA_SMALL_INDEX_LIST;
 }
 
 /* A page's bytes in use.  They end at pd_lower, since WAL leaves out what follows. */

@@ -58,3 +58,11 @@ vamana_tokens_read(Datum value, bool is_half)
 								 ((const ElementHeader *) (elements + i * tokens.stride))->dims);
 	return tokens;
 }
+
+uint32
+vamana_tokens_count(Datum value)
+{
+	ArrayType *start = (ArrayType *) PG_DETOAST_DATUM_SLICE(value, 0, ARR_OVERHEAD_NONULLS(MAXDIM));
+
+	return ArrayGetNItems(ARR_NDIM(start), ARR_DIMS(start));
+}

@@ -13,6 +13,9 @@
  */
 extern VamanaTokens vamana_tokens_read(Datum value, bool is_half);
 
+/* The number of elements, which takes only the beginning of a value from TOAST. */
+extern uint32 vamana_tokens_count(Datum value);
+
 /* Raise an error if there are vectors, and they do not have these dimensions. */
 extern void vamana_tokens_check_dims(const VamanaTokens *tokens, uint32 dims);
 

@@ -5,6 +5,7 @@
 
 #include "core/space.h"
 #include "pg/compat.h"
+#include "storage/tokens.h"
 #include "storage/value.h"
 
 /* pgvector's vector, detoasted.  Its halfvec differs only in holding halves. */
@@ -96,9 +97,39 @@ sparse_floats(const VamanaIndex *index, const SparseVector *vector)
 	return code;
 }
 
+VamanaTokens
+vamana_value_tokens(const VamanaIndex *index, Datum value)
+{
+	VamanaTokens tokens = vamana_tokens_read(value, index->meta.type == VAMANA_TYPE_HALFVEC_ARRAY);
+
+	vamana_tokens_check_dims(&tokens, index->meta.layout.dims);
+	if (tokens.count > VAMANA_MAX_TOKENS)
+		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+						errmsg("index \"%s\" cannot take an array of more than %d vectors",
+							   RelationGetRelationName(index->rel), VAMANA_MAX_TOKENS),
+						errdetail("The array has %u.", tokens.count),
+						errhint("Split the text into passages, or pool its vectors.")));
+	return tokens;
+}
+
+static const float *
+token_floats(const VamanaIndex *index, Datum value)
+{
+	const VamanaLayout *layout = &index->meta.layout;
+	VamanaTokens tokens = vamana_value_tokens(index, value);
+	VamanaTokenCode *code = palloc(vamana_code_bytes(layout));
+	void *scratch = palloc(vamana_token_scratch_bytes(layout, tokens.count));
+
+	vamana_token_encode(layout, &tokens, scratch, code);
+	pfree(scratch);
+	return (const float *) code;
+}
+
 const float *
 vamana_value_floats(const VamanaIndex *index, Datum value)
 {
+	if (index->meta.layout.metric == VAMANA_MAXSIM)
+		return token_floats(index, value);
 	if (index->meta.type == VAMANA_TYPE_SPARSEVEC)
 		return sparse_floats(index, (const SparseVector *) PG_DETOAST_DATUM(value));
 	if (index->meta.type == VAMANA_TYPE_BIT)

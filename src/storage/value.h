@@ -5,6 +5,7 @@
 #define VAMANA_STORAGE_VALUE_H
 
 #include "core/sparse.h"
+#include "core/token_code.h"
 #include "storage/page.h"
 
 /*
@@ -17,5 +18,8 @@ extern const float *vamana_value_floats(const VamanaIndex *index, Datum value);
 /* The terms of a sparsevec that is not NULL, which may be detoasted in the current memory context.
  */
 extern VamanaSparse vamana_value_terms(Datum value);
+
+/* Likewise the vectors of an array, which must suit the index. */
+extern VamanaTokens vamana_value_tokens(const VamanaIndex *index, Datum value);
 
 #endif

@@ -48,6 +48,16 @@ def read_sentences() -> list[str]:
     return sorted({" ".join(words) for each in pieces if len(words := each.split()) >= LEAST_WORDS})
 
 
+def read_passages(least_words: int) -> list[str]:
+    """Runs of consecutive sentences, which do not overlap."""
+    passages: list[list[str]] = [[]]
+    for piece in read_pieces():
+        if len(passages[-1]) >= least_words:
+            passages.append([])
+        passages[-1] += piece.split()
+    return [" ".join(words) for words in passages]
+
+
 def encode(texts: list[str]) -> Vectors:
     """The mean of each text's token vectors, at unit length."""
     try:

@@ -51,7 +51,7 @@ bench-builds:
 	$(BUILD) install build/test/bench/graph
 	$(RUN) -m bench.builds $(ARGS)
 
-bench-changes bench-ingest bench-recall bench-limit bench-scale bench-cold bench-filters bench-plans bench-rag bench-resident bench-sparse:
+bench-changes bench-ingest bench-recall bench-limit bench-scale bench-cold bench-filters bench-plans bench-rag bench-resident bench-sparse bench-maxsim:
 	$(BUILD) install
 	$(RUN) -m $(subst -,.,$@) $(ARGS)
 

@@ -6,6 +6,7 @@
 
 #include "core/space.h"
 #include "core/sparse.h"
+#include "core/token_code.h"
 #include "device/jobs.h"
 
 /* vamana_point_digest(), for every lane of a wide step. */
@@ -88,6 +89,8 @@ vamana_decoded_floats(const VamanaLayout *layout)
 {
 	if (vamana_layout_is_sparse(layout))
 		return VAMANA_HASHED_DIMS;
+	if (layout->metric == VAMANA_MAXSIM)
+		return vamana_rotated_dims(layout);
 	return vamana_layout_is_exact(layout) ? vamana_point_floats(layout)
 										  : vamana_padded_dims(layout);
 }
@@ -130,6 +133,28 @@ hash_terms(const VamanaLayout *layout, const VamanaSparseCode *code, float *poin
 		point[i] = clamped((float) (point[i] * unit), FLT_MAX);
 }
 
+/* A random number between -2^31 and 2^31. */
+VAMANA_INLINE float
+dither_of(uint32_t seed)
+{
+	uint32_t noise = seed * 0x9E3779B1U;
+
+	return (float) (int32_t) ((noise ^ noise >> 15) * 0x85EBCA6BU);
+}
+
+/* The direction of the mean of token vectors.  Rows that differ may have the same mean. */
+VAMANA_INLINE void
+decode_mean(const VamanaLayout *layout, const VamanaTokenCode *code, float *point)
+{
+	uint32_t dims = vamana_rotated_dims(layout);
+	float length = sqrtf((float) VAMANA_MAX(vamana_mean_product(layout, code, code), 1));
+	float dither = VAMANA_DITHER * 0x1p-31F / sqrtf((float) dims);
+
+	for (uint32_t i = VAMANA_LANE; i < dims; i += VAMANA_LANES)
+		point[i] =
+			(float) vamana_token_mean(code)[i] / length + dither * dither_of(code->hash[0] + i);
+}
+
 /*
  * Write a vertex's point.  A quantised code gives its rotated residual: all have the same centre,
  * so that changes no distance.
@@ -151,6 +176,11 @@ vamana_decode_vertex(const VamanaSource *source, uint32_t vertex, float *point)
 		hash_terms(layout, (const VamanaSparseCode *) packed, point);
 		return;
 	}
+	if (layout->metric == VAMANA_MAXSIM)
+	{
+		decode_mean(layout, (const VamanaTokenCode *) packed, point);
+		return;
+	}
 	if (source->exact.values || vamana_layout_is_exact(layout))
 	{
 		const uint32_t *words = source->exact.values
@@ -169,11 +199,10 @@ vamana_decode_vertex(const VamanaSource *source, uint32_t vertex, float *point)
 
 		for (size_t j = VAMANA_LANE; j < bytes; j += VAMANA_LANES)
 		{
-			uint32_t noise = (seed + (uint32_t) j) * 0x9E3779B1U;
 			float level = (float) (packed[j] >> shift & mask) - 0.5F * (float) mask;
 
-			noise = (noise ^ noise >> 15) * 0x85EBCA6BU;
-			point[j] = clamped(fmaf(scale, level, dither * (float) (int32_t) noise), FLT_MAX);
+			point[j] =
+				clamped(fmaf(scale, level, dither * dither_of(seed + (uint32_t) j)), FLT_MAX);
 		}
 	}
 }

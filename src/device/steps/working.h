@@ -46,7 +46,7 @@ typedef struct VamanaConversion
 
 /*
  * The dimensions of the space in which the graph is built: those of a decoded point, and one more
- * under inner product.  A bit string has one for each bit, up to VAMANA_MAX_DIMS.
+ * for a height.  A bit string has one for each bit, up to VAMANA_MAX_DIMS.
  */
 VAMANA_INLINE uint32_t
 vamana_graph_width(const VamanaLayout *layout)
@@ -55,7 +55,7 @@ vamana_graph_width(const VamanaLayout *layout)
 						? VAMANA_MIN(layout->dims, VAMANA_MAX_DIMS)
 						: vamana_decoded_floats(layout);
 
-	return dims + (layout->metric == VAMANA_INNER_PRODUCT);
+	return dims + vamana_metric_is_product(layout->metric);
 }
 
 /*
@@ -304,7 +304,7 @@ step_convert_vertex(const VamanaConversion *conversion, uint32_t item)
 		convert_mapped(conversion, point, row, &sums);
 	else
 		convert_values(conversion, point, 0, dims, row, &sums);
-	if (conversion->source.layout.metric == VAMANA_INNER_PRODUCT)
+	if (vamana_metric_is_product(conversion->source.layout.metric))
 		convert_values(conversion, &extra, dims, 1, row, &sums);
 	sums.error = vamana_lane_sum(sums.error);
 	sums.half_norm = vamana_lane_sum(sums.half_norm);

@@ -288,11 +288,10 @@ vamana_make_working_copy(VamanaBuilder *builder, VamanaWorkingType type)
 	convert(builder, &builder->conversion, type, false);
 	builder->summary.working_type = type;
 
-	/* A wider copy of quantised codes would be no more precise, and nor would one of hashed terms.
-	 */
+	/* A wider copy of quantised codes would be no more precise, and nor would one of summaries. */
 	builder->widens =
 		builder->plan.working_type == VAMANA_WORKING_AUTO && type != VAMANA_WORKING_FLOAT &&
-		!vamana_layout_is_sparse(&builder->plan.layout) &&
+		!vamana_layout_is_summary(&builder->plan.layout) &&
 		(builder->source.exact.values || vamana_layout_is_exact(&builder->plan.layout));
 }
 
