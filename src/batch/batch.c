@@ -327,7 +327,7 @@ prefers_resident_graph(VamanaBatchSearch *batch, double floats)
 	double saving;
 
 	if (vamana_rerank_device == VAMANA_CHOICE_CPU || batch->has_lost_service ||
-		!vamana_graph_may_be_resident(index) || vamana_layout_is_summary(&index->meta.layout) ||
+		!vamana_graph_may_be_resident(index) ||
 		vamana_batch_usual_list(batch, batch->k) >=
 			vamana_longest_list(slots_of(index) - index->meta.pending_slots, &index->meta.layout))
 		return false;

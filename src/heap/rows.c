@@ -2,6 +2,7 @@
 
 #include "access/heapam.h"
 #include "access/tableam.h"
+#include "access/visibilitymap.h"
 #include "executor/executor.h"
 #include "optimizer/optimizer.h"
 #include "utils/datum.h"
@@ -20,6 +21,7 @@ struct VamanaRows
 	TupleTableSlot *slot;
 	VamanaToastReader *toast;
 	MemoryContext row_memory;
+	Buffer visibility_map;
 
 	/* The indexed column's number; or 0, and what evaluates the indexed expression. */
 	AttrNumber column;
@@ -93,6 +95,15 @@ vamana_rows_visible(VamanaRows *rows, uint64 row)
 		vamana_remember_table_page(rows->fetch->rel, ItemPointerGetBlockNumber(&tid),
 								   ((BufferHeapTupleTableSlot *) rows->slot)->buffer);
 	return true;
+}
+
+bool
+vamana_rows_seem_visible(VamanaRows *rows, uint64 row)
+{
+	Relation heap = rows->fetch->rel;
+
+	return heap->rd_tableam == GetHeapamTableAmRoutine() &&
+		   VM_ALL_VISIBLE(heap, (BlockNumber) (row >> 16), &rows->visibility_map);
 }
 
 TupleTableSlot *
@@ -222,9 +233,18 @@ vamana_rows_superseded(VamanaRows *rows)
 		   HeapTupleIsHotUpdated(ExecFetchSlotHeapTuple(rows->slot, false, NULL));
 }
 
+static void
+unpin_visibility_map(VamanaRows *rows)
+{
+	if (BufferIsValid(rows->visibility_map))
+		ReleaseBuffer(rows->visibility_map);
+	rows->visibility_map = InvalidBuffer;
+}
+
 void
 vamana_rows_release(VamanaRows *rows)
 {
+	unpin_visibility_map(rows);
 	ExecClearTuple(rows->slot);
 	vamana_fetch_unpin(rows->fetch);
 	vamana_toast_release(rows->toast);
@@ -234,6 +254,7 @@ vamana_rows_release(VamanaRows *rows)
 void
 vamana_rows_close(VamanaRows *rows)
 {
+	unpin_visibility_map(rows);
 	ExecDropSingleTupleTableSlot(rows->slot);
 	table_index_fetch_end(rows->fetch);
 	vamana_toast_close(rows->toast);

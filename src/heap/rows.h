@@ -31,6 +31,12 @@ extern void vamana_rows_read_ahead(VamanaRows *rows, const uint64 *list, uint32 
 /* Whether the snapshot sees a version of the row.  The caller holds no buffer lock. */
 extern bool vamana_rows_visible(VamanaRows *rows, uint64 row);
 
+/*
+ * Whether the visibility map says that every snapshot sees the row, which spares a visit to its
+ * page.  This is only a hint, since VACUUM may have removed the row since it was found.
+ */
+extern bool vamana_rows_seem_visible(VamanaRows *rows, uint64 row);
+
 /* The version that was just found. */
 extern TupleTableSlot *vamana_rows_slot(VamanaRows *rows);
 

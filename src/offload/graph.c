@@ -52,7 +52,8 @@ typedef struct Round
 bool
 vamana_graph_may_be_resident(const VamanaIndex *index)
 {
-	return RelationNeedsWAL(index->rel) && index->meta.segment_count > 0;
+	return RelationNeedsWAL(index->rel) && index->meta.segment_count > 0 &&
+		   !vamana_layout_is_summary(&index->meta.layout);
 }
 
 static bool

@@ -22,13 +22,14 @@ StaticAssertDecl(VAMANA_OFFLOAD_MAX_ROWS <= VAMANA_REQUEST_ROWS, "a batch is one
 typedef struct Offload
 {
 	const VamanaMeasure *measure;
+	const void *query; /* as in a VamanaQuestion */
 	VamanaOffloadRow *batch;
 	VamanaAnswer answer;
 	VamanaFault fault;
 
 	uint32 missing[VAMANA_OFFLOAD_MAX_ROWS]; /* places in the batch */
 	int missing_count;
-	int sent_count;
+	int read_count; /* of the missing, those that the snapshot sees */
 	int measured_count;
 } Offload;
 
@@ -50,18 +51,27 @@ values_are_toasted(const VamanaIndex *index)
 			   inline_limit;
 }
 
+static bool
+can_be_served(const VamanaIndex *index)
+{
+	return vamana_offload_bounds(index) || vamana_index_sum_order(index).lanes > 0;
+}
+
+/* A round trip costs about as much as three rows of tokens, and every such scan has far more. */
 bool
 vamana_offload_wanted(const VamanaIndex *index, uint64 expected)
 {
 	VamanaRequest request;
 
 	if (vamana_rerank_device != VAMANA_CHOICE_AUTO)
-		return vamana_rerank_device == VAMANA_CHOICE_GPU && vamana_index_sum_order(index).lanes > 0;
-	if (expected < VAMANA_DEEP_SCAN_ROWS || !values_are_toasted(index) || !vamana_service_running())
+		return vamana_rerank_device == VAMANA_CHOICE_GPU && can_be_served(index);
+	if (!vamana_offload_bounds(index) &&
+		(expected < VAMANA_DEEP_SCAN_ROWS || !values_are_toasted(index)))
+		return false;
+	if (!vamana_service_running())
 		return false;
 	request = vamana_request_for(index);
-	return vamana_service_residence(&request.key) >= RESIDENT_SHARE &&
-		   vamana_index_sum_order(index).lanes > 0;
+	return vamana_service_residence(&request.key) >= RESIDENT_SHARE && can_be_served(index);
 }
 
 static VamanaVectorName
@@ -86,11 +96,12 @@ static bool
 measure_resident(Offload *offload)
 {
 	VamanaVectorName names[VAMANA_OFFLOAD_MAX_ROWS];
-	VamanaQuestion question = {vamana_request_for(offload->measure->index), names,
-							   offload->measure->floats, NULL, 0};
+	VamanaQuestion question = {vamana_request_for(offload->measure->index), names, offload->query,
+							   NULL, 0};
 
 	question.request.flags = VAMANA_REQUEST_MEASURE;
-	question.request.sum_order = vamana_index_sum_order(offload->measure->index);
+	if (!vamana_offload_bounds(offload->measure->index))
+		question.request.sum_order = vamana_index_sum_order(offload->measure->index);
 	question.request.count = offload->missing_count;
 	for (int i = 0; i < offload->missing_count; i++)
 		names[i] = name_of(&offload->batch[i]);
@@ -115,8 +126,8 @@ compare_by_tid(const void *a, const void *b, void *batch)
 static bool
 measure_missing(Offload *offload)
 {
-	VamanaUpload *upload = vamana_upload_create(offload->measure->index, offload->measure->floats,
-												offload->missing_count);
+	VamanaUpload *upload =
+		vamana_upload_create(offload->measure->index, offload->query, offload->missing_count);
 	uint32 places[VAMANA_OFFLOAD_MAX_ROWS] = {0};
 	bool answered = true;
 
@@ -132,15 +143,18 @@ measure_missing(Offload *offload)
 
 			if (vamana_upload_add(upload, offload->measure->rows, row->row, name_of(row)))
 				places[count++] = offload->missing[next];
+			else if (vamana_upload_is_full(upload))
+				break;
 		}
 		if (count == 0)
 			break;
-		offload->sent_count += count;
+		offload->read_count += count;
 		answered =
 			vamana_upload_send(upload, offload->measure->rows, &offload->answer, &offload->fault);
 		if (answered)
 			collect(offload, places);
 	}
+	offload->read_count += (int) upload->unsent_rows;
 	vamana_rows_release(offload->measure->rows);
 	pfree(upload);
 	return answered;
@@ -151,7 +165,7 @@ static void
 note_residence(const Offload *offload, int hits)
 {
 	VamanaRequest request = vamana_request_for(offload->measure->index);
-	double rows = hits + offload->sent_count;
+	double rows = hits + offload->read_count;
 
 	if (rows > 0)
 		vamana_service_note_residence(&request.key, hits / rows,
@@ -164,7 +178,7 @@ measure_batch(Offload *offload, int count)
 	bool may_be_resident = vamana_may_be_resident(offload->measure->index);
 
 	offload->missing_count = count;
-	offload->sent_count = offload->measured_count = 0;
+	offload->read_count = offload->measured_count = 0;
 	for (int i = 0; i < count; i++)
 		offload->missing[i] = i;
 
@@ -192,19 +206,26 @@ report_failure(const VamanaFault *fault)
 bool
 vamana_offload_measure(const VamanaMeasure *measure, VamanaOffloadRow *batch, int count)
 {
+	VamanaPacked *packed = NULL;
 	Offload *offload;
 	bool answered;
 
 	Assert(count <= VAMANA_OFFLOAD_MAX_ROWS);
 	if (count == 0)
 		return true;
+	if (vamana_offload_bounds(measure->index) &&
+		(packed = vamana_pack_query(measure->index, measure->query)) == NULL)
+		return false;
 	offload = palloc(sizeof(Offload));
 	offload->measure = measure;
+	offload->query = packed ? (const void *) packed : measure->floats;
 	offload->batch = batch;
 	answered = measure_batch(offload, count);
 	vamana_service_count(VAMANA_COUNT_GPU_ROWS, offload->measured_count);
 	if (!answered)
 		report_failure(&offload->fault);
+	if (packed)
+		pfree(packed);
 	pfree(offload);
 	return answered;
 }

@@ -1,8 +1,8 @@
 /*
  * Asking the rerank service for a scan's distances.
  *
- * The service only saves work: it gives the operator's own results, so a scan returns the same rows
- * in the same order on either device.
+ * The service only saves work: it gives the operator's own results, or under MaxSim certain lower
+ * bounds on them, so a scan returns the same rows in the same order on either device.
  */
 #ifndef VAMANA_OFFLOAD_OFFLOAD_H
 #define VAMANA_OFFLOAD_OFFLOAD_H
@@ -27,6 +27,13 @@ typedef struct VamanaOffloadRow
 	double distance; /* NaN unless the service has measured it */
 } VamanaOffloadRow;
 
+/* Whether the service's distances are only lower bounds, though close ones. */
+static inline bool
+vamana_offload_bounds(const VamanaIndex *index)
+{
+	return index->meta.layout.metric == VAMANA_MAXSIM;
+}
+
 /*
  * Whether a scan that is expected to rerank this many more rows should ask the service for them.
  * Starts nothing.
@@ -35,9 +42,10 @@ extern bool vamana_offload_wanted(const VamanaIndex *index, uint64 expected);
 
 /*
  * Measure a batch of rows, which need not be visible.  Some may be left without a distance.
- *  Holds no request, pin or lock on return.
+ * Holds no request, pin or lock on return.
  *
  * If the service fails, raises an error under rerank_device = gpu, and otherwise returns false.
+ * It also returns false for a query that does not fit a request.
  */
 extern bool vamana_offload_measure(const VamanaMeasure *measure, VamanaOffloadRow *batch,
 								   int count);

@@ -75,7 +75,8 @@ typedef struct Entry
 typedef struct DigestDistance
 {
 	uint64 digest;
-	double distance;
+	double distance; /* NaN until the row is measured */
+	uint64 row;
 } DigestDistance;
 
 struct VamanaCandidates
@@ -171,17 +172,21 @@ take_from_pool(VamanaCandidates *candidates)
 static double
 distance_of_digest(const VamanaCandidates *candidates, uint64 digest)
 {
-	const DigestDistance *known = digest != 0 && candidates->distances
-									  ? hash_search(candidates->distances, &digest, HASH_FIND, NULL)
-									  : NULL;
+	DigestDistance *known = digest != 0 && candidates->distances
+								? hash_search(candidates->distances, &digest, HASH_FIND, NULL)
+								: NULL;
 
+	if (known && isnan(known->distance) &&
+		!vamana_measure_row(candidates->measure, known->row, &known->distance))
+		known->distance = -INFINITY;
 	return known ? known->distance : -INFINITY;
 }
 
 void
-vamana_candidates_note_distance(VamanaCandidates *candidates, uint64 digest, double distance)
+vamana_candidates_note_distance(VamanaCandidates *candidates, const VamanaCandidateRow *row,
+								double distance)
 {
-	HASHCTL table = {.keysize = sizeof(digest),
+	HASHCTL table = {.keysize = sizeof(row->digest),
 					 .entrysize = sizeof(DigestDistance),
 					 .hcxt = candidates->graph->memory};
 	DigestDistance *known;
@@ -190,9 +195,9 @@ vamana_candidates_note_distance(VamanaCandidates *candidates, uint64 digest, dou
 	if (candidates->distances == NULL)
 		candidates->distances =
 			hash_create("vamana_gpu duplicates", 1, &table, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-	known = hash_search(candidates->distances, &digest, HASH_ENTER, &found);
+	known = hash_search(candidates->distances, &row->digest, HASH_ENTER, &found);
 	if (!found)
-		known->distance = distance;
+		*known = (DigestDistance){row->digest, distance, row->row};
 }
 
 static void

@@ -41,7 +41,7 @@ typedef struct VamanaCandidateRow
 {
 	uint64 row;
 	uint64 digest;	 /* shared with any exact duplicates of the row, or 0 */
-	double distance; /* NaN unless the rerank service has measured it */
+	double distance; /* the rerank service's, which may be a lower bound; or NaN */
 	uint32 node;	 /* VAMANA_NONE if it is not known */
 	uint32 version;
 	bool was_peeked;
@@ -77,9 +77,12 @@ extern bool vamana_candidates_is_prepared(const VamanaCandidates *candidates);
 /* Take the next row, once either of those has returned true. */
 extern VamanaCandidateRow vamana_candidates_take(VamanaCandidates *candidates);
 
-/* Report a taken row's distance, which becomes the lower bound of the others with its digest. */
-extern void vamana_candidates_note_distance(VamanaCandidates *candidates, uint64 digest,
-											double distance);
+/*
+ * Report a taken row's distance, which becomes the lower bound of the others with its digest.  With
+ * NaN, the row is measured if such another is met.
+ */
+extern void vamana_candidates_note_distance(VamanaCandidates *candidates,
+											const VamanaCandidateRow *row, double distance);
 
 /*
  * Write the rows among this many of the next that were not given by this function before, and

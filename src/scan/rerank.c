@@ -3,6 +3,10 @@
  * operator or by the rerank service.  Measured rows wait in a heap.  The nearest of them is next
  * once no unread candidate has a lower bound below its distance.  This is RaBitQ's rerank by error
  * bound, done as rows are asked for.
+ *
+ * Under MaxSim the service gives only close lower bounds.  A row then waits by its bound, and is
+ * measured if it comes first in the heap.  So the first is always the row that it would be had all
+ * been measured, and the scan takes the same steps on either device.
  */
 #include "postgres.h"
 
@@ -39,6 +43,7 @@ typedef struct MeasuredRow
 	uint64 row;		/* in a free place of `rows`, the next free one */
 	uint32 dropped; /* the reranker's count of that name when this row was measured */
 	bool counts;	/* see VamanaCandidateRow */
+	bool is_bound;	/* the key is only a lower bound */
 } MeasuredRow;
 
 struct VamanaReranker
@@ -60,7 +65,7 @@ struct VamanaReranker
 	uint32 row_count;
 	uint32 row_capacity;
 	uint32 first_unused;
-	VamanaSorter *sorted; /* all the remaining rows instead, once they were exhausted */
+	VamanaExhaustion exhaustion; /* once it is open, it has all the remaining rows instead */
 
 	double farthest; /* the largest key found so far: a row with less is late */
 	bool has_skipped;
@@ -135,6 +140,23 @@ add_measured(VamanaReranker *reranker, MeasuredRow row)
 		return;
 	row.key = vamana_sort_key(reranker->sort, row.key);
 	add_waiting(reranker, row);
+}
+
+/* Measure bounded rows until the first that waits has its distance.  Each keeps its id. */
+static void
+measure_first(VamanaReranker *reranker)
+{
+	VamanaHeap *waiting = &reranker->waiting;
+
+	while (waiting->count > 0 && reranker->rows[waiting->items[0].id].is_bound)
+	{
+		MeasuredRow row = take_waiting(reranker);
+
+		CHECK_FOR_INTERRUPTS();
+		row.is_bound = false;
+		if (vamana_measure_row(&reranker->measure, row.row, &row.key))
+			add_measured(reranker, row);
+	}
 }
 
 /* A later source belongs to a join above the earlier ones, and so has fewer rows. */
@@ -219,7 +241,7 @@ void
 vamana_reranker_stop(VamanaReranker *reranker)
 {
 	vamana_candidates_stop(reranker->candidates);
-	vamana_sorter_close(&reranker->sorted);
+	vamana_exhaustion_close(&reranker->exhaustion);
 	vamana_offload_count_local(reranker->cpu_rows);
 	reranker->cpu_rows = 0;
 }
@@ -227,9 +249,12 @@ vamana_reranker_stop(VamanaReranker *reranker)
 static bool
 wants_service(const VamanaReranker *reranker, uint64 expected)
 {
+	const VamanaIndex *index = &reranker->graph->index;
 	bool keeps_few = reranker->kept < reranker->work.reranked / LEAST_KEPT_SHARE;
 
-	return vamana_offload_wanted(&reranker->graph->index, keeps_few ? 0 : expected);
+	if (vamana_offload_bounds(index) && !vamana_sorts_nearest_first(reranker->sort))
+		return false;
+	return vamana_offload_wanted(index, keeps_few ? 0 : expected);
 }
 
 /*
@@ -269,13 +294,24 @@ take_batch(VamanaReranker *reranker, VamanaCandidateRow *batch)
 	return count;
 }
 
+/* Whether a candidate may wait by its bound with no visit to the table, being surely wanted. */
+static bool
+needs_no_visit(const VamanaReranker *reranker, const VamanaCandidateRow *candidate)
+{
+	return vamana_offload_bounds(&reranker->graph->index) && !isnan(candidate->distance) &&
+		   reranker->measure.pushdown == NULL &&
+		   vamana_rows_seem_visible(reranker->measure.rows, candidate->row);
+}
+
 /* Look a candidate up in the table, and let it wait if it is wanted. */
 static void
 rerank_row(VamanaReranker *reranker, const VamanaCandidateRow *candidate)
 {
-	MeasuredRow row = {candidate->distance, candidate->row, reranker->dropped, candidate->counts};
 	bool on_gpu = !isnan(candidate->distance);
-	bool is_kept = on_gpu ? vamana_measure_wants(&reranker->measure, row.row)
+	MeasuredRow row = {candidate->distance, candidate->row, reranker->dropped, candidate->counts,
+					   on_gpu && vamana_offload_bounds(&reranker->graph->index)};
+	bool is_kept = on_gpu ? needs_no_visit(reranker, candidate) ||
+								vamana_measure_wants(&reranker->measure, row.row)
 						  : vamana_measure_row(&reranker->measure, row.row, &row.key);
 	ListCell *cell;
 
@@ -293,7 +329,8 @@ rerank_row(VamanaReranker *reranker, const VamanaCandidateRow *candidate)
 
 	/* A NaN that comes first is no lower bound. */
 	if (candidate->digest != 0 && !(row.key == VAMANA_NAN_KEY && reranker->sort->is_descending))
-		vamana_candidates_note_distance(reranker->candidates, candidate->digest, row.key);
+		vamana_candidates_note_distance(reranker->candidates, candidate,
+										row.is_bound ? NAN : row.key);
 	reranker->kept++;
 	reranker->cpu_rows += !on_gpu;
 	add_measured(reranker, row);
@@ -313,7 +350,7 @@ read_ahead(VamanaReranker *reranker, const VamanaCandidateRow *batch, uint32 cou
 
 	for (uint32 i = 0; i < count; i++)
 	{
-		if (!batch[i].was_peeked)
+		if (!batch[i].was_peeked && !needs_no_visit(reranker, &batch[i]))
 			rows[unread++] = batch[i].row;
 		on_cpu += isnan(batch[i].distance) != 0;
 	}
@@ -349,6 +386,7 @@ rerank_batch(VamanaReranker *reranker)
 		CHECK_FOR_INTERRUPTS();
 		rerank_row(reranker, &batch[order[i].id]);
 	}
+	measure_first(reranker);
 	vamana_disk_watch_end(&reranker->table);
 	reranker->work.reranked += count;
 	return count > 0;
@@ -363,17 +401,16 @@ exhaust(VamanaReranker *reranker)
 						wants_service(reranker, (uint64) index->blocks * index->nodes_per_page);
 	VamanaExhausted counts;
 
-	reranker->sorted = vamana_sorter_open(work_mem);
+	reranker->exhaustion =
+		vamana_exhaustion_open(&reranker->measure, &reranker->filter->limit, reranker->sort);
 	while (reranker->waiting.count > 0)
 	{
 		MeasuredRow row = take_waiting(reranker);
 
 		CHECK_FOR_INTERRUPTS();
-		vamana_sorter_put(reranker->sorted, (VamanaSorted){.key = row.key, .row = row.row});
+		vamana_exhaustion_put(&reranker->exhaustion, row.key, row.row, row.is_bound);
 	}
-	counts = vamana_exhaust(
-		reranker->candidates, &reranker->measure, uses_service,
-		&(VamanaExhaustion){&reranker->filter->limit, reranker->sort, reranker->sorted});
+	counts = vamana_exhaust(&reranker->exhaustion, reranker->candidates, uses_service);
 	reranker->work.reranked += counts.taken;
 	reranker->work.gpu_rows += counts.gpu_rows;
 	reranker->cpu_rows += counts.cpu_rows;
@@ -401,7 +438,7 @@ find_nearest(VamanaReranker *reranker, MeasuredRow *nearest)
 	const VamanaHeap *waiting = &reranker->waiting;
 	VamanaSorted item;
 
-	while (reranker->sorted == NULL)
+	while (!vamana_exhaustion_is_open(&reranker->exhaustion))
 	{
 		VamanaSource *source =
 			!reranker->ordering.is_exact && vamana_candidates_may_narrow(candidates)
@@ -415,6 +452,7 @@ find_nearest(VamanaReranker *reranker, MeasuredRow *nearest)
 			vamana_heap_least(waiting) <= vamana_candidates_lower_bound(candidates))
 		{
 			*nearest = take_waiting(reranker);
+			measure_first(reranker);
 			return true;
 		}
 		if (vamana_candidates_suit_exhaustion(candidates, reranker->work.reranked,
@@ -427,7 +465,7 @@ find_nearest(VamanaReranker *reranker, MeasuredRow *nearest)
 	do
 	{
 		CHECK_FOR_INTERRUPTS();
-		if (!vamana_sorter_get(reranker->sorted, &item))
+		if (!vamana_exhaustion_next(&reranker->exhaustion, &item))
 			return false;
 	} while (item.row != VAMANA_ZERO_ROWS && !vamana_measure_wants(&reranker->measure, item.row));
 	*nearest = (MeasuredRow){.key = item.key, .row = item.row};
@@ -529,7 +567,7 @@ vamana_reranker_has_skipped(const VamanaReranker *reranker)
 double
 vamana_reranker_lower_bound(const VamanaReranker *reranker)
 {
-	if (reranker->sorted)
+	if (vamana_exhaustion_is_open(&reranker->exhaustion))
 		return reranker->farthest;
 	return Min(vamana_heap_least(&reranker->waiting),
 			   vamana_candidates_lower_bound(reranker->candidates));

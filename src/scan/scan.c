@@ -48,6 +48,7 @@ typedef struct OrderedScan
 	VamanaScanControl *control;
 	VamanaScanControl own_control; /* unless the plan has given it one */
 	ScanKey order;
+	FmgrInfo function; /* its operator's, whose own memory lasts for one query */
 	Stage stage;
 	bool ordered;
 	double distance;
@@ -165,7 +166,7 @@ start_graph(OrderedScan *state)
 	state->ordered = false;
 	if (!(key->sk_flags & SK_ISNULL))
 	{
-		VamanaScanQuery query = {.function = &key->sk_func,
+		VamanaScanQuery query = {.function = &state->function,
 								 .filter = &state->filter,
 								 .pushdown = may_drop ? control->pushdown : NULL,
 								 .excluded = state->excluded,
@@ -174,6 +175,7 @@ start_graph(OrderedScan *state)
 								 .sources =
 									 may_drop && state->graph->index.heap ? control->sources : NIL};
 
+		fmgr_info_copy(&state->function, &key->sk_func, state->query_memory);
 		MemoryContextSwitchTo(state->query_memory);
 		query.value = PointerGetDatum(PG_DETOAST_DATUM(key->sk_argument));
 		MemoryContextSwitchTo(state->memory);

@@ -19,6 +19,7 @@
 #include "client/library.h"
 #include "client/process.h"
 #include "offload/graph.h"
+#include "offload/offload.h"
 #include "offload/upload.h"
 #include "sql/open.h"
 #include "storage/sweep.h"
@@ -42,7 +43,7 @@ PGDLLEXPORT void vamana_prewarm_worker(dsm_segment *segment, shm_toc *toc);
 
 #define STRETCH_ROWS 1024
 
-/* A worker is worth starting for this much of vectors. */
+/* A worker is worth starting for this much of vectors, or for a stretch of rows of tokens. */
 #define BYTES_PER_WORKER ((Size) 8 << 20)
 
 typedef struct Listed
@@ -58,8 +59,16 @@ typedef struct Round
 	uint32 count;
 	pg_atomic_uint32 taken;
 	pg_atomic_uint32 sent;
+	pg_atomic_uint32 unsent; /* see VamanaUpload.unsent_rows */
 	Listed nodes[FLEXIBLE_ARRAY_MEMBER];
 } Round;
+
+/* An index's visible rows. */
+typedef struct Loaded
+{
+	uint64 rows;
+	uint64 unsent; /* not among those, since no room would make them resident */
+} Loaded;
 
 #define ST_SORT sort_by_row
 #define ST_ELEMENT_TYPE Listed
@@ -92,6 +101,18 @@ send_upload(Round *round, VamanaUpload *upload, VamanaRows *rows)
 }
 
 static void
+add_row(Round *round, VamanaUpload *upload, VamanaRows *rows, const Listed *listed)
+{
+	for (bool is_added = false; !is_added;)
+	{
+		is_added = vamana_upload_add(upload, rows, listed->row, listed->name);
+		if (!vamana_upload_is_full(upload))
+			return;
+		send_upload(round, upload, rows);
+	}
+}
+
+static void
 send_stretches(Round *round, const VamanaIndex *index, Relation heap)
 {
 	VamanaRows *rows = vamana_rows_open(index->rel, heap, GetActiveSnapshot(), false);
@@ -100,10 +121,9 @@ send_stretches(Round *round, const VamanaIndex *index, Relation heap)
 
 	while ((first = pg_atomic_fetch_add_u32(&round->taken, STRETCH_ROWS)) < round->count)
 		for (uint32 i = first; i < Min(first + STRETCH_ROWS, round->count); i++)
-			if (vamana_upload_add(upload, rows, round->nodes[i].row, round->nodes[i].name) &&
-				vamana_upload_is_full(upload))
-				send_upload(round, upload, rows);
+			add_row(round, upload, rows, &round->nodes[i]);
 	send_upload(round, upload, rows);
+	pg_atomic_fetch_add_u32(&round->unsent, (int32) upload->unsent_rows);
 	pfree(upload);
 	vamana_rows_close(rows);
 }
@@ -125,8 +145,8 @@ vamana_prewarm_worker(dsm_segment *segment, shm_toc *toc)
 static int
 workers_for(const VamanaIndex *index, uint32 count)
 {
-	Size worth =
-		(Size) count * vamana_point_floats(&index->meta.layout) * sizeof(float) / BYTES_PER_WORKER;
+	Size bytes = (Size) count * vamana_point_floats(&index->meta.layout) * sizeof(float);
+	Size worth = vamana_offload_bounds(index) ? count / STRETCH_ROWS : bytes / BYTES_PER_WORKER;
 
 	if (RelationGetIndexExpressions(index->rel) != NIL)
 		return 0;
@@ -139,22 +159,30 @@ round_size(uint32 count)
 	return offsetof(Round, nodes) + count * sizeof(Listed);
 }
 
-/* Send a round's visible rows to the service, and return how many there were. */
-static uint32
-send_round(Round *round, const VamanaIndex *index, Relation heap)
+static void
+count_round(Round *round, Loaded *loaded)
+{
+	loaded->rows += pg_atomic_read_u32(&round->sent);
+	loaded->unsent += pg_atomic_read_u32(&round->unsent);
+}
+
+/* Send a round's visible rows to the service, and count them. */
+static void
+send_round(Round *round, const VamanaIndex *index, Relation heap, Loaded *loaded)
 {
 	int workers = workers_for(index, round->count);
 	ParallelContext *context;
 	Round *shared;
-	uint32 sent;
 
 	sort_by_row(round->nodes, round->count);
 	pg_atomic_init_u32(&round->taken, 0);
 	pg_atomic_init_u32(&round->sent, 0);
+	pg_atomic_init_u32(&round->unsent, 0);
 	if (workers == 0)
 	{
 		send_stretches(round, index, heap);
-		return pg_atomic_read_u32(&round->sent);
+		count_round(round, loaded);
+		return;
 	}
 
 	EnterParallelMode();
@@ -171,10 +199,9 @@ send_round(Round *round, const VamanaIndex *index, Relation heap)
 									 context->nworkers_launched)));
 	send_stretches(shared, index, heap);
 	WaitForParallelWorkersToFinish(context);
-	sent = pg_atomic_read_u32(&shared->sent);
+	count_round(shared, loaded);
 	DestroyParallelContext(context);
 	ExitParallelMode();
-	return sent;
 }
 
 static bool
@@ -203,37 +230,6 @@ count_visible(VamanaSweep *sweep, Relation heap)
 	return count;
 }
 
-/* Send up to `capacity` vectors, and return how many visible rows the index has. */
-static uint64
-load(VamanaIndex *index, Relation heap, uint64 capacity)
-{
-	Size memory = Min((Size) maintenance_work_mem * 1024 / 2, MAX_ROUND_BYTES);
-	VamanaSweep sweep;
-	uint32 round_rows;
-	Round *round;
-	uint64 rows = 0;
-	bool more = true;
-
-	vamana_sweep_open(&sweep, index, GetAccessStrategy(BAS_BULKREAD), VAMANA_SWEEP_HEADERS);
-	round_rows = (uint32) Min(memory / sizeof(Listed), (uint64) sweep.end * index->nodes_per_page);
-	round = palloc(round_size(round_rows));
-	round->heap = RelationGetRelid(heap);
-	round->index = RelationGetRelid(index->rel);
-	while (rows < capacity && more)
-	{
-		round->count = 0;
-		while (round->count < Min(round_rows, capacity - rows) &&
-			   (more = list_next(&sweep, &round->nodes[round->count])))
-			round->count++;
-		if (round->count > 0)
-			rows += send_round(round, index, heap);
-	}
-	rows += count_visible(&sweep, heap);
-	pfree(round);
-	FreeAccessStrategy(sweep.strategy);
-	return rows;
-}
-
 /* What the service holds of this index, and could hold. */
 static VamanaReply
 enquire(const VamanaIndex *index, uint32 flags)
@@ -250,6 +246,51 @@ enquire(const VamanaIndex *index, uint32 flags)
 }
 
 /*
+ * How many rows the next round may have, after this many.  The capacity for rows of tokens is only
+ * an estimate from those that were sent, so it is approached by halves.
+ */
+static uint64
+room_for_round(const VamanaIndex *index, uint64 rows)
+{
+	uint64 capacity = enquire(index, 0).capacity;
+	uint64 room = capacity - Min(rows, capacity);
+
+	return vamana_offload_bounds(index) ? (room + 1) / 2 : room;
+}
+
+/* Send as many vectors as the service has room for. */
+static Loaded
+load(VamanaIndex *index, Relation heap)
+{
+	Size memory = Min((Size) maintenance_work_mem * 1024 / 2, MAX_ROUND_BYTES);
+	VamanaSweep sweep;
+	uint32 round_rows;
+	Round *round;
+	Loaded loaded = {0};
+	uint64 room;
+	bool more = true;
+
+	vamana_sweep_open(&sweep, index, GetAccessStrategy(BAS_BULKREAD), VAMANA_SWEEP_HEADERS);
+	round_rows = (uint32) Min(memory / sizeof(Listed), (uint64) sweep.end * index->nodes_per_page);
+	round = palloc(round_size(round_rows));
+	round->heap = RelationGetRelid(heap);
+	round->index = RelationGetRelid(index->rel);
+	while (more && (room = room_for_round(index, loaded.rows)) > 0)
+	{
+		round->count = 0;
+		while (round->count < Min(round_rows, room) &&
+			   (more = list_next(&sweep, &round->nodes[round->count])))
+			round->count++;
+		if (round->count > 0)
+			send_round(round, index, heap, &loaded);
+	}
+	loaded.rows += count_visible(&sweep, heap);
+	pfree(round);
+	FreeAccessStrategy(sweep.strategy);
+	return loaded;
+}
+
+/*
  * Whether the index may not fit beside what is resident.  If so, its vectors are evicted before the
  * load.  Those of dead rows would take room, and would make their slabs seem the least used, so
  * that the live ones beside them were lost during the load.
@@ -257,10 +298,9 @@ enquire(const VamanaIndex *index, uint32 flags)
 static bool
 room_may_be_short(VamanaIndex *index, const VamanaReply *held)
 {
-	uint64 vector_bytes = vamana_point_floats(&index->meta.layout) * sizeof(float);
 	uint64 slots = (uint64) vamana_index_blocks(index) * index->nodes_per_page;
 
-	return held->totals.resident_bytes / vector_bytes + slots > held->capacity;
+	return held->totals.resident_bytes / Max(held->vector_bytes, 1) + slots > held->capacity;
 }
 
 static void
@@ -294,6 +334,7 @@ vamana_gpu_prewarm(PG_FUNCTION_ARGS)
 	VamanaRequest request;
 	VamanaReply held;
 	LOCKTAG lock;
+	Loaded loaded;
 	uint64 rows;
 	uint64 resident;
 
@@ -303,13 +344,14 @@ vamana_gpu_prewarm(PG_FUNCTION_ARGS)
 	held = enquire(&index, 0);
 	if (room_may_be_short(&index, &held))
 		(void) enquire(&index, VAMANA_REQUEST_FORGET);
-	rows = load(&index, opened.heap, held.capacity);
+	loaded = load(&index, opened.heap);
+	rows = loaded.rows + loaded.unsent;
 	resident = enquire(&index, 0).resident;
-	resident = Min(resident, rows);
+	resident = Min(resident, loaded.rows);
 	request = vamana_request_for(&index);
 	vamana_service_note_residence(&request.key, rows ? (double) resident / (double) rows : 1, 1);
 	LockRelease(&lock, ExclusiveLock, false);
-	if (resident < rows)
+	if (resident < loaded.rows)
 		ereport(WARNING, (errcode(ERRCODE_OUT_OF_MEMORY),
 						  errmsg("index \"%s\" does not fit in GPU memory",
 								 RelationGetRelationName(opened.rel)),

@@ -1,10 +1,11 @@
-"""The operator <##>, with no index."""
+"""The operator <##>."""
 
 import math
 
 import numpy as np
 import pytest
 
+from harness import uses_index
 from harness.tokens import tokens_literal
 
 EACH_KIND = pytest.mark.parametrize(
@@ -73,3 +74,21 @@ def test_overflow_is_ieees_and_huge_operands_can_be_cancelled(db):
     db.set("statement_timeout", "300ms")
     huge = "array_fill('[1,2,3,4]'::vector, ARRAY[2000000])"
     assert "statement timeout" in db.error(f"SELECT {huge} <##> {huge}").message
+
+
+def test_scans_of_a_join_keep_no_prepared_query(db):
+    db.sql(
+        "CREATE TABLE items AS SELECT id, array_fill(array_fill(id, '{128}')::vector, '{32}')"
+        "::vector(128)[] AS v FROM generate_series(1, 5) id;"
+        " CREATE INDEX ON items USING vamana_gpu (v vector_maxsim_ops); SET enable_seqscan = off"
+    )
+    join = (
+        "SELECT (SELECT id FROM items WHERE turn > 0 ORDER BY v <##> q.v LIMIT 1)"
+        " FROM items q, generate_series(1, 100) turn"
+    )
+    assert uses_index(db, join)
+    db.sql(f"BEGIN; DECLARE found CURSOR FOR {join}; MOVE 10 IN found")
+    used = "SELECT sum(total_bytes)::int FROM pg_backend_memory_contexts"
+    before = db.one(used)
+    assert db.column("FETCH 400 FROM found") == [5] * 400
+    assert db.one(used) < before + 2**20

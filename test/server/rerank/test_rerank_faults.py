@@ -196,7 +196,7 @@ version = parent.recv(1024)[:4]
 def send(peer, kind, body):
     peer.send(version + struct.pack("I", kind) + body)
 def reply(measured, missing):
-    send(backend, 5, bytes(88) + struct.pack("II", measured, missing))
+    send(backend, 5, bytes(216) + struct.pack("II", measured, missing))
 {start}
 send(parent, 2, b"\\xff" * 72)
 listener.setblocking(True)
