@@ -122,6 +122,14 @@ BEGIN
 			OPERATOR 1 %2$s (sparsevec, sparsevec) FOR ORDER BY float_ops,
 			FUNCTION 1 (sparsevec, sparsevec) vamana_gpu_sparsevec_%1$s()$sql$, metric, operator);
 	END LOOP;
+
+	IF pg_catalog.to_regtype('sparsevec') IS NOT NULL THEN
+		CREATE FUNCTION vamana_gpu_search(
+			index regclass, queries sparsevec[], k integer,
+			exact boolean DEFAULT false, ties text DEFAULT 'first'
+		) RETURNS TABLE (query integer, rank integer, tid tid, distance double precision)
+			AS 'MODULE_PATHNAME' LANGUAGE C STABLE;
+	END IF;
 END
 $$;
 

@@ -102,7 +102,8 @@ memory_open(MemoryStore *memory, VamanaLayout layout, uint32_t slots)
 	vamana_rotation_init(&memory->store.rotation, &layout);
 	memory->layout = vamana_store_layout(&memory->store);
 	memory->records = memory_zeroed(memory, slots * vamana_node_size(&layout));
-	memory->centres = memory_zeroed(memory, sizeof(float) * MEMORY_STORE_CENTRES * layout.dims);
+	memory->centres =
+		memory_zeroed(memory, sizeof(float) * MEMORY_STORE_CENTRES * vamana_point_floats(&layout));
 	memory->scratch = memory_zeroed(memory, sizeof(float) * vamana_padded_dims(&layout));
 }
 

@@ -27,10 +27,10 @@
  * For sparse vectors, code_bits is the size of the whole code (sparse.h): a header, and some bytes
  * for each term that it has room for.  Those terms are a multiple of the unit.
  */
-#define VAMANA_SPARSE_HEADER_BYTES 32
-#define VAMANA_TERM_BYTES 6
+#define VAMANA_SPARSE_HEADER_BYTES 28
+#define VAMANA_TERM_BYTES 7
 #define VAMANA_TERM_UNIT 4
-#define VAMANA_MAX_CODE_TERMS 1024
+#define VAMANA_MAX_CODE_TERMS 960
 
 /*
  * So it is for token vectors (token_code.h): a header, their mean, and an entry for each vector

@@ -45,14 +45,15 @@ select_magnitude(const VamanaSparse *vector, int rank, float *magnitudes)
 	return magnitudes[rank];
 }
 
-static void
+/* Returns the square of the weight that the code stands for. */
+static double
 keep_term(const VamanaLayout *layout, uint32_t term, float weight, VamanaSparseCode *code)
 {
-	int level = (int) ceil(fabs((double) weight) / vamana_sparse_step(code)) - 1;
+	uint16_t level = (vamana_weight_bits(weight) - 1) >> 16;
 
-	vamana_sparse_levels(code)[code->count] = level + (weight < 0 ? VAMANA_SPARSE_LEVELS : 0);
+	vamana_sparse_levels(code)[code->count] = level;
 	vamana_sparse_terms(layout, code)[code->count++] = term;
-	code->level_squares += ((float) level + 0.5F) * ((float) level + 0.5F);
+	return (double) vamana_level_weight(level, 1) * vamana_level_weight(level, 1);
 }
 
 static void
@@ -63,6 +64,14 @@ leave_term(const VamanaLayout *layout, uint32_t term, float weight, VamanaSparse
 	vamana_sparse_bitmap(layout, code)[bit / 8] |= 1 << bit % 8;
 	code->rest_count++;
 	code->rest_largest = fmaxf(code->rest_largest, fabsf(weight));
+}
+
+static float
+round_up(double magnitude)
+{
+	float rounded = (float) magnitude;
+
+	return rounded < magnitude ? nextafterf(rounded, INFINITY) : rounded;
 }
 
 static float
@@ -81,19 +90,16 @@ vamana_sparse_encode(const VamanaLayout *layout, const VamanaSparse *vector, flo
 	uint32_t ties = vamana_code_terms(layout); /* the room for terms as light as `lightest` */
 	float lightest = vector->count > ties ? select_magnitude(vector, (int) ties - 1, scratch) : 0;
 	uint64_t hash = 0;
+	double squares = 0;
 	double kept = 0;
 	double rest = 0;
 
 	memset(code, 0, vamana_code_bytes(layout));
 	for (uint32_t i = 0; i < vector->count; i++)
 	{
-		float magnitude = fabsf(vector->weights[i]);
-		uint32_t bits;
-
-		memcpy(&bits, &vector->weights[i], sizeof(bits));
-		hash += vamana_hash(layout->seed, (uint64_t) vector->terms[i] << 32 | bits);
-		code->largest = magnitude > code->largest ? magnitude : code->largest;
-		ties -= magnitude > lightest;
+		hash += vamana_hash(layout->seed, (uint64_t) vector->terms[i] << 32 |
+											  vamana_weight_bits(vector->weights[i]));
+		ties -= fabsf(vector->weights[i]) > lightest;
 	}
 	for (uint32_t i = 0; i < vector->count; i++)
 	{
@@ -101,12 +107,16 @@ vamana_sparse_encode(const VamanaLayout *layout, const VamanaSparse *vector, flo
 		bool is_kept = magnitude > lightest || (magnitude == lightest && magnitude > 0 && ties > 0);
 
 		ties -= is_kept && magnitude == lightest;
-		(is_kept ? keep_term : leave_term)(layout, vector->terms[i], vector->weights[i], code);
+		if (is_kept)
+			squares += keep_term(layout, vector->terms[i], vector->weights[i], code);
+		else
+			leave_term(layout, vector->terms[i], vector->weights[i], code);
 		*(is_kept ? &kept : &rest) += is_l1 ? magnitude : magnitude * magnitude;
 	}
 	memcpy(code->hash, &hash, sizeof(hash));
 	code->size = round_down(is_l1 ? kept + rest : sqrt(kept + rest));
-	code->rest_size = vamana_round_up(is_l1 ? rest : sqrt(rest));
+	code->kept_length = round_down(sqrt(squares));
+	code->rest_size = round_up(is_l1 ? rest : sqrt(rest));
 }
 
 bool
@@ -114,13 +124,13 @@ vamana_sparse_is_sound(const VamanaLayout *layout, const VamanaSparseCode *code)
 {
 	const uint32_t *terms = vamana_sparse_terms(layout, code);
 
-	if (code->count > vamana_code_terms(layout) || (code->count > 0) != (code->largest > 0))
+	if (code->count > vamana_code_terms(layout) || (code->count > 0) != (code->kept_length > 0))
 		return false;
 	for (uint32_t i = 0; i < code->count; i++)
-		if (terms[i] >= layout->dims || (i > 0 && terms[i] <= terms[i - 1]))
+		if (terms[i] >= layout->dims || (i > 0 && terms[i] <= terms[i - 1]) ||
+			!isfinite(vamana_level_weight(vamana_sparse_levels(code)[i], 0)))
 			return false;
-	return code->rest_largest >= 0 && code->rest_largest <= code->largest &&
-		   code->largest <= code->size && code->size <= FLT_MAX &&
-		   code->rest_largest <= code->rest_size && code->level_squares >= 0 &&
-		   code->level_squares <= FLT_MAX;
+	return code->rest_largest >= 0 && code->rest_largest <= code->rest_size &&
+		   code->rest_largest <= code->size && code->size <= FLT_MAX &&
+		   code->kept_length <= FLT_MAX;
 }

@@ -1,10 +1,11 @@
 /*
  * The code of a sparse vector, whose non-zero dimensions are its *terms*.
  *
- * The code has a fixed size.  It keeps the heaviest terms, in rising order, each with a byte: the
- * sign in its highest bit, and below that a level m for a magnitude above m and up to m + 1 steps.
- * A step is the largest magnitude over 128.  Of the other terms, the *rest*, the code has the
- * largest magnitude, the size, and a bitmap in which each term sets one bit.
+ * The code has a fixed size.  It keeps the heaviest terms, in rising order, each with a *level*:
+ * the upper 16 bits of the float next to its weight, towards zero.  So a weight's magnitude is
+ * above its level's, and at most the next level's, which is within 1%.  Of the other terms, the
+ * *rest*, the code has the largest magnitude, the size, and a bitmap in which each term sets one
+ * bit.
  *
  * A vector's *size* is its length, or under L1 the sum of its magnitudes.
  *
@@ -14,11 +15,11 @@
 #ifndef VAMANA_CORE_SPARSE_H
 #define VAMANA_CORE_SPARSE_H
 
-#include <math.h>
+#include <string.h>
 
-#include "core/layout.h"
+#include "core/node.h"
 
-#define VAMANA_SPARSE_LEVELS 128
+#define VAMANA_LEVEL_SIGN 0x8000U
 
 /* A vector as pgvector holds it: the terms rise, and the weights are finite and not zero. */
 typedef struct VamanaSparse
@@ -28,18 +29,23 @@ typedef struct VamanaSparse
 	uint32_t count;
 } VamanaSparse;
 
-/* vamana_code_terms() bytes of levels follow, then as many terms, and as many bytes of bitmap. */
+/* vamana_code_terms() levels follow, then as many terms, and as many bytes of bitmap. */
 typedef struct VamanaSparseCode
 {
 	uint32_t hash[2];
 	uint16_t count; /* of the terms that are kept */
 	uint16_t rest_count;
-	float largest;
-	float size;			 /* rounded down */
-	float level_squares; /* the squared length of the kept terms, in steps */
+	float size;		   /* rounded down */
+	float kept_length; /* of the kept terms, by the middles of their levels */
 	float rest_largest;
 	float rest_size; /* rounded up */
 } VamanaSparseCode;
+
+VAMANA_INLINE const VamanaSparseCode *
+vamana_node_terms(const VamanaNode *node)
+{
+	return (const VamanaSparseCode *) (node + 1);
+}
 
 /* The bytes may be arbitrary, as in an optimistic read. */
 VAMANA_INLINE uint32_t
@@ -48,10 +54,10 @@ vamana_sparse_count(const VamanaLayout *layout, const VamanaSparseCode *code)
 	return code->count < vamana_code_terms(layout) ? code->count : vamana_code_terms(layout);
 }
 
-VAMANA_INLINE uint8_t *
+VAMANA_INLINE uint16_t *
 vamana_sparse_levels(const VamanaSparseCode *code)
 {
-	return (uint8_t *) (code + 1);
+	return (uint16_t *) (code + 1);
 }
 
 VAMANA_INLINE uint32_t *
@@ -66,19 +72,15 @@ vamana_sparse_bitmap(const VamanaLayout *layout, const VamanaSparseCode *code)
 	return (uint8_t *) (vamana_sparse_terms(layout, code) + vamana_code_terms(layout));
 }
 
-VAMANA_INLINE double
-vamana_sparse_step(const VamanaSparseCode *code)
-{
-	return (double) code->largest / VAMANA_SPARSE_LEVELS;
-}
-
-/* The middle of a byte's range of weights, in steps. */
+/* The weight that lies so many half steps beyond a level: 0 is the least, and 2 the most. */
 VAMANA_INLINE float
-vamana_sparse_middle(uint8_t level)
+vamana_level_weight(uint16_t level, uint32_t halves)
 {
-	float magnitude = (float) (level % VAMANA_SPARSE_LEVELS) + 0.5F;
+	uint32_t bits = ((uint32_t) level << 16) + (halves << 15);
+	float weight;
 
-	return level < VAMANA_SPARSE_LEVELS ? magnitude : -magnitude;
+	memcpy(&weight, &bits, sizeof(weight));
+	return weight;
 }
 
 /* The bit that a term of the rest sets. */
@@ -96,17 +98,17 @@ vamana_sparse_bit(const VamanaLayout *layout, uint32_t term, bool is_negative)
 extern void vamana_sparse_encode(const VamanaLayout *layout, const VamanaSparse *vector,
 								 float *scratch, VamanaSparseCode *code);
 
+static inline uint32_t
+vamana_weight_bits(float weight)
+{
+	uint32_t bits;
+
+	memcpy(&bits, &weight, sizeof(bits));
+	return bits;
+}
+
 /* Whether a code is one that some vector has. */
 extern bool vamana_sparse_is_sound(const VamanaLayout *layout, const VamanaSparseCode *code);
-
-/* The float next to a magnitude that is not below it, which may be infinity. */
-static inline float
-vamana_round_up(double magnitude)
-{
-	float rounded = (float) magnitude;
-
-	return rounded < magnitude ? nextafterf(rounded, INFINITY) : rounded;
-}
 
 #endif
 

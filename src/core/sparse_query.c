@@ -74,7 +74,7 @@ vamana_sparse_query_set_code(VamanaSparseQuery *query, const VamanaSparseCode *c
 	begin_terms(query, count);
 	for (uint32_t i = 0; i < count; i++)
 		add_term(query, vamana_sparse_terms(layout, code)[i],
-				 vamana_sparse_middle(vamana_sparse_levels(code)[i]) * vamana_sparse_step(code));
+				 vamana_level_weight(vamana_sparse_levels(code)[i], 1));
 }
 
 static inline Score
@@ -85,7 +85,6 @@ score_kept(const VamanaSparseQuery *query, const VamanaSparseCode *code, uint32_
 	const uint16_t *slots = query->slots;
 	uint32_t count = vamana_sparse_count(layout, code);
 	uint32_t bits = query->slot_bits;
-	double step = vamana_sparse_step(code);
 	uint16_t hits[VAMANA_MAX_CODE_TERMS];
 	uint32_t hit_count = 0;
 	Score score = {0};
@@ -98,23 +97,24 @@ score_kept(const VamanaSparseQuery *query, const VamanaSparseCode *code, uint32_
 	for (uint32_t i = 0; i < hit_count; i++)
 	{
 		uint32_t place = *slot_of(query, terms[hits[i]]);
-		uint8_t level = vamana_sparse_levels(code)[hits[i]];
-		double least = step * (level % VAMANA_SPARSE_LEVELS);
+		uint16_t level = vamana_sparse_levels(code)[hits[i]];
+		uint16_t magnitude = level & ~VAMANA_LEVEL_SIGN;
 		double own;
 
 		if (place == 0)
 			continue;
 		own = query->terms[place - 1].weight;
 		score.shared++;
-		if ((own < 0) == (level >= VAMANA_SPARSE_LEVELS))
+		if ((own < 0) == (level >= VAMANA_LEVEL_SIGN))
 		{
-			score.estimate += vamana_term_score(metric, fabs(own), least + step / 2);
-			score.gain += vamana_term_score(metric, fabs(own), least + step);
+			score.estimate +=
+				vamana_term_score(metric, fabs(own), vamana_level_weight(magnitude, 1));
+			score.gain += vamana_term_score(metric, fabs(own), vamana_level_weight(magnitude, 2));
 		}
 		else if (metric != VAMANA_L1)
 		{
-			score.estimate -= fabs(own) * (least + step / 2);
-			score.loss += fabs(own) * least;
+			score.estimate -= fabs(own) * vamana_level_weight(magnitude, 1);
+			score.loss += fabs(own) * vamana_level_weight(magnitude, 0);
 		}
 	}
 	return score;
@@ -143,7 +143,7 @@ double
 vamana_sparse_point_distance(const VamanaSparseQuery *query, const VamanaSparseCode *code)
 {
 	uint32_t metric = vamana_store_layout(query->store)->metric;
-	double squares = code->level_squares * vamana_sparse_step(code) * vamana_sparse_step(code);
+	double squares = (double) code->kept_length * code->kept_length;
 	double product = score_kept(query, code, VAMANA_L2).estimate;
 
 	if (vamana_metric_is_of_directions(metric))
@@ -151,8 +151,8 @@ vamana_sparse_point_distance(const VamanaSparseQuery *query, const VamanaSparseC
 	return at_least_zero(query->squares + squares - 2 * product);
 }
 
-double
-vamana_sparse_distance(const VamanaSparseQuery *query, double size, double score)
+static double
+distance_at(const VamanaSparseQuery *query, double size, double score)
 {
 	switch (vamana_store_layout(query->store)->metric)
 	{
@@ -164,6 +164,22 @@ vamana_sparse_distance(const VamanaSparseQuery *query, double size, double score
 			return at_least_zero(1 - score / (query->size * size));
 		default:
 			return -score;
+	}
+}
+
+double
+vamana_sparse_score_at(const VamanaSparseQuery *query, double size, double distance)
+{
+	switch (vamana_store_layout(query->store)->metric)
+	{
+		case VAMANA_L2:
+			return (query->squares + size * size - distance * fabs(distance)) / 2;
+		case VAMANA_L1:
+			return (query->size + size - distance) / 2;
+		case VAMANA_COSINE:
+			return (1 - distance) * query->size;
+		default:
+			return -distance;
 	}
 }
 
@@ -184,9 +200,9 @@ lower_bound(const VamanaSparseQuery *query, const VamanaSparseCode *code, Score 
 		return most + score.loss < FLT_MAX / 2 ? -most : -INFINITY;
 	if (layout->metric == VAMANA_COSINE)
 		return is_squarable(query->size) && is_squarable(code->size)
-				   ? vamana_sparse_distance(query, code->size, most + fabs(most) * rounding)
+				   ? distance_at(query, code->size, most + fabs(most) * rounding)
 				   : 0;
-	least = vamana_sparse_distance(query, code->size, most) * (1 - rounding);
+	least = distance_at(query, code->size, most) * (1 - rounding);
 	return least > SHORTEST_SQUARABLE ? least : 0;
 }
 
@@ -197,6 +213,6 @@ vamana_sparse_estimate(const VamanaSparseQuery *query, const VamanaSparseCode *c
 
 	if (code->rest_count > 0)
 		score_rest(query, code, &score);
-	return (VamanaEstimate){vamana_sparse_distance(query, code->size, score.estimate),
+	return (VamanaEstimate){distance_at(query, code->size, score.estimate),
 							lower_bound(query, code, score)};
 }

@@ -52,7 +52,8 @@ vamana_term_score(uint32_t metric, double own, double other)
 	return metric != VAMANA_L1 ? own * other : own < other ? own : other;
 }
 
-/* The distance to a vector of this size and score, with no allowance for rounding. */
-extern double vamana_sparse_distance(const VamanaSparseQuery *query, double size, double score);
+/* The score that puts a vector of this size at this distance.  Under cosine, the size counts as 1.
+ */
+extern double vamana_sparse_score_at(const VamanaSparseQuery *query, double size, double distance);
 
 #endif

@@ -182,8 +182,8 @@ build_graph(VamanaBuild *build, const VamanaRowSum *sent, TimestampTz *mark)
 
 	stop_engine_and_calibrate(build, mark);
 	vamana_trees_build(&build->index);
-	if (build->index.columns.count > 0)
-		elog(DEBUG1, "building the filter columns' trees took %.3f s", lap(mark));
+	if (vamana_tree_count(&build->index) > 0)
+		elog(DEBUG1, "building the trees took %.3f s", lap(mark));
 	return true;
 }
 
@@ -261,7 +261,7 @@ create_empty(Relation rel, ForkNumber fork, uint32 usual_terms)
 
 	vamana_meta_choose(rel, usual_terms, &meta);
 	vamana_meta_create(rel, fork, &meta);
-	vamana_trees_create(rel, fork);
+	vamana_trees_create(rel, fork, &meta);
 }
 
 static PGAlignedBlock *

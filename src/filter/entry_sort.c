@@ -1,8 +1,8 @@
 /*
  * A radix sort, which is faster here than tuplesort (docs/internals/postgres.md has the figure).
  *
- * Entries come in node order, so a stable sort of their keys alone orders them.  Bytes in which all
- * keys agree are skipped.  Runs that fill the memory go to tapes, and are merged.
+ * Where entries come in node order, a stable sort of their keys alone orders them.  Bytes in which
+ * all keys agree are skipped.  Runs that fill the memory go to tapes, and are merged.
  */
 #include "postgres.h"
 
@@ -80,7 +80,12 @@ sort_by_byte(VamanaEntrySort *sort, int word, int shift)
 static void
 sort_in_memory(VamanaEntrySort *sort)
 {
-	for (int word = sort->words - 2; word >= 0; word--)
+	const uint32 *nodes = sort->entries + sort->words - 1;
+	bool nodes_rise = true;
+
+	for (Size i = 1; i < sort->count; i++)
+		nodes_rise &= nodes[(i - 1) * sort->words] <= nodes[i * sort->words];
+	for (int word = sort->words - 1 - nodes_rise; word >= 0; word--)
 	{
 		uint32 differing = 0;
 

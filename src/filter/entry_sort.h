@@ -6,10 +6,10 @@
 
 typedef struct VamanaEntrySort VamanaEntrySort;
 
-/* Lives in the current memory context.  At most `most` entries of this many words will be put. */
+/* Lives in the current memory context.  More than `most` entries of this many words go to files. */
 extern VamanaEntrySort *vamana_entry_sort_open(int words, uint64 most, int kilobytes);
 
-/* The place to write one more entry to.  Entries must come in the order of their nodes. */
+/* The place to write one more entry to.  The sort is quickest if their nodes rise. */
 extern uint32 *vamana_entry_sort_put(VamanaEntrySort *sort);
 
 /* Nothing may be put after this. */

@@ -1,5 +1,5 @@
 /*
- * Reading the filter columns' trees.  A cursor descends from the root for each page, by the upper
+ * Reading the trees.  A cursor descends from the root for each page, by the upper
  * bound of the page before.
  */
 #include "postgres.h"
@@ -61,7 +61,7 @@ static void
 report_misplaced(const VamanaTree *tree, BlockNumber block)
 {
 	vamana_corrupt(tree->index, block, "The page does not suit its place in the tree of column %d.",
-				   tree->number / 2 + 2);
+				   vamana_tree_column(tree));
 }
 
 static Buffer
@@ -168,6 +168,16 @@ vamana_tree_has(const VamanaTree *tree, const uint32 *entry)
 	return found;
 }
 
+bool
+vamana_tree_is_empty(const VamanaTree *tree)
+{
+	Buffer buffer = vamana_tree_root_page(tree, BUFFER_LOCK_SHARE);
+	bool is_empty = vamana_tree_items(tree, BufferGetPage(buffer)) == 0;
+
+	UnlockReleaseBuffer(buffer);
+	return is_empty;
+}
+
 /* No node has the number 0 or VAMANA_NONE, so no entry equals either of the cursor's bounds. */
 void
 vamana_tree_open(VamanaTreeCursor *cursor, VamanaTree tree, VamanaRange range)
@@ -191,16 +201,18 @@ vamana_tree_next_page(VamanaTreeCursor *cursor, int lock)
 	return buffer;
 }
 
-/* After a merge, a leaf also holds entries that the cursor has passed. */
-uint32
-vamana_tree_next_nodes(VamanaTreeCursor *cursor, uint32 *nodes)
+/*
+ * Lock the next leaf, and find its entries in the range.  After a merge, a leaf also holds entries
+ * that the cursor has passed.
+ */
+static Buffer
+next_leaf(VamanaTreeCursor *cursor, const uint32 **entries, uint32 *count)
 {
 	const VamanaTree *tree = &cursor->tree;
 	uint32 from[VAMANA_MAX_ENTRY_WORDS];
 	Buffer buffer;
 	Page page;
 	int start;
-	int count;
 
 	memcpy(from, cursor->from, sizeof(from));
 	buffer = vamana_tree_next_page(cursor, BUFFER_LOCK_SHARE);
@@ -209,9 +221,38 @@ vamana_tree_next_nodes(VamanaTreeCursor *cursor, uint32 *nodes)
 	if (start > 0 &&
 		vamana_entry_compare(vamana_tree_item(tree, page, start - 1), from, tree->words) == 0)
 		start--;
-	count = Max(vamana_tree_rank(tree, page, cursor->to) - start, 0);
-	for (int i = 0; i < count; i++)
-		nodes[i] = vamana_tree_item(tree, page, start)[(Size) (i + 1) * tree->words - 1];
+	*count = Max(vamana_tree_rank(tree, page, cursor->to) - start, 0);
+	*entries = vamana_tree_item(tree, page, start);
+	return buffer;
+}
+
+uint32
+vamana_tree_next_nodes(VamanaTreeCursor *cursor, uint32 *nodes)
+{
+	const uint32 *entries;
+	uint32 count;
+	Buffer buffer = next_leaf(cursor, &entries, &count);
+
+	for (Size i = 0; i < count; i++)
+		nodes[i] = entries[(i + 1) * cursor->tree.words - 1];
+	UnlockReleaseBuffer(buffer);
+	return count;
+}
+
+uint32
+vamana_tree_next_postings(VamanaTreeCursor *cursor, uint32 most, VamanaPosting *postings)
+{
+	const uint32 *entries;
+	uint32 count;
+	Buffer buffer = next_leaf(cursor, &entries, &count);
+
+	if (count > most)
+	{
+		count = most;
+		memcpy(cursor->from, entries + (Size) count * VAMANA_POSTING_WORDS, sizeof(VamanaPosting));
+		cursor->has_more = true;
+	}
+	memcpy(postings, entries, count * sizeof(VamanaPosting));
 	UnlockReleaseBuffer(buffer);
 	return count;
 }

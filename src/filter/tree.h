@@ -1,8 +1,9 @@
 /*
- * The trees that lead from a filter column's keys to nodes.  docs/internals/storage.md describes
- * them.
+ * The trees that lead from a filter column's keys, or from a sparse vector's terms, to nodes.
+ * docs/internals/storage.md describes them.
  *
  * Column i has two: tree 2i for its keys, and tree 2i + 1, whose keys have no words, for its NULLs.
+ * An index of sparse vectors has three more, whose entries are postings (core/posting.h).
  * An *entry* is a key followed by a node's number, and is ordered as one number of that many words.
  *
  * Every way into a page is from its parent, whose lock is kept until the page's own is granted.  So
@@ -13,12 +14,22 @@
 #ifndef VAMANA_FILTER_TREE_H
 #define VAMANA_FILTER_TREE_H
 
+#include "filter/entry_sort.h"
 #include "storage/page.h"
 
 #define VAMANA_MAX_ENTRY_WORDS (VAMANA_MAX_KEY_WORDS + 1)
 
 /* No tree reaches this level, even one that fills a whole file. */
 #define VAMANA_MAX_TREE_LEVEL 8
+
+#define VAMANA_POSTING_TREES 3
+#define VAMANA_POSTING_WORDS 2
+
+typedef struct VamanaPosting
+{
+	uint32 key;
+	uint32 node;
+} VamanaPosting;
 
 typedef struct VamanaTree
 {
@@ -69,12 +80,35 @@ typedef struct VamanaTreeCursor
 static inline int
 vamana_tree_count(const VamanaIndex *index)
 {
-	return 2 * index->columns.count;
+	return 2 * index->columns.count +
+		   (vamana_layout_is_sparse(&index->meta.layout) ? VAMANA_POSTING_TREES : 0);
+}
+
+static inline bool
+vamana_tree_has_postings(const VamanaTree *tree)
+{
+	return tree->number >= 2 * tree->index->columns.count;
+}
+
+/* The place in the index, counted from 1, of the column that a tree is of. */
+static inline int
+vamana_tree_column(const VamanaTree *tree)
+{
+	return vamana_tree_has_postings(tree) ? 1 : tree->number / 2 + 2;
+}
+
+/* The first of these trees is the smallest. */
+static inline VamanaTree
+vamana_posting_tree(VamanaIndex *index, int place)
+{
+	return (VamanaTree){index, 2 * index->columns.count + place, VAMANA_POSTING_WORDS};
 }
 
 static inline VamanaTree
 vamana_tree(VamanaIndex *index, int number)
 {
+	if (number >= 2 * index->columns.count)
+		return vamana_posting_tree(index, number - 2 * index->columns.count);
 	return (VamanaTree){index, number,
 						1 + (number % 2 ? 0 : index->columns.items[number / 2].words)};
 }
@@ -186,6 +220,8 @@ extern Buffer vamana_tree_descend(const VamanaTree *tree, const uint32 *entry, i
 
 extern bool vamana_tree_has(const VamanaTree *tree, const uint32 *entry);
 
+extern bool vamana_tree_is_empty(const VamanaTree *tree);
+
 /* About how many entries have keys in the range.  It is exact if they are on two leaves or one. */
 extern double vamana_tree_estimate(const VamanaTree *tree, VamanaRange range);
 
@@ -197,15 +233,42 @@ extern Buffer vamana_tree_next_page(VamanaTreeCursor *cursor, int lock);
 /* Read the next leaf's nodes in the range, at most VAMANA_TREE_PAGE_WORDS, and return how many. */
 extern uint32 vamana_tree_next_nodes(VamanaTreeCursor *cursor, uint32 *nodes);
 
-/* Add the entries of a node that was just stored: tree_insert.c */
+/* Read up to `most` of a leaf's next postings in the range, and return how many. */
+extern uint32 vamana_tree_next_postings(VamanaTreeCursor *cursor, uint32 most,
+										VamanaPosting *postings);
+
+/* Adding: tree_insert.c */
+
+/* Add the filter columns' entries of a node that was just stored. */
 extern void vamana_trees_add(VamanaIndex *index, const uint32 *values, uint32 node);
+
+/* Add entries that are in order.  Any that the tree has already is left out. */
+extern void vamana_tree_add_sorted(const VamanaTree *tree, const uint32 *entries, uint32 count);
+
+/* Removing: tree_remove.c.  Only one process at a time may do any of these to a tree. */
+
+/* Remove the entries of these nodes, which are in ascending order. */
+extern void vamana_trees_remove(VamanaIndex *index, const uint32 *nodes, Size count);
+
+/* Free the pages that removed entries have left sparse, and the separators that hold their keys. */
+extern void vamana_trees_compact(VamanaIndex *index);
+
+/* Remove all of a tree's entries, and free its pages. */
+extern void vamana_tree_clear(VamanaTree tree);
 
 /* For an index that no one else uses yet: tree_build.c */
 
 /* Add the trees' empty roots to a fork that has only its metapage. */
-extern void vamana_trees_create(Relation rel, ForkNumber fork);
+extern void vamana_trees_create(Relation rel, ForkNumber fork, const VamanaMeta *meta);
 
 /* Fill the empty trees from the node pages. */
 extern void vamana_trees_build(VamanaIndex *index);
+
+/*
+ * For a build or a batch: put the postings of a record's row, if it has one, and return their
+ * count. keys has room for vamana_most_postings().
+ */
+extern uint32 vamana_put_postings(const VamanaIndex *index, uint32 node, const VamanaNode *record,
+								  uint32 *keys, VamanaEntrySort *sort);
 
 #endif

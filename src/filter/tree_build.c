@@ -7,7 +7,7 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
-#include "filter/entry_sort.h"
+#include "core/posting.h"
 #include "filter/tree.h"
 
 /* The items of a level that is to be written. */
@@ -17,7 +17,21 @@ typedef struct Level
 	uint64 count;
 	VamanaEntrySort *sort; /* those of the leaves */
 	const uint32 *items;   /* those of any other */
+	uint32 *keys;		   /* scratch for the leaves of postings, or NULL */
 } Level;
+
+uint32
+vamana_put_postings(const VamanaIndex *index, uint32 node, const VamanaNode *record, uint32 *keys,
+					VamanaEntrySort *sort)
+{
+	uint32 count = vamana_node_row(record) == VAMANA_NO_ROW
+					   ? 0
+					   : vamana_postings_of(&index->meta.layout, vamana_node_terms(record), keys);
+
+	for (uint32 i = 0; i < count; i++)
+		*(VamanaPosting *) vamana_entry_sort_put(sort) = (VamanaPosting){keys[i], node};
+	return count;
+}
 
 /* Put a page's entries of one tree, and return how many of its rows are in the column's other. */
 static uint32
@@ -39,7 +53,10 @@ gather_page(const VamanaTree *tree, Buffer buffer, Level *leaves)
 		const VamanaNode *record = (const VamanaNode *) (first + slot * index->slot_size);
 		const uint32 *values = vamana_node_values(index, record);
 
-		if (vamana_node_row(record) == VAMANA_NO_ROW)
+		if (leaves->keys)
+			leaves->count +=
+				vamana_put_postings(index, node + slot, record, leaves->keys, leaves->sort);
+		if (leaves->keys || vamana_node_row(record) == VAMANA_NO_ROW)
 			continue;
 		if (vamana_value_is_null(values, tree->number / 2) != tree->number % 2)
 		{
@@ -125,7 +142,7 @@ write_level(const VamanaTree *tree, Level *level)
 	*level = (Level){.number = level->number + 1, .count = pages > 1 ? pages : 0, .items = above};
 }
 
-/* Build one of a column's two trees, and return whether any row belongs in the other. */
+/* Build a tree.  For one of a column's two, return whether any row belongs in the other. */
 static bool
 build_tree(VamanaIndex *index, int number, BlockNumber end)
 {
@@ -133,9 +150,11 @@ build_tree(VamanaIndex *index, int number, BlockNumber end)
 	MemoryContext memory =
 		AllocSetContextCreate(CurrentMemoryContext, "vamana_gpu tree", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext outer = MemoryContextSwitchTo(memory);
-	VamanaEntrySort *sort = vamana_entry_sort_open(tree.words, (uint64) end * index->nodes_per_page,
-												   maintenance_work_mem);
-	Level level = {.sort = sort};
+	bool has_postings = vamana_tree_has_postings(&tree);
+	uint32 per_row = has_postings ? vamana_most_postings(&index->meta.layout) : 1;
+	VamanaEntrySort *sort = vamana_entry_sort_open(
+		tree.words, (uint64) end * index->nodes_per_page * per_row, maintenance_work_mem);
+	Level level = {.sort = sort, .keys = has_postings ? palloc(per_row * sizeof(uint32)) : NULL};
 	uint64 others = gather(&tree, end, &level);
 
 	vamana_entry_sort_finish(sort);
@@ -148,9 +167,9 @@ build_tree(VamanaIndex *index, int number, BlockNumber end)
 }
 
 void
-vamana_trees_create(Relation rel, ForkNumber fork)
+vamana_trees_create(Relation rel, ForkNumber fork, const VamanaMeta *meta)
 {
-	VamanaIndex index;
+	VamanaIndex index = {.meta = *meta};
 	PGAlignedBlock page;
 
 	vamana_columns_describe(rel, &index.columns);
@@ -169,4 +188,6 @@ vamana_trees_build(VamanaIndex *index)
 	for (int column = 0; column < index->columns.count; column++)
 		if (build_tree(index, 2 * column, end))
 			(void) build_tree(index, 2 * column + 1, end);
+	if (vamana_layout_is_sparse(&index->meta.layout))
+		(void) build_tree(index, vamana_tree_count(index) - 1, end);
 }

@@ -1,5 +1,5 @@
 /*
- * Adding entries to the filter columns' trees.  A split is one WAL record, which covers the page,
+ * Adding entries to the trees.  A split is one WAL record, which covers the page,
  * its new neighbour and their parent.  So no page is ever without its place in a parent.  A parent
  * with no room is split first.
  */
@@ -24,9 +24,9 @@ is_full(const VamanaTree *tree, Page page)
 		   vamana_tree_capacity(tree, vamana_tree_page(page)->level);
 }
 
-/* Put an item in its place on a page with room.  A leaf ignores the child. */
+/* Put a child and its separator in their place on a page with room. */
 static void
-put_item(const VamanaTree *tree, Page page, const uint32 *entry, BlockNumber child)
+put_child(const VamanaTree *tree, Page page, const uint32 *entry, BlockNumber child)
 {
 	int count = vamana_tree_items(tree, page);
 	int rank = vamana_tree_rank(tree, page, entry);
@@ -35,8 +35,7 @@ put_item(const VamanaTree *tree, Page page, const uint32 *entry, BlockNumber chi
 	memmove(vamana_tree_item(tree, page, rank + 1), item,
 			(vamana_tree_item(tree, page, count) - item) * sizeof(uint32));
 	memcpy(item, entry, tree->words * sizeof(uint32));
-	if (vamana_tree_page(page)->level > 0)
-		item[tree->words] = child;
+	item[tree->words] = child;
 	vamana_tree_set_items(tree, page, count + 1);
 	vamana_tree_page(page)->last_added = rank + 1;
 }
@@ -101,7 +100,7 @@ split(const VamanaTree *tree, Buffer parent, Buffer child, const uint32 *entry)
 	const uint32 *moved = vamana_tree_item(tree, left, kept);
 
 	vamana_tree_fill(tree, right.copy, moved, vamana_tree_items(tree, left) - kept);
-	put_item(tree, above, moved, BufferGetBlockNumber(right.buffer));
+	put_child(tree, above, moved, BufferGetBlockNumber(right.buffer));
 	vamana_tree_set_items(tree, left, kept);
 	finish_record(xlog, &right);
 }
@@ -136,13 +135,55 @@ split_child(const VamanaTree *tree, Buffer parent, const uint32 *entry)
 }
 
 /*
- * Lock the lowest page with room on the path to an entry.  If that is the leaf, add the entry and
- * return true.  Otherwise make room on the level below it.
+ * Merge sorted entries into a leaf with room, as far as they fit and lie within its bounds. Returns
+ * how many it took.
  */
-static bool
-try_to_add(const VamanaTree *tree, const uint32 *entry)
+static uint32
+fill_leaf(const VamanaTree *tree, Buffer buffer, const VamanaTreeBounds *bounds,
+		  const uint32 *entries, uint32 count)
 {
-	Buffer buffer = vamana_tree_descend(tree, entry, 0, BUFFER_LOCK_EXCLUSIVE, NULL);
+	GenericXLogState *xlog = GenericXLogStart(tree->index->rel);
+	Page old = BufferGetPage(buffer);
+	Page page = GenericXLogRegisterBuffer(xlog, buffer, 0);
+	int words = tree->words;
+	int items = vamana_tree_items(tree, old);
+	int room = vamana_tree_capacity(tree, 0) - items;
+	int passed = 0; /* of the old items, which now lie `added` places further on */
+	int added = 0;
+	uint32 taken = 0;
+
+	for (; taken < count && added < room &&
+		   (bounds->is_last || vamana_entry_compare(entries, bounds->high, words) < 0);
+		 taken++, entries += words)
+	{
+		int rank = vamana_tree_rank(tree, old, entries);
+		uint32 *place = vamana_tree_item(tree, page, rank + added);
+
+		memcpy(vamana_tree_item(tree, page, passed + added), vamana_tree_item(tree, old, passed),
+			   sizeof(uint32) * words * (rank - passed));
+		passed = rank;
+		if (rank + added > 0 && vamana_entry_compare(place - words, entries, words) == 0)
+			continue;
+		memcpy(place, entries, sizeof(uint32) * words);
+		vamana_tree_page(page)->last_added = rank + ++added;
+	}
+	memcpy(vamana_tree_item(tree, page, passed + added), vamana_tree_item(tree, old, passed),
+		   sizeof(uint32) * words * (items - passed));
+	vamana_tree_set_items(tree, page, items + added);
+	GenericXLogFinish(xlog);
+	return taken;
+}
+
+/*
+ * Lock the lowest page with room on the path to the first of some sorted entries.  If that is the
+ * leaf, return how many it takes.  Otherwise make room on the level below it, and return 0.
+ */
+static uint32
+try_to_add(const VamanaTree *tree, const uint32 *entry, uint32 count)
+{
+	VamanaTreeBounds bounds;
+	Buffer buffer = vamana_tree_descend(tree, entry, 0, BUFFER_LOCK_EXCLUSIVE, &bounds);
+	uint32 taken = 0;
 	int level = 0;
 	bool full;
 
@@ -150,7 +191,7 @@ try_to_add(const VamanaTree *tree, const uint32 *entry)
 		   BufferGetBlockNumber(buffer) != vamana_tree_root(tree->number))
 	{
 		UnlockReleaseBuffer(buffer);
-		buffer = vamana_tree_descend(tree, entry, level + 1, BUFFER_LOCK_EXCLUSIVE, NULL);
+		buffer = vamana_tree_descend(tree, entry, level + 1, BUFFER_LOCK_EXCLUSIVE, &bounds);
 		level = vamana_tree_level(buffer); /* VACUUM may have lowered the root */
 	}
 
@@ -159,14 +200,16 @@ try_to_add(const VamanaTree *tree, const uint32 *entry)
 	else if (level > 0)
 		split_child(tree, buffer, entry);
 	else
-	{
-		GenericXLogState *xlog = GenericXLogStart(tree->index->rel);
-
-		put_item(tree, GenericXLogRegisterBuffer(xlog, buffer, 0), entry, InvalidBlockNumber);
-		GenericXLogFinish(xlog);
-	}
+		taken = fill_leaf(tree, buffer, &bounds, entry, count);
 	UnlockReleaseBuffer(buffer);
-	return !full && level == 0;
+	return taken;
+}
+
+void
+vamana_tree_add_sorted(const VamanaTree *tree, const uint32 *entries, uint32 count)
+{
+	for (uint32 taken = 0; taken < count;)
+		taken += try_to_add(tree, entries + (Size) taken * tree->words, count - taken);
 }
 
 void
@@ -178,7 +221,6 @@ vamana_trees_add(VamanaIndex *index, const uint32 *values, uint32 node)
 		uint32 entry[VAMANA_MAX_ENTRY_WORDS];
 
 		vamana_tree_entry(&tree, values, node, entry);
-		while (!try_to_add(&tree, entry))
-			continue;
+		vamana_tree_add_sorted(&tree, entry, 1);
 	}
 }

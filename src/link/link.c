@@ -19,6 +19,7 @@
 #include "link/give_way.h"
 #include "link/job.h"
 #include "link/link.h"
+#include "link/postings.h"
 #include "link/worker.h"
 #include "storage/change.h"
 #include "storage/pending.h"
@@ -140,6 +141,20 @@ vamana_unlock_linking(Relation rel)
 	UnlockPage(rel, VAMANA_LINK_LOCK, ExclusiveLock);
 }
 
+void
+vamana_lock_postings(const VamanaIndex *index)
+{
+	if (vamana_layout_is_sparse(&index->meta.layout))
+		await_lock(index->rel, VAMANA_POSTINGS_LOCK, ExclusiveLock);
+}
+
+void
+vamana_unlock_postings(const VamanaIndex *index)
+{
+	if (vamana_layout_is_sparse(&index->meta.layout))
+		UnlockPage(index->rel, VAMANA_POSTINGS_LOCK, ExclusiveLock);
+}
+
 typedef enum Method
 {
 	REBUILD,
@@ -183,6 +198,7 @@ link_pending(VamanaIndex *index, bool has_merge_lock, uint64 most)
 	uint32 first;
 	VamanaJob job;
 
+	vamana_post_pending(index, last);
 	vamana_index_refresh(index);
 	first = first_to_take(meta, meta->segment_count, meta->pending_slots,
 						  has_merge_lock ? most : PG_UINT64_MAX, has_merge_lock);

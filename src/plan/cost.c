@@ -69,8 +69,27 @@ typedef struct Search
 	VamanaEffort effort;
 	VamanaLayout layout;
 	double pending;
+	double bytes; /* of a value */
 } Search;
 
+/* The size of a vector, a bit string or an array of vectors, or 0 if it has no declared dimensions.
+ */
+static double
+value_bytes(const Node *value)
+{
+	Oid type = exprType(value);
+
+	return Max(exprTypmod(value), 0) * (type == BITOID ? 0.125 : sizeof(float)) *
+		   (type_is_array(type) ? USUAL_TOKENS : 1);
+}
+
+static Node *
+indexed_value(const IndexOptInfo *index)
+{
+	return (Node *) linitial_node(TargetEntry, index->indextlist)->expr;
+}
+
+/* A sparse vector's dimensions say nothing of its size, but its code's size is chosen by that. */
 static Search
 describe_search(const IndexOptInfo *info)
 {
@@ -81,6 +100,8 @@ describe_search(const IndexOptInfo *info)
 	vamana_index_open(rel, &index);
 	search.layout = index.meta.layout;
 	search.pending = index.meta.pending_slots;
+	search.bytes = vamana_layout_is_sparse(&search.layout) ? vamana_code_bytes(&index.meta.layout)
+														   : value_bytes(indexed_value(info));
 	vamana_effort_choose(&search.effort, &index.meta, (double) info->pages * index.nodes_per_page);
 	index_close(rel, NoLock);
 	return search;
@@ -113,29 +134,21 @@ sort_cost(PlannerInfo *root, double rows, int width)
 	return sort.total_cost;
 }
 
-/* The size of a vector, a bit string or an array of vectors, or 0 if it has no declared dimensions.
- */
-static double
-value_bytes(const Node *value)
-{
-	Oid type = exprType(value);
-
-	return Max(exprTypmod(value), 0) * (type == BITOID ? 0.125 : sizeof(float)) *
-		   (type_is_array(type) ? USUAL_TOKENS : 1);
-}
-
 /* The time to compute one row's distance, from reading its columns on. */
 static double
-distance_us(PlannerInfo *root, RelOptInfo *table, Node *value)
+distance_us(PlannerInfo *root, const IndexOptInfo *index, const Search *search)
 {
+	RelOptInfo *table = index->rel;
 	Oid relation = planner_rt_fetch(table->relid, root)->relid;
-	double us = DISTANCE_US(value_bytes(value));
+	double us = DISTANCE_US(search->bytes);
 	ListCell *cell;
 
-	foreach (cell, pull_var_clause(value, 0))
+	foreach (cell, pull_var_clause(indexed_value(index), 0))
 	{
 		Var *column = lfirst(cell);
-		double bytes = Max(value_bytes((Node *) column), value_bytes(value));
+		double bytes =
+			Max(vamana_layout_is_sparse(&search->layout) ? 0 : value_bytes((Node *) column),
+				search->bytes);
 		double stored = get_attavgwidth(relation, column->varattno);
 
 		if (stored == 0)
@@ -203,8 +216,9 @@ pushed_down_share(PlannerInfo *root, const IndexPath *path)
 
 /* The time that a scan spends in the index to find the row of this rank among all. */
 static double
-search_us(const IndexOptInfo *index, const Search *search, double rank, double share, double bytes)
+search_us(const IndexOptInfo *index, const Search *search, double rank, double share)
 {
+	double bytes = search->bytes;
 	double degree = search->layout.degree;
 	double first = vamana_effort_usual_list(&search->effort, VAMANA_FIRST_ROWS);
 	double list = Max(first, vamana_effort_usual_list(&search->effort, rank));
@@ -235,8 +249,7 @@ extra_us(PlannerInfo *root, const IndexPath *path, const Search *search, double 
 	/* The means of the normal distribution's fifths. */
 	static const double deviations[] = {-1.4, -0.53, 0, 0.53, 1.4};
 	IndexOptInfo *index = path->indexinfo;
-	Node *value = (Node *) linitial_node(TargetEntry, index->indextlist)->expr;
-	double each = distance_us(root, index->rel, value);
+	double each = distance_us(root, index, search);
 	double looked_up = FETCH_US + each * pushed_down_share(root, path);
 	double total = 0;
 
@@ -244,8 +257,8 @@ extra_us(PlannerInfo *root, const IndexPath *path, const Search *search, double 
 	{
 		double rank = last_rank(root, index, wanted, deviations[i]);
 
-		total += search_us(index, search, rank, share, value_bytes(value)) +
-				 rank * share * RERANKED_PER_ROW * looked_up;
+		total +=
+			search_us(index, search, rank, share) + rank * share * RERANKED_PER_ROW * looked_up;
 	}
 	return total / lengthof(deviations) - index->rel->rows * each;
 }
@@ -260,17 +273,16 @@ VamanaScanTimes
 vamana_scan_times(PlannerInfo *root, const IndexPath *path)
 {
 	IndexOptInfo *index = path->indexinfo;
-	Node *value = (Node *) linitial_node(TargetEntry, index->indextlist)->expr;
 	Search search = describe_search(index);
 	double share = Max(matching_share(root, path), 1 / Max(index->tuples, 1));
 	VamanaScanTimes times = {.wanted = wanted_rows(root, index->rel),
 							 .rows = index->tuples * share,
 							 .row_us = FETCH_US + PLACES_PER_RANK * search.layout.degree *
-													  EDGE_US(value_bytes(value)),
-							 .distance_us = distance_us(root, index->rel, value)};
+													  EDGE_US(search.bytes),
+							 .distance_us = distance_us(root, index, &search)};
 
 	times.search_us =
-		search_us(index, &search, times.wanted / share, share, value_bytes(value)) +
+		search_us(index, &search, times.wanted / share, share) +
 		Min(times.wanted * RERANKED_PER_ROW, times.rows) * (FETCH_US + times.distance_us);
 	return times;
 }
@@ -281,12 +293,11 @@ vamana_radius_cost(PlannerInfo *root, const IndexPath *path, const VamanaClauses
 				   const Path *rival)
 {
 	IndexOptInfo *index = path->indexinfo;
-	Node *value = (Node *) linitial_node(TargetEntry, index->indextlist)->expr;
 	Search search = describe_search(index);
 	double share = matching_share(root, path);
-	double each = distance_us(root, index->rel, value);
+	double each = distance_us(root, index, &search);
 	double rows = index->tuples * share;
-	double own = search_us(index, &search, index->tuples, share, value_bytes(value)) +
+	double own = search_us(index, &search, index->tuples, share) +
 				 rows * SHARE_WITHIN_LIMIT * (FETCH_US + each);
 	double spared =
 		rows * each *
@@ -313,13 +324,12 @@ static Cost
 cost_in_join(PlannerInfo *root, IndexOptInfo *index, const Search *search, Cost random_page,
 			 Cost sequential_page)
 {
-	Node *value = (Node *) linitial_node(TargetEntry, index->indextlist)->expr;
 	RelOptInfo *table = index->rel;
 	double limit = root->limit_tuples;
 	double places = vamana_effort_usual_list(&search->effort, VAMANA_FIRST_ROWS + 1) -
 					vamana_effort_usual_list(&search->effort, VAMANA_FIRST_ROWS);
-	double search_in_rows = Max(places, 1) * search->layout.degree * EDGE_US(value_bytes(value)) /
-							(FETCH_US + distance_us(root, table, value));
+	double search_in_rows = Max(places, 1) * search->layout.degree * EDGE_US(search->bytes) /
+							(FETCH_US + distance_us(root, index, search));
 	double even_share = sqrt(limit * (1 + search_in_rows) / Max(index->tuples, 1));
 	Cost against_lookups = random_page + search_in_rows * sequential_page;
 	Cost against_scan = table_scan_cost(table, sequential_page) * even_share / limit;

@@ -3,6 +3,8 @@
  * rows that are not yet in it, so the pool's first row is next only if it is no greater than that.
  * Otherwise the search is asked for more, its list is lengthened, or it gives way to scoring.c.
  *
+ * Sparse vectors have a search of their own (sparse.c), which gives way in the same manner.
+ *
  * A vertex's duplicate list enters the pool as one entry, which is expanded when it comes first.
  */
 #include "postgres.h"
@@ -20,6 +22,7 @@
 #include "scan/scoring.h"
 #include "scan/searches.h"
 #include "scan/selectivity.h"
+#include "scan/sparse.h"
 #include "storage/duplicates.h"
 
 /* A list that is lengthened grows by at least this factor, so that it seldom has to be. */
@@ -51,6 +54,9 @@
 /* Having read this share of the rows one by one, reading all the rest in order costs no more. */
 #define EXHAUST_SHARE 8
 #define LEAST_EXHAUST_ROWS 16384
+
+/* Sweeping a slot costs this share of estimating a node in a search of sparse vectors. */
+#define SWEPT_PER_ESTIMATE 0.25
 
 /* A row in the pool, or else the rest of a duplicate list. */
 typedef struct Entry
@@ -108,6 +114,10 @@ struct VamanaCandidates
 	bool has_shortlist;
 	VamanaScoring scoring; /* its scores are what that found, and is not yet in the pool */
 
+	/* For sparse vectors. */
+	VamanaSparseSearch *sparse; /* or NULL */
+	uint32 sparse_rows;			/* how many it was last asked for */
+
 	/* For a filter that has conditions. */
 	VamanaMatches matches;
 	VamanaSelectivity selectivity;
@@ -135,6 +145,8 @@ vamana_candidates_create(VamanaGraph *graph)
 	candidates->graph = graph;
 	candidates->searches = vamana_searches_create(graph, VAMANA_SEARCH_SIGMAS);
 	candidates->duplicate = MemoryContextAlloc(graph->memory, graph->index.slot_size);
+	if (vamana_layout_is_sparse(&graph->index.meta.layout))
+		candidates->sparse = vamana_sparse_search_create(graph);
 	return candidates;
 }
 
@@ -434,6 +446,38 @@ search_first(VamanaCandidates *candidates, VamanaSharedEffort *shared)
 		vamana_candidates_keep_ahead(candidates, VAMANA_FIRST_ROWS - 1);
 }
 
+static void
+admit_sparse(void *context, VamanaSorted row)
+{
+	(void) offer_row(context, row, true);
+}
+
+/* Have the search of sparse vectors find so many rows, or else give it up. */
+static void
+search_sparse(VamanaCandidates *candidates, uint32 rows)
+{
+	double budget = (double) candidates->slots * SWEPT_PER_ESTIMATE;
+
+	if (is_filtered(candidates))
+		budget = Min(budget, candidates->matches.cost);
+	candidates->sparse_rows = rows;
+	candidates->beyond =
+		vamana_sparse_search_run(candidates->sparse, rows, budget, search_memory());
+	if (isnan(candidates->beyond))
+		sweep_the_rest(candidates);
+}
+
+/* A few more rows are sought than are expected, since only the rerank tells the last ones apart. */
+static void
+start_sparse(VamanaCandidates *candidates)
+{
+	double rank = Max(Min(candidates->expected, candidates->slots), VAMANA_FIRST_ROWS);
+
+	vamana_searches_read_pending(candidates->searches);
+	(void) vamana_searches_emit(candidates->searches, candidates->filter->limit.most, admit_vertex);
+	search_sparse(candidates, (uint32) Min(rank * LEAST_GROWTH, PG_INT32_MAX));
+}
+
 bool
 vamana_candidates_may_narrow(const VamanaCandidates *candidates)
 {
@@ -488,8 +532,12 @@ vamana_candidates_start(VamanaCandidates *candidates, const VamanaCandidateQuery
 						  &(VamanaSearchQuery){query->point, query->length, query->excluded,
 											   is_filtered(candidates) ? rejects : NULL,
 											   candidates});
-	if (vamana_layout_is_sparse(&index->meta.layout))
-		(void) vamana_probe_set_terms(candidates->scoring.probe, &query->terms);
+	if (candidates->sparse)
+		vamana_sparse_search_start(
+			candidates->sparse,
+			&(VamanaSparseScan){vamana_probe_set_terms(candidates->scoring.probe, &query->terms),
+								&candidates->effort, &candidates->scoring, admit_sparse,
+								candidates});
 	if (index->meta.layout.metric == VAMANA_MAXSIM)
 		vamana_probe_set_tokens(candidates->scoring.probe, &query->tokens);
 	vamana_remind_worker(index);
@@ -497,6 +545,8 @@ vamana_candidates_start(VamanaCandidates *candidates, const VamanaCandidateQuery
 		vamana_candidates_narrow(candidates, query->first_source);
 	else if (query->is_exact)
 		sweep_the_rest(candidates);
+	else if (candidates->sparse)
+		start_sparse(candidates);
 	else
 		search_first(candidates, query->shared);
 }
@@ -515,7 +565,7 @@ vamana_candidates_keep_ahead(VamanaCandidates *candidates, uint64 passed)
 	uint64 rank = Max(passed + 1, is_filtered(candidates) ? VAMANA_FIRST_ROWS : 0) +
 				  candidates->unmatched_lists;
 
-	while (!candidates->swept)
+	while (!candidates->swept && candidates->sparse == NULL)
 	{
 		double place = vamana_selectivity_rank(&candidates->selectivity, rank);
 		double wanted;
@@ -634,6 +684,8 @@ vamana_candidates_prepare(VamanaCandidates *candidates)
 			if (!raise_lower_bound(candidates))
 				expand_duplicates(candidates);
 		}
+		else if (!candidates->swept && candidates->sparse && candidates->beyond < INFINITY)
+			search_sparse(candidates, 2 * candidates->sparse_rows);
 		else if (!candidates->swept &&
 				 candidates->beyond < vamana_searches_horizon(candidates->searches) &&
 				 candidates->beyond < FLT_MAX)
@@ -758,6 +810,8 @@ vamana_candidates_report(const VamanaCandidates *candidates, VamanaScanWork *wor
 	work->list_size = candidates->list_size;
 	work->pages = candidates->graph->index.pages_read - candidates->pages_before;
 	vamana_searches_report(candidates->searches, work);
+	if (candidates->sparse)
+		vamana_sparse_search_report(candidates->sparse, work);
 	work->matches = candidates->scoring.looked_up;
 	work->swept = candidates->swept && !candidates->by_trees && candidates->source == NULL;
 }

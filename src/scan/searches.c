@@ -145,6 +145,23 @@ read_pending(VamanaSearches *searches, const VamanaDirectory *directory)
 	searches->pending_estimates = searches->pending_count;
 }
 
+static void
+read_directory(VamanaIndex *index, VamanaDirectory *directory)
+{
+	directory->count = directory->linked_generation = 0;
+	if (index->meta.extent_count > 0)
+		vamana_directory_read(index, directory);
+}
+
+void
+vamana_searches_read_pending(VamanaSearches *searches)
+{
+	VamanaDirectory directory;
+
+	read_directory(&searches->graph->index, &directory);
+	read_pending(searches, &directory);
+}
+
 /* Returns false if a smaller segment's search has given up, and may have missed much of it. */
 static bool
 run_smaller(SegmentSearch *segment, const SegmentSearch *largest, uint32 longest,
@@ -192,9 +209,7 @@ vamana_searches_run(VamanaSearches *searches, uint32 list_size, uint32 max_estim
 	if (searches->has_begun)
 		return run_graphs(searches, list_size, max_estimates);
 	searches->has_begun = true;
-	directory.count = directory.linked_generation = 0;
-	if (index->meta.extent_count > 0)
-		vamana_directory_read(index, &directory);
+	read_directory(index, &directory);
 	if (index->meta.segment_count == 0)
 		return false;
 

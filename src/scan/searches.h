@@ -32,6 +32,9 @@ extern VamanaSearch *vamana_searches_largest(const VamanaSearches *searches);
 /* Set the probe, and forget the last query.  Nothing is read yet. */
 extern void vamana_searches_start(VamanaSearches *searches, const VamanaSearchQuery *query);
 
+/* In place of any run: read only the pending nodes, which can then be emitted. */
+extern void vamana_searches_read_pending(VamanaSearches *searches);
+
 /* As vamana_search_rows().  After false, only a sweep can find the remaining rows. */
 extern bool vamana_searches_run(VamanaSearches *searches, uint32 list_size, uint32 max_estimates);
 

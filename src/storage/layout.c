@@ -128,14 +128,18 @@ choose_token_codes(const VamanaOptions *options, VamanaLayout *layout)
 }
 
 static void
-choose_codes(Relation rel, const VamanaOptions *options, VamanaLayout *layout)
+choose_codes(const VamanaOptions *options, VamanaLayout *layout)
 {
 	refuse_unsuitable(layout, options);
 	layout->code_bits = options->code_bits ? (uint32) options->code_bits : best_code_bits(layout);
 	while (!vamana_node_fits(layout) && options->code_bits == 0 &&
 		   (layout->code_bits == 8 || layout->code_bits == 4))
 		layout->code_bits /= 2;
+}
 
+static void
+refuse_too_large(Relation rel, const VamanaLayout *layout)
+{
 	if (!vamana_node_fits(layout))
 		ereport(
 			ERROR,
@@ -172,6 +176,7 @@ vamana_layout_choose(Relation rel, const VamanaOptions *options)
 	else if (type == VAMANA_TYPE_SPARSEVEC)
 		layout.code_bits = sparse_code_bits(options);
 	else
-		choose_codes(rel, options, &layout);
+		choose_codes(options, &layout);
+	refuse_too_large(rel, &layout);
 	return layout;
 }

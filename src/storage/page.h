@@ -314,12 +314,13 @@ vamana_largest_segment(const VamanaMeta *meta)
 	return largest;
 }
 
-/* Whether the largest segment is too large to be always swept. */
+/* Whether the largest segment is too large to be always swept.  Sparse vectors need none. */
 static inline bool
 vamana_suits_calibration(const VamanaMeta *meta)
 {
-	return meta->segment_count > 0 && vamana_longest_list(vamana_largest_segment(meta)->vertices,
-														  &meta->layout) > VAMANA_SMALL_INDEX_LIST;
+	return meta->segment_count > 0 && !vamana_layout_is_sparse(&meta->layout) &&
+		   vamana_longest_list(vamana_largest_segment(meta)->vertices, &meta->layout) >
+			   VAMANA_SMALL_INDEX_LIST;
 }
 
 /* A page's bytes in use.  They end at pd_lower, since WAL leaves out what follows. */

@@ -3,7 +3,7 @@
  * graph.  It needs nothing from the first part (vacuum.c) but the pages, so it also finishes what
  * an interrupted VACUUM began.
  *
- * 1. Merge the trees' sparse pages (trees.c).
+ * 1. Merge the trees' sparse pages (filter/tree_remove.c).
  * 2. Link the pending nodes, and claim the segments.  Newer nodes are left alone from here on.
  * 3. Free the dead duplicates.  A vertex with no row dies if it has no duplicate left, or just one,
  *    which succeeds it (duplicates.c).
@@ -24,6 +24,7 @@
 #include "storage/freespace.h"
 #include "utils/memutils.h"
 
+#include "filter/tree.h"
 #include "link/link.h"
 #include "pg/compat.h"
 #include "storage/centre.h"
@@ -34,7 +35,6 @@
 #include "vacuum/reach.h"
 #include "vacuum/repair.h"
 #include "vacuum/side_list.h"
-#include "vacuum/trees.h"
 #include "vacuum/vacuum.h"
 
 /* Linking can leave a centre unused or a node unreachable, so this much growth also calls for a
@@ -422,7 +422,9 @@ clean_up(IndexVacuumInfo *info, IndexBulkDeleteResult *stats)
 
 	index->strategy = info->strategy;
 	vamana_index_upgrade(index);
+	vamana_lock_postings(index);
 	vamana_trees_compact(index);
+	vamana_unlock_postings(index);
 	cleanup.last_generation = vamana_claim_segments(index);
 	for_each_page(&cleanup, VAMANA_SWEEP_UNPINNED, tidy_duplicate_lists);
 	remove_dead_nodes(&cleanup);

@@ -10,11 +10,12 @@
 #include "commands/vacuum.h"
 #include "utils/memutils.h"
 
+#include "filter/tree.h"
+#include "link/link.h"
 #include "pg/compat.h"
 #include "storage/change.h"
 #include "storage/sweep.h"
 #include "vacuum/side_list.h"
-#include "vacuum/trees.h"
 #include "vacuum/vacuum.h"
 
 /* The nodes whose rows were found dead, in ascending order. */
@@ -38,6 +39,7 @@ clear_rows(VamanaIndex *index, Doomed *doomed)
 	if (doomed->count == 0)
 		return;
 	vamana_note_cleanup_needed(index);
+	vamana_lock_postings(index);
 	vamana_trees_remove(index, doomed->nodes, doomed->count);
 	for (const uint32 *node = doomed->nodes; node < end;)
 	{
@@ -56,6 +58,7 @@ clear_rows(VamanaIndex *index, Doomed *doomed)
 		vamana_change_end(&change, true);
 		vamana_vacuum_delay();
 	}
+	vamana_unlock_postings(index);
 	doomed->count = 0;
 }
 
@@ -66,7 +69,7 @@ most_doomed(VamanaIndex *index)
 	uint64 slots = (uint64) vamana_index_blocks(index) * index->nodes_per_page;
 	uint64 allowed = Min(vamana_vacuum_memory() / 2, MaxAllocSize) / sizeof(uint32);
 
-	return index->columns.count > 0 ? Min(slots, allowed) : index->nodes_per_page;
+	return vamana_tree_count(index) > 0 ? Min(slots, allowed) : index->nodes_per_page;
 }
 
 void

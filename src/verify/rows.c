@@ -13,6 +13,7 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "core/posting.h"
 #include "filter/tree.h"
 #include "pg/sorter.h"
 #include "storage/side_list.h"
@@ -56,6 +57,25 @@ is_listed(VamanaIndex *index, uint32 node, const uint32 *values)
 	return true;
 }
 
+/* A pending row needs no postings.  They move only to later trees, so those are looked in last. */
+static bool
+is_posted(VamanaIndex *index, uint32 node, const VamanaNode *record, uint32 *keys)
+{
+	uint32 count = record->version <= index->meta.linked_generation
+					   ? vamana_postings_of(&index->meta.layout, vamana_node_terms(record), keys)
+					   : 0;
+
+	for (int place = 0; place < VAMANA_POSTING_TREES; place++)
+	{
+		VamanaTree tree = vamana_posting_tree(index, place);
+
+		for (uint32 i = vamana_tree_is_empty(&tree) ? 0 : count; i-- > 0;)
+			if (vamana_tree_has(&tree, (uint32[]){keys[i], node}))
+				keys[i] = keys[--count];
+	}
+	return count == 0;
+}
+
 static void
 put_index_rows(const Rows *rows)
 {
@@ -64,6 +84,9 @@ put_index_rows(const Rows *rows)
 	VamanaSideListCursor cursor;
 	ItemPointerData tid;
 	uint32 node;
+	uint32 *keys = vamana_layout_is_sparse(&index->meta.layout)
+					   ? palloc(vamana_most_postings(&index->meta.layout) * sizeof(uint32))
+					   : NULL;
 
 	vamana_index_refresh(index);
 	for (vamana_sweep_open(&sweep, index, NULL, VAMANA_SWEEP_PAGES);
@@ -71,9 +94,11 @@ put_index_rows(const Rows *rows)
 	{
 		const VamanaNode *record = vamana_sweep_node(&sweep, node);
 		const uint32 *values = vamana_node_values(index, record);
+		bool has_entries =
+			is_listed(index, node, values) && (!keys || is_posted(index, node, record, keys));
 
-		put(rows, vamana_node_row(record),
-			is_listed(index, node, values) ? IN_INDEX : IN_INDEX_UNLISTED, sweep.block, values);
+		put(rows, vamana_node_row(record), has_entries ? IN_INDEX : IN_INDEX_UNLISTED, sweep.block,
+			values);
 	}
 	for (int list = 0; list < VAMANA_SIDE_LIST_COUNT; list++)
 		for (vamana_side_list_open(index, list, &cursor);

@@ -1,9 +1,10 @@
 /*
- * Checking the filter columns' trees.  A page is judged against the bounds that the descent to it
+ * Checking the trees.  A page is judged against the bounds that the descent to it
  * found, and those were its bounds at the moment when it was copied.
  */
 #include "postgres.h"
 
+#include "core/posting.h"
 #include "filter/tree.h"
 #include "verify/verify.h"
 
@@ -12,6 +13,7 @@ typedef struct TreeCheck
 	VamanaGraph *graph;
 	VamanaTree tree;
 	VamanaNode *record;
+	uint32 *keys; /* room for a code's postings */
 	BlockNumber block;
 	PGAlignedBlock copy;
 } TreeCheck;
@@ -38,6 +40,17 @@ check_order(TreeCheck *check, const VamanaTreeBounds *bounds)
 		DAMAGED(check, "A tree's entry is not below its page's bound.");
 }
 
+static bool
+has_posting(const TreeCheck *check, uint32 key)
+{
+	uint32 count = vamana_postings_of(&check->tree.index->meta.layout,
+									  vamana_node_terms(check->record), check->keys);
+
+	while (count > 0 && check->keys[count - 1] != key)
+		count--;
+	return count > 0;
+}
+
 /* Read an entry's node into check->record, and return whether it has a row with that key. */
 static bool
 leads_to_row(TreeCheck *check, const uint32 *entry)
@@ -51,9 +64,12 @@ leads_to_row(TreeCheck *check, const uint32 *entry)
 	if (!vamana_block_exists(tree->index, vamana_node_block(tree->index, *node)))
 		DAMAGED(check, "A tree refers to node %u, which is out of range.", *node);
 	store->read(store, node, 1, vamana_edges_offset(vamana_store_layout(store)), check->record);
+	if (vamana_node_row(check->record) == VAMANA_NO_ROW)
+		return false;
+	if (vamana_tree_has_postings(tree))
+		return has_posting(check, entry[0]);
 	vamana_tree_entry(tree, values, *node, expected);
-	return vamana_node_row(check->record) != VAMANA_NO_ROW &&
-		   vamana_tree_of(tree->index, tree->number / 2, values).number == tree->number &&
+	return vamana_tree_of(tree->index, tree->number / 2, values).number == tree->number &&
 		   vamana_entry_compare(entry, expected, tree->words) == 0;
 }
 
@@ -72,7 +88,7 @@ check_entry(TreeCheck *check, const uint32 *entry)
 	if (vamana_tree_has(&check->tree, entry) && !leads_to_row(check, entry) &&
 		check->record->version == version)
 		DAMAGED(check, "The tree of column %d leads to node %u, which has no row with that key.",
-				check->tree.number / 2 + 2, entry[check->tree.words - 1]);
+				vamana_tree_column(&check->tree), entry[check->tree.words - 1]);
 }
 
 /* Check every page of one level, and return whether that level is the root's. */
@@ -105,6 +121,8 @@ vamana_check_trees(VamanaGraph *graph)
 	VamanaIndex *index = &graph->index;
 	TreeCheck check = {.graph = graph, .record = palloc(index->slot_size)};
 
+	if (vamana_layout_is_sparse(&index->meta.layout))
+		check.keys = palloc(vamana_most_postings(&index->meta.layout) * sizeof(uint32));
 	for (int number = 0; number < vamana_tree_count(index); number++)
 	{
 		check.tree = vamana_tree(index, number);

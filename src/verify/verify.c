@@ -125,7 +125,7 @@ check_code(Check *check, uint32 node, const VamanaNode *record)
 	const VamanaCode *code = &record->code;
 
 	if (vamana_layout_is_sparse(check->layout) &&
-		!vamana_sparse_is_sound(check->layout, (const VamanaSparseCode *) (code + 1)))
+		!vamana_sparse_is_sound(check->layout, vamana_node_terms(record)))
 		DAMAGED(check, node, "The terms of node %u are not valid.", node);
 	if (vamana_layout_is_packed(check->layout))
 		return;

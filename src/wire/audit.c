@@ -107,8 +107,7 @@ check_code(const VamanaLayout *layout, const VamanaBuildSummary *summary, const 
 	if (layout->code_bits == VAMANA_EXACT_BITS &&
 		!all_finite((const float *) (code + 1), layout->dims))
 		return "a point that is not finite";
-	if (vamana_layout_is_sparse(layout) &&
-		!vamana_sparse_is_sound(layout, (const VamanaSparseCode *) (code + 1)))
+	if (vamana_layout_is_sparse(layout) && !vamana_sparse_is_sound(layout, vamana_node_terms(node)))
 		return "invalid terms";
 	return NULL;
 }

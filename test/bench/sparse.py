@@ -24,7 +24,7 @@ from harness.host import CORES
 from harness.sparse import L1, Sparse, SparseTruth
 
 WANTED = 0.95
-LIST_SIZES = (20, 50, 128, 320, 1000)  # HNSW allows no more
+LIST_SIZES = (20, 40, 80, 160, 400, 1000)  # HNSW allows no more
 LEAST_SECONDS = 0.3
 WORK = ("pages", "hops", "estimates", "reranked", "swept::int")
 BUILD_ROWS = {

@@ -1,6 +1,7 @@
 /*
  * Whole builds on the GPU.
  */
+#include "core/sparse.h"
 #include "graph/gpu.h"
 #include "graph/suite.h"
 
@@ -85,6 +86,45 @@ both_devices_give_short_rows_the_same_edges_to_long_ones(void)
 	free_rows(&rows);
 }
 
+/* Each row has a run of terms, of which its code keeps some or all. */
+static void
+both_devices_build_the_same_records_from_sparse_codes(void)
+{
+	for (uint32_t metric = VAMANA_COSINE; metric <= VAMANA_L1; metric += 2)
+	{
+		VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, 1000);
+		Random random = {metric, 0};
+		Rows rows;
+		Built on_cpu;
+		Built built;
+
+		plan.layout.metric = metric;
+		plan.layout.code_bits = vamana_sparse_code_bits(40);
+		rows = zero_rows(2000, vamana_point_floats(&plan.layout));
+		for (uint32_t i = 0; i < rows.count; i++)
+		{
+			uint32_t terms[60];
+			float weights[60];
+			float scratch[60];
+
+			for (uint32_t j = 0; j < 60; j++)
+			{
+				terms[j] = i % 900 + j;
+				weights[j] = random_normal(&random) + 1;
+			}
+			vamana_sparse_encode(&plan.layout, &(VamanaSparse){terms, weights, 30 + i % 31},
+								 scratch, (VamanaSparseCode *) row_point(&rows, i));
+		}
+		on_cpu = build_rows(&plan, &rows);
+		plan.device = VAMANA_DEVICE_GPU;
+		built = build_rows(&plan, &rows);
+		CHECK(same_records(&built, &on_cpu));
+		free_built(&on_cpu);
+		free_built(&built);
+		free_rows(&rows);
+	}
+}
+
 /* These rows have room as codes, and are found to need their floats only once they are linked. */
 static void
 a_build_that_outgrows_the_gpu_late_starts_again(void)
@@ -121,6 +161,7 @@ main(void)
 	RUN(both_devices_build_the_same_records_from_bytes);
 	RUN(both_devices_build_the_same_records_from_strings);
 	RUN(both_devices_give_short_rows_the_same_edges_to_long_ones);
+	RUN(both_devices_build_the_same_records_from_sparse_codes);
 	RUN(the_least_memory_is_enough_for_windows);
 	RUN(a_build_that_outgrows_the_gpu_late_starts_again);
 	run_build_suite(VAMANA_DEVICE_GPU);

@@ -58,6 +58,9 @@ class Case:
         value += f" FROM generate_series(1, {self.dims}) d)::vector"
         if self.kind == "bit":
             value = f"binary_quantize({value})"
+        if self.kind == "sparsevec":
+            value = f"{value} * ARRAY(SELECT ((d + id % 850) % 80 = 0)::int"
+            value += f" FROM generate_series(1, {self.dims}) d)::vector"
         values = [f"CASE WHEN id % 200 <> 5 THEN {value} END::{self.kind}({self.dims}) AS v"]
         values += [f"({each})::{kind} AS a_{kind}" for kind, each in COLUMNS.items()]
         return f"SELECT id, {', '.join(values)} FROM {ids} id"
@@ -89,9 +92,13 @@ CASES = [
     Case("bit", 200, "hamming", "<~>"),
     Case("bit", 200, "jaccard", "<%>"),
 ]
+SPARSE_CASES = [  # from format 2 on
+    Case("sparsevec", 400, "cosine", "<=>", ", code_terms = 4"),
+    Case("sparsevec", 320, "ip", "<#>", ", code_terms = 8"),
+]
 
 if __name__ == "__main__":
-    for case in CASES:
+    for case in CASES + SPARSE_CASES:
         with Cluster() as server:
             server.connect().sql("CREATE EXTENSION vamana_gpu CASCADE")
             content = case.make(server).read_bytes()

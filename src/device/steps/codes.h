@@ -80,7 +80,7 @@ vamana_vertex_row(const VamanaSource *source, uint32_t vertex)
  * A sparse code is decoded to this many floats, which leaves a working row room for the height.
  * Each term is spread over several of them, so that no two terms are much alike.
  */
-#define VAMANA_HASHED_DIMS 511
+#define VAMANA_HASHED_DIMS 255
 #define VAMANA_TERM_SPREAD 4
 
 /* The floats of a decoded point. */
@@ -103,23 +103,24 @@ clamped(float value, float bound)
 
 /*
  * Add a sparse code's terms to hashed coordinates, with hashed signs, which keeps distances right
- * on average.  Each lane writes only its own coordinates.  Their sums of levels are exact.
+ * on average.  Each lane writes only its own coordinates.  Weights are clamped so that no sum
+ * overflows.
  */
 VAMANA_INLINE void
 hash_terms(const VamanaLayout *layout, const VamanaSparseCode *code, float *point)
 {
 	uint32_t count = vamana_sparse_count(layout, code);
-	double unit =
-		(vamana_metric_is_of_directions(layout->metric) ? 1 / sqrt((double) code->level_squares)
-														: vamana_sparse_step(code)) /
-		sqrt((double) VAMANA_TERM_SPREAD);
+	double unit = 1 / (sqrt((double) VAMANA_TERM_SPREAD) *
+					   (vamana_metric_is_of_directions(layout->metric) ? code->kept_length : 1));
 
 	for (uint32_t i = VAMANA_LANE; i < VAMANA_HASHED_DIMS; i += VAMANA_LANES)
 		point[i] = 0;
 	for (uint32_t at = 0; at < count; at++)
 	{
 		uint64_t bits = vamana_hash(layout->seed, vamana_sparse_terms(layout, code)[at]);
-		float weight = vamana_sparse_middle(vamana_sparse_levels(code)[at]);
+		float weight =
+			clamped((float) (vamana_level_weight(vamana_sparse_levels(code)[at], 1) * unit),
+					FLT_MAX / (2 * VAMANA_TERM_SPREAD * VAMANA_MAX_CODE_TERMS));
 
 		for (int copy = 0; copy < VAMANA_TERM_SPREAD; copy++, bits >>= 16)
 		{
@@ -129,8 +130,6 @@ hash_terms(const VamanaLayout *layout, const VamanaSparseCode *code, float *poin
 				point[i] += bits & 1 ? weight : -weight;
 		}
 	}
-	for (uint32_t i = VAMANA_LANE; i < VAMANA_HASHED_DIMS; i += VAMANA_LANES)
-		point[i] = clamped((float) (point[i] * unit), FLT_MAX);
 }
 
 /* A random number between -2^31 and 2^31. */

@@ -1,5 +1,5 @@
 /*
- * VACUUM of the filter columns' trees.  Entries are first removed from their leaves.  Later each
+ * Removing entries from the trees.  They are first taken out of their leaves.  Later each
  * sparse page is merged with a sibling, or takes some of its items, in one WAL record with their
  * parent.  A page that this empties joins the free list, from which any tree's splits take pages.
  *
@@ -13,12 +13,12 @@
 
 #include "filter/tree.h"
 #include "pg/compat.h"
-#include "vacuum/trees.h"
 
 /* A page is sparse below the first share of its room.  Two are merged if they fit in the second. */
 #define LEAST_FILL (1 / 3.0)
 #define MOST_MERGED_FILL (7 / 8.0)
 
+/* With no nodes, remove all entries. */
 static void
 remove_from_leaf(const VamanaTree *tree, Buffer buffer, const uint32 *nodes, Size count)
 {
@@ -27,7 +27,7 @@ remove_from_leaf(const VamanaTree *tree, Buffer buffer, const uint32 *nodes, Siz
 	int items = vamana_tree_items(tree, page);
 	int kept = 0;
 
-	for (int i = 0; i < items; i++)
+	for (int i = 0; nodes && i < items; i++)
 	{
 		const uint32 *entry = vamana_tree_item(tree, page, i);
 
@@ -41,23 +41,26 @@ remove_from_leaf(const VamanaTree *tree, Buffer buffer, const uint32 *nodes, Siz
 		GenericXLogAbort(xlog);
 }
 
+static void
+remove_from_tree(VamanaTree tree, const uint32 *nodes, Size count)
+{
+	VamanaTreeCursor cursor;
+
+	for (vamana_tree_open(&cursor, tree, VAMANA_ALL_KEYS); cursor.has_more;)
+	{
+		Buffer buffer = vamana_tree_next_page(&cursor, BUFFER_LOCK_EXCLUSIVE);
+
+		remove_from_leaf(&tree, buffer, nodes, count);
+		UnlockReleaseBuffer(buffer);
+		vamana_vacuum_delay();
+	}
+}
+
 void
 vamana_trees_remove(VamanaIndex *index, const uint32 *nodes, Size count)
 {
 	for (int number = 0; number < vamana_tree_count(index); number++)
-	{
-		VamanaTree tree = vamana_tree(index, number);
-		VamanaTreeCursor cursor;
-
-		for (vamana_tree_open(&cursor, tree, VAMANA_ALL_KEYS); cursor.has_more;)
-		{
-			Buffer buffer = vamana_tree_next_page(&cursor, BUFFER_LOCK_EXCLUSIVE);
-
-			remove_from_leaf(&tree, buffer, nodes, count);
-			UnlockReleaseBuffer(buffer);
-			vamana_vacuum_delay();
-		}
-	}
+		remove_from_tree(vamana_tree(index, number), nodes, count);
 }
 
 static bool
@@ -291,14 +294,23 @@ compact_level(const VamanaTree *tree, int level)
 	return at_root;
 }
 
+static void
+compact(VamanaTree tree)
+{
+	for (int level = 0; !compact_level(&tree, level);)
+		level++;
+}
+
 void
 vamana_trees_compact(VamanaIndex *index)
 {
 	for (int number = 0; number < vamana_tree_count(index); number++)
-	{
-		VamanaTree tree = vamana_tree(index, number);
+		compact(vamana_tree(index, number));
+}
 
-		for (int level = 0; !compact_level(&tree, level);)
-			level++;
-	}
+void
+vamana_tree_clear(VamanaTree tree)
+{
+	remove_from_tree(tree, NULL, 0);
+	compact(tree);
 }
