@@ -75,6 +75,11 @@ CREATE FUNCTION vamana_gpu_search(
 ) RETURNS TABLE (query integer, rank integer, tid tid, distance double precision, relid regclass)
 	AS 'MODULE_PATHNAME' LANGUAGE C STABLE;
 
+-- It is not declared IMMUTABLE, since a plan would then hold its result, and copy it.
+
+CREATE FUNCTION vamana_gpu_unpack(packed bytea, dimensions integer) RETURNS vector[]
+	AS 'MODULE_PATHNAME' LANGUAGE C STRICT STABLE PARALLEL SAFE;
+
 CREATE FUNCTION vamana_gpu_prewarm_graph(index regclass) RETURNS boolean
 	AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
 REVOKE ALL ON FUNCTION vamana_gpu_prewarm_graph(regclass) FROM PUBLIC;

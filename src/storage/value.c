@@ -8,15 +8,6 @@
 #include "storage/tokens.h"
 #include "storage/value.h"
 
-/* pgvector's vector, detoasted.  Its halfvec differs only in holding halves. */
-typedef struct Vector
-{
-	int32 vl_len_;
-	int16 dims;
-	int16 unused;
-	float values[FLEXIBLE_ARRAY_MEMBER];
-} Vector;
-
 /* pgvector's sparsevec, detoasted.  The weights follow the terms. */
 typedef struct SparseVector
 {
@@ -41,7 +32,7 @@ check_dims(const VamanaIndex *index, const char *type, int given)
 }
 
 static const float *
-vector_floats(const VamanaIndex *index, const Vector *vector)
+vector_floats(const VamanaIndex *index, const VamanaVector *vector)
 {
 	int dims = (int) index->meta.layout.dims;
 	float *floats;
@@ -134,5 +125,5 @@ vamana_value_floats(const VamanaIndex *index, Datum value)
 		return sparse_floats(index, (const SparseVector *) PG_DETOAST_DATUM(value));
 	if (index->meta.type == VAMANA_TYPE_BIT)
 		return string_floats(index, DatumGetVarBitP(value));
-	return vector_floats(index, (const Vector *) PG_DETOAST_DATUM(value));
+	return vector_floats(index, (const VamanaVector *) PG_DETOAST_DATUM(value));
 }

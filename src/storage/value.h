@@ -8,6 +8,15 @@
 #include "core/token_code.h"
 #include "storage/page.h"
 
+/* pgvector's vector, detoasted.  Its halfvec differs only in holding halves. */
+typedef struct VamanaVector
+{
+	int32 vl_len_;
+	int16 dims;
+	int16 unused;
+	float values[FLEXIBLE_ARRAY_MEMBER];
+} VamanaVector;
+
 /*
  * The vamana_point_floats() floats of a value that is not NULL (see core/space.h).  Detoasting it,
  * or converting any type but vector, allocates in the current memory context.  Raises an error

@@ -6,7 +6,6 @@ The last 10,000 rows are held out as queries. docs/rerank.md and docs/batch.md g
 """
 
 import multiprocessing
-import struct
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -159,17 +158,26 @@ def nothing_kept(table: Table) -> Figures:
     return figures
 
 
-def _array(db: Session, vectors: Vectors) -> bytes:
-    header = struct.pack(">iiIii", 1, 0, db.one("SELECT 'vector'::regtype::oid"), len(vectors), 1)
-    return header + b"".join(struct.pack(">i", len(each)) + each for each in map(binary, vectors))
+def _packed(vectors: Vectors) -> bytes:
+    return vectors.astype("<f4").tobytes()
+
+
+def _quote(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def _call(index: str, dims: int, k: int, exact: bool = False) -> str:
+    """A search of the queries that _packed() gives for $1."""
+    return f"vamana_gpu_search({_quote(index)}, vamana_gpu_unpack($1, {dims}), {k}, {exact})"
 
 
 def batch(table: Table) -> Figures:
     """The median of a few calls, from sending the queries until libpq has every row."""
     queries = table.queries[:BATCH_QUERIES]
-    statement = "SELECT * FROM vamana_gpu_search('items_v', $1::vector[], 10, true)"
-    with table.client(statement, {"vamana_gpu.rerank_device": "gpu"}).connect() as db:
-        value = _array(db, queries)
+    statement = f"SELECT * FROM {_call('items_v', queries.shape[1], 10, True)}"
+    settings = {"vamana_gpu.rerank_device": "gpu", "plan_cache_mode": "force_generic_plan"}
+    with table.client(statement, settings).connect() as db:
+        value = _packed(queries)
         found = db.execute("timed", value)
         times = [timed(lambda: db.count("timed", value)) for _ in range(BATCH_REPEATS)]
         print("  seconds:", *(f"{each:.3f}" for each in times))
@@ -177,26 +185,18 @@ def batch(table: Table) -> Figures:
         db.count("timed", value)
         print(*(f"  {notice.message}" for notice in db.notices), sep="\n")
         db.set("vamana_gpu.rerank_device", "cpu")
-        expected = db.execute("timed", _array(db, queries[:CHECKED_QUERIES]))
+        expected = db.execute("timed", _packed(queries[:CHECKED_QUERIES]))
     if len(found) != 10 * len(queries) or found[: len(expected)] != expected:
         raise SystemExit("The GPU's rows are not the operator's.")
     return {"batch_qps": len(queries) / float(np.median(times))}
-
-
-def _quote(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
-
-
-def _call(index: str, k: int, exact: bool = False) -> str:
-    return f"vamana_gpu_search({_quote(index)}, $1::vector[], {k}, {exact})"
 
 
 def batch_ids(db: Session, index: str, queries: Vectors, k: int = 10, exact: bool = False) -> Ids:
     """For each query, the column `id` of the k rows that vamana_gpu_search finds."""
     owner = f"SELECT indrelid::regclass::text FROM pg_index WHERE indexrelid = {_quote(index)}"
     found = f"(SELECT id FROM {db.one(owner + '::regclass')} WHERE ctid = found.tid)"
-    db.prepare("ids", f"SELECT {found} FROM {_call(index, k, exact)} AS found")
-    ids: Ids = np.array(db.execute("ids", _array(db, queries))).reshape(len(queries), k)
+    db.prepare("ids", f"SELECT {found} FROM {_call(index, queries.shape[1], k, exact)} AS found")
+    ids: Ids = np.array(db.execute("ids", _packed(queries))).reshape(len(queries), k)
     db.sql("DEALLOCATE ids")
     return ids
 
@@ -208,9 +208,9 @@ def search_batch(db: Session, index: str, queries: Vectors, truth: Ids) -> tuple
     """
     k = truth.shape[1]
     found = batch_ids(db, index, queries[: len(truth)], k)
-    value = _array(db, queries)
+    value = _packed(queries)
     db.sql("BEGIN; SET LOCAL plan_cache_mode = force_generic_plan")
-    db.prepare("rows", f"SELECT * FROM {_call(index, k)}")
+    db.prepare("rows", f"SELECT * FROM {_call(index, queries.shape[1], k)}")
     times = [timed(lambda: db.count("rows", value)) for _ in range(BATCH_REPEATS)]
     print("  seconds:", *(f"{each:.3f}" for each in times))
     db.notices.clear()
