@@ -145,6 +145,7 @@ zeros_may_come(const VamanaMeta *meta, double key)
 static bool
 settle(VamanaBatchSearch *batch, const Queued *queued, uint64 *on_gpu, uint64 *on_cpu)
 {
+	VamanaRows *rows = batch->measure.rows;
 	VamanaQuery *query = queued->query;
 	const VamanaFound *kth = &query->hits[batch->k - 1];
 	const VamanaFound *entry = queued->list;
@@ -161,9 +162,13 @@ settle(VamanaBatchSearch *batch, const Queued *queued, uint64 *on_gpu, uint64 *o
 		CHECK_FOR_INTERRUPTS();
 		if (key > kth->key)
 			continue;
-		if (is_measured ? vamana_rows_visible(batch->measure.rows, row)
-						: vamana_measure_row(&batch->measure, row, &key))
-			offer_once(batch, query, key, vamana_rows_found(batch->measure.rows));
+		if (is_measured)
+			row = vamana_rows_version(rows, row);
+		else
+			row = vamana_measure_row(&batch->measure, row, &key) ? vamana_rows_found(rows)
+																 : VAMANA_NO_ROW;
+		if (row != VAMANA_NO_ROW)
+			offer_once(batch, query, key, row);
 		else if (may_drop-- == 0)
 			return false;
 		++*(is_measured ? on_gpu : on_cpu);

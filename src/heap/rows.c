@@ -106,6 +106,24 @@ vamana_rows_seem_visible(VamanaRows *rows, uint64 row)
 		   VM_ALL_VISIBLE(heap, (BlockNumber) (row >> 16), &rows->visibility_map);
 }
 
+uint64
+vamana_rows_version(VamanaRows *rows, uint64 row)
+{
+	Relation heap = rows->fetch->rel;
+	ItemPointerData tid = vamana_row_to_tid(row);
+	HeapTupleData tuple;
+	Buffer buffer;
+	bool is_visible;
+
+	if (heap->rd_tableam != GetHeapamTableAmRoutine())
+		return vamana_rows_visible(rows, row) ? vamana_rows_found(rows) : VAMANA_NO_ROW;
+	buffer = vamana_pin_table_page(heap, ItemPointerGetBlockNumber(&tid));
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	is_visible = heap_hot_search_buffer(&tid, heap, buffer, rows->snapshot, &tuple, NULL, true);
+	UnlockReleaseBuffer(buffer);
+	return is_visible ? vamana_tid_to_row(&tid) : VAMANA_NO_ROW;
+}
+
 TupleTableSlot *
 vamana_rows_slot(VamanaRows *rows)
 {

@@ -37,6 +37,12 @@ extern bool vamana_rows_visible(VamanaRows *rows, uint64 row);
  */
 extern bool vamana_rows_seem_visible(VamanaRows *rows, uint64 row);
 
+/*
+ * The row of the version that the snapshot sees, or VAMANA_NO_ROW.  This is quicker, since it gives
+ * no values.  The version that was last found is lost.
+ */
+extern uint64 vamana_rows_version(VamanaRows *rows, uint64 row);
+
 /* The version that was just found. */
 extern TupleTableSlot *vamana_rows_slot(VamanaRows *rows);
 

@@ -125,9 +125,9 @@ is_guessed_right(const VamanaIndex *index, BlockNumber block)
  * header changes meanwhile, the use goes uncounted.
  */
 static inline bool
-use_buffer(const VamanaIndex *index, BufferDesc *header)
+use_buffer(BufferAccessStrategy strategy, BufferDesc *header)
 {
-	uint32 enough = index->strategy ? 1 : ENOUGH_USAGE; /* a ring gives up a page that has more */
+	uint32 enough = strategy ? 1 : ENOUGH_USAGE; /* a ring gives up a page that has more */
 	uint64 state = vamana_buffer_state(header);
 
 	if (!(state & BM_VALID))
@@ -224,7 +224,7 @@ vamana_check_guesses(const VamanaIndex *index, const uint32 *nodes, uint32 count
 	{
 		tag.blockNum = nodes[i] / per_page;
 		if (records[i] && vamana_tags_equal(&header_of(records[i])->tag, &tag) &&
-			use_buffer(index, header_of(records[i])))
+			use_buffer(index->strategy, header_of(records[i])))
 			right++;
 		else
 			records[i] = NULL;
@@ -292,18 +292,26 @@ vamana_remember_table_page(Relation table, BlockNumber block, Buffer buffer)
 
 /* Pin the buffer that a block was last seen in.  InvalidBuffer means to read it the usual way. */
 static Buffer
-pin_remembered(const VamanaIndex *index, BlockNumber block, Buffer buffer)
+pin_remembered(Relation rel, BufferAccessStrategy strategy, BlockNumber block, Buffer buffer)
 {
-	Relation rel = index->rel;
-
 	if (RelationUsesLocalBuffers(rel) || buffer == InvalidBuffer ||
 		!ReadRecentBuffer(vamana_locator(rel), MAIN_FORKNUM, block, buffer))
 		return InvalidBuffer;
 
 	/* ReadRecentBuffer() leaves the usage count as it is. */
-	(void) use_buffer(index, GetBufferDescriptor(buffer - 1));
+	(void) use_buffer(strategy, GetBufferDescriptor(buffer - 1));
 	pgstat_count_buffer_read(rel);
 	pgstat_count_buffer_hit(rel);
+	return buffer;
+}
+
+Buffer
+vamana_pin_table_page(Relation table, BlockNumber block)
+{
+	Buffer buffer = pin_remembered(table, NULL, block, *table_guess_of(table, block));
+
+	if (buffer == InvalidBuffer)
+		vamana_remember_table_page(table, block, buffer = ReadBuffer(table, block));
 	return buffer;
 }
 
@@ -311,7 +319,7 @@ static inline Buffer
 lock_page(VamanaIndex *index, BlockNumber block, bool may_be_other)
 {
 	Guess *guess = guess_of(index, block);
-	Buffer buffer = pin_remembered(index, block, guess->buffer);
+	Buffer buffer = pin_remembered(index->rel, index->strategy, block, guess->buffer);
 	bool is_checked = buffer != InvalidBuffer && guess->checked;
 
 	if (buffer != InvalidBuffer)

@@ -52,4 +52,7 @@ extern const char *vamana_guess_table_page(Relation table, BlockNumber block);
 
 extern void vamana_remember_table_page(Relation table, BlockNumber block, Buffer buffer);
 
+/* As ReadBuffer(), but with no lookup if the page is where it was last seen. */
+extern Buffer vamana_pin_table_page(Relation table, BlockNumber block);
+
 #endif
