@@ -92,15 +92,15 @@ def _drop_from_cache(files: list[Path]) -> None:
 
 
 @contextmanager
-def _restarted(cluster: Cluster, shared_buffers: str) -> Iterator[None]:
+def restarted(cluster: Cluster, settings: Settings) -> Iterator[None]:
     with cluster.connect() as db:
-        usual = db.one("SHOW shared_buffers")
-    cluster.configure({"shared_buffers": shared_buffers})
+        usual = {name: db.one(f"SHOW {name}") for name in settings}
+    cluster.configure(settings)
     cluster.restart()
     try:
         yield
     finally:
-        cluster.configure({"shared_buffers": usual})
+        cluster.configure(usual)
         cluster.restart()
 
 
@@ -124,7 +124,7 @@ def cold_figures(
     timed with the kernel's cache as it is, and the rest with the files dropped from it each time.
     """
     count = len(workload.queries)
-    with _restarted(cluster, shared_buffers), ExitStack() as stack:
+    with restarted(cluster, {"shared_buffers": shared_buffers}), ExitStack() as stack:
         opened = []
         for settings in columns.values():
             client = Client(cluster.parameters(), workload.statement, {**SETTINGS, **settings})

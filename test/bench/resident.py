@@ -6,6 +6,7 @@ The last 10,000 rows are held out as queries. docs/rerank.md and docs/batch.md g
 """
 
 import multiprocessing
+import struct
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -62,6 +63,9 @@ ROWS = {
         )
         for figure, label in (("qps", "queries a second"), ("recall", "recall@10"))
     },
+    "array_qps": Row(
+        "vamana_gpu_search, all resident, with a vector[] parameter: queries a second"
+    ),
 }
 
 
@@ -162,6 +166,11 @@ def _packed(vectors: Vectors) -> bytes:
     return vectors.astype("<f4").tobytes()
 
 
+def _array(db: Session, vectors: Vectors) -> bytes:
+    header = struct.pack(">iiIii", 1, 0, db.one("SELECT 'vector'::regtype::oid"), len(vectors), 1)
+    return header + b"".join(struct.pack(">i", len(each)) + each for each in map(binary, vectors))
+
+
 def _quote(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
@@ -201,16 +210,10 @@ def batch_ids(db: Session, index: str, queries: Vectors, k: int = 10, exact: boo
     return ids
 
 
-def search_batch(db: Session, index: str, queries: Vectors, truth: Ids) -> tuple[float, float]:
-    """Queries a second as in batch(), and recall, with the session's settings.
-
-    `truth` has the ids of the k nearest rows, for as many of the first queries as it likes.
-    """
-    k = truth.shape[1]
-    found = batch_ids(db, index, queries[: len(truth)], k)
-    value = _packed(queries)
+def _rate(db: Session, call: str, value: bytes, queries: int) -> float:
+    """Queries a second as in batch(), with the session's settings."""
     db.sql("BEGIN; SET LOCAL plan_cache_mode = force_generic_plan")
-    db.prepare("rows", f"SELECT * FROM {_call(index, queries.shape[1], k)}")
+    db.prepare("rows", f"SELECT * FROM {call}")
     times = [timed(lambda: db.count("rows", value)) for _ in range(BATCH_REPEATS)]
     print("  seconds:", *(f"{each:.3f}" for each in times))
     db.notices.clear()
@@ -218,22 +221,29 @@ def search_batch(db: Session, index: str, queries: Vectors, truth: Ids) -> tuple
     db.count("rows", value)
     print(*(f"  {notice.message}" for notice in db.notices[1:]), sep="\n")
     db.sql("ROLLBACK; DEALLOCATE rows")
-    recall = (found[:, :, None] == truth[:, None, :]).any(axis=1).mean()
-    return len(queries) / float(np.median(times)), float(recall)
+    return queries / float(np.median(times))
 
 
 def graph_batches(db: Session, index: str, queries: Vectors, truth: Ids) -> Figures:
-    """search_batch() by scans, with only the graph resident, and with the vectors too."""
+    """Rates and recalls by scans, with only the graph resident, and with the vectors too.
+
+    `truth` has the ids of the k nearest rows, for as many of the first queries as it likes.
+    """
     figures: Figures = {}
+    k = truth.shape[1]
+    call = _call(index, queries.shape[1], k)
     db.sql("SELECT vamana_gpu_stop_service()")
     for part, device in (("scans", "cpu"), ("graph_alone", "gpu"), ("graph", "auto")):
         if part == "graph":
             db.sql(f"SELECT vamana_gpu_prewarm({_quote(index)})")
         db.set("vamana_gpu.rerank_device", device)
         asked = queries[:SCANNED_QUERIES] if part == "scans" else queries
-        rate, recall = search_batch(db, index, asked, truth[: len(asked)])
-        figures |= {f"{part}_qps": rate, f"{part}_recall": recall}
-    return figures
+        found = batch_ids(db, index, asked[: len(truth)], k)
+        is_true = (found[:, :, None] == truth[: len(found), None, :]).any(axis=1)
+        figures[f"{part}_recall"] = float(is_true.mean())
+        figures[f"{part}_qps"] = _rate(db, call, _packed(asked), len(asked))
+    call = f"vamana_gpu_search({_quote(index)}, $1::vector[], {k})"
+    return figures | {"array_qps": _rate(db, call, _array(db, queries), len(queries))}
 
 
 def graph(table: Table) -> Figures:

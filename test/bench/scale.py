@@ -106,6 +106,14 @@ def measure(cluster: Cluster, loaded: Loaded, column_type: str, settings: Settin
     return figures
 
 
+def search_with_huge_pages(cluster: Cluster, loaded: Loaded, column_type: str) -> Figures:
+    """The host must have reserved enough of them. The server is left without."""
+    with cold.restarted(cluster, {"huge_pages": "on"}):
+        with cluster.connect() as db:
+            db.sql("SELECT pg_prewarm('items_v')")
+        return search_figures(cluster, loaded, column_type)
+
+
 def report_batches(cluster: Cluster, loaded: Loaded) -> None:
     with cluster.connect() as db:
         figures = resident.graph_batches(db, "items_v", loaded.queries, loaded.truth)
@@ -130,7 +138,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument(
         "--beside", type=Path, metavar="FOLDER", help="holds another build's library and engine"
     )
-    parser.add_argument("--also", nargs="+", default=[], choices=("batches", "cold"))
+    parser.add_argument("--also", nargs="+", default=[], choices=("batches", "huge", "cold"))
     return parser.parse_args()
 
 
@@ -142,7 +150,8 @@ def main() -> None:
     if options.beside:
         columns["other"] = {"dynamic_library_path": f"{options.beside.resolve()}:$libdir"}
     columns[OURS] = {}
-    settings = {"max_wal_size": "6GB", "maintenance_work_mem": "64MB", **dict(options.set)}
+    settings = {"max_wal_size": "6GB", "maintenance_work_mem": "64MB", "huge_pages": "off"}
+    settings |= dict(options.set)
     with open_sized_server("1GB", settings) as cluster:
         start = time.perf_counter()
         asked = resident.BATCH_QUERIES, TIMED_QUERIES
@@ -157,6 +166,10 @@ def main() -> None:
         report(ROWS, results, None)
         if "batches" in options.also:
             report_batches(cluster, loaded)
+        if "huge" in options.also:
+            report(
+                ROWS, {"huge pages": search_with_huge_pages(cluster, loaded, options.type)}, None
+            )
         if "cold" in options.also:
             report_cold(cluster, loaded, options)
 
