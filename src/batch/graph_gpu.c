@@ -39,8 +39,12 @@ static const struct
 #define ROOM_PER_EDGE 2
 #define SPARE_ROOM 8192
 
-/* Other sessions wait for a launch, so it reads at most about this many bytes of codes. */
+/*
+ * Other sessions wait for a launch, so it reads at most about this many bytes of codes.  A shorter
+ * code than the least takes as long.
+ */
 #define LAUNCH_BYTES 1e11
+#define LEAST_CODE_BYTES 512
 
 typedef struct GraphSearch
 {
@@ -73,7 +77,8 @@ make_plan(const GraphSearch *search, uint32 pass, uint32 count)
 								  VAMANA_GRAPH_ESTIMATES);
 	plan.width =
 		Min((WIDTH_PER_ROW * plan.rank + SPARE_WIDTH) * PASSES[pass].room, VAMANA_GRAPH_WIDTH);
-	bytes = (edges + index->meta.pending_slots) * (double) vamana_filters_offset(layout);
+	bytes = (edges + index->meta.pending_slots) *
+			(double) Max(vamana_filters_offset(layout), LEAST_CODE_BYTES);
 	plan.queries = Min(count, vamana_graph_capacity(vamana_point_floats(layout), plan.width));
 	plan.queries = (uint32) Min(plan.queries, ceil(LAUNCH_BYTES / bytes));
 	return plan;

@@ -312,13 +312,13 @@ def test_batches_beside_linking_and_vacuum_lose_no_row(server):
 
 def test_a_batch_outlives_the_service_unless_it_asked_for_the_gpu(server):
     """There are more queries than one launch takes."""
-    rows = embed(4200, 8).base
-    db = loaded(server, rows, queries=rows)
+    rows = embed(3300, 8).base
+    db = loaded(server, rows, queries=np.tile(rows, (4, 1)))
     db.set("vamana_gpu.search_list_size", 10)
     expected = batch(db, "cpu", k=1)[0]
     found, answered, _ = batch(db, k=1)
-    assert answered > 4096
-    assert sum(row[3] == 0 for row in found) > 0.98 * len(rows)
+    assert answered > 2**20 // 80
+    assert sum(row[3] == 0 for row in found) > 0.98 * len(found)
     for device in ("auto", "gpu"):
         db.sql(PREWARM)
         db.set("vamana_gpu.rerank_device", device)
