@@ -20,15 +20,24 @@ typedef struct Residual
 	uint32_t apart; /* the Hamming distance from that entry's first member */
 } Residual;
 
+/* An entry's members. */
+typedef struct Cluster
+{
+	float longest;
+	float squares; /* the sum of |r|^2 */
+	float cosines; /* with the entry's signs, each times |r|^2 */
+	float scale;
+} Cluster;
+
 typedef struct Encoder
 {
 	uint32_t dims;
 	uint32_t bits;
 	uint32_t count;
 	Residual *residuals;
-	float *values; /* [count][dims] */
-	float *sums;   /* [count][bits] by entry; at last, their signs as 1 and -1 */
-	float *scales; /* [count] by entry */
+	float *values;	   /* [count][dims] */
+	float *sums;	   /* [count][bits] by entry; at last, their signs as 1 and -1 */
+	Cluster *clusters; /* [count] by entry */
 } Encoder;
 
 void
@@ -208,32 +217,39 @@ choose_signs(const Encoder *encoder, uint32_t entries)
 }
 
 /*
- * An entry's error lies at right angles to the residual, and is spread over all the dimensions. The
- * code has a mean of these errors, weighted by their squares so that a few large ones prevail.
+ * An entry's error lies at right angles to the residual, and is spread over all the dimensions.
+ * The code has a mean of these errors, weighted by their squares so that a few large ones prevail.
  */
 VAMANA_VECTORISED static void
 choose_scales(const Encoder *encoder, VamanaTokenCode *code)
 {
-	float norm = sqrtf((float) encoder->bits);
+	size_t bits = encoder->bits;
+	float norm = sqrtf((float) bits);
 	float largest = FLT_MIN * VAMANA_SCALE_LEVELS;
 	double variances = DBL_MIN;
 	double weighted = 0;
 
-	memset(encoder->scales, 0, code->count * sizeof(float));
+	memset(encoder->clusters, 0, code->count * sizeof(Cluster));
 	for (size_t t = 0; t < encoder->count; t++)
 	{
 		Residual residual = encoder->residuals[t];
-		float along =
-			product(encoder->values + t * encoder->dims,
-					encoder->sums + (size_t) residual.entry * encoder->bits, encoder->bits);
+		Cluster *own = &encoder->clusters[residual.entry];
+		float along = product(encoder->values + t * encoder->dims,
+							  encoder->sums + residual.entry * bits, bits);
 		float cosine = fminf(fmaxf(along / (norm * residual.length), LEAST_COSINE), 1);
-		float reach = residual.length / cosine;
-		double variance = (double) reach * reach * (1 - cosine * cosine) / encoder->dims;
+		double reach = residual.length / cosine;
+		double variance = reach * reach * (1 - cosine * cosine) / encoder->dims;
 
-		encoder->scales[residual.entry] = fmaxf(encoder->scales[residual.entry], reach / norm);
-		largest = fmaxf(largest, reach / norm);
+		own->longest = fmaxf(own->longest, residual.length);
+		own->squares += residual.length * residual.length;
+		own->cosines += cosine * residual.length * residual.length;
 		variances += variance;
 		weighted += variance * variance;
+	}
+	for (Cluster *each = encoder->clusters; each < encoder->clusters + code->count; each++)
+	{
+		each->scale = each->longest / norm * (each->squares / fmaxf(each->cosines, FLT_MIN));
+		largest = fmaxf(largest, each->scale);
 	}
 	code->error = (float) sqrt(weighted / variances);
 	code->scale_step = largest / VAMANA_SCALE_LEVELS;
@@ -242,8 +258,8 @@ choose_scales(const Encoder *encoder, VamanaTokenCode *code)
 size_t
 vamana_token_scratch_bytes(const VamanaLayout *layout, uint32_t count)
 {
-	return count * (sizeof(Residual) +
-					(vamana_rotated_dims(layout) + vamana_token_bits(layout) + 1) * sizeof(float));
+	return count * (sizeof(Residual) + sizeof(Cluster) +
+					(vamana_rotated_dims(layout) + vamana_token_bits(layout)) * sizeof(float));
 }
 
 void
@@ -260,7 +276,7 @@ vamana_token_encode(const VamanaLayout *layout, const VamanaTokens *tokens, void
 		return;
 	encoder.values = (float *) (encoder.residuals + tokens->count);
 	encoder.sums = encoder.values + (size_t) tokens->count * encoder.dims;
-	encoder.scales = encoder.sums + (size_t) tokens->count * encoder.bits;
+	encoder.clusters = (Cluster *) (encoder.sums + (size_t) tokens->count * encoder.bits);
 
 	hash_tokens(layout, tokens, code);
 	code->unit = vamana_tokens_rotate(layout, tokens, encoder.values);
@@ -271,7 +287,7 @@ vamana_token_encode(const VamanaLayout *layout, const VamanaTokens *tokens, void
 	choose_scales(&encoder, code);
 	for (size_t i = 0; i < code->count; i++, entry += vamana_token_entry_bytes(layout))
 	{
-		entry[0] = (uint8_t) nearbyintf(encoder.scales[i] / code->scale_step);
+		entry[0] = (uint8_t) nearbyintf(encoder.clusters[i].scale / code->scale_step);
 		take_signs(encoder.sums + i * encoder.bits, encoder.bits, entry + 1);
 	}
 }

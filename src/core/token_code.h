@@ -7,7 +7,8 @@
  * scale * <q, y> is an unbiased estimate of <q, r>.
  *
  * A row with more vectors than the code has entries is clustered.  A cluster's entry has the signs
- * of its sum and the largest of its members' scales, so that no member is underrated.
+ * of its sum, and the scale of a member with their greatest length and their mean cosine to those
+ * signs.  The error grows as the members differ, so such a row is reranked more often.
  *
  * The code stands in the place of a point (space.h), in a layout that has no centres.  The graph is
  * built on the mean's direction.  A hash of the row makes only equal rows have equal points.

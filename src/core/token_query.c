@@ -68,18 +68,18 @@ fill_lane(const float *vector, uint32_t bits, int8_t *lane)
 }
 
 /*
- * Two vectors that match the same entry have errors as correlated as they are, and the more alike
- * they are, the likelier that is.  The cube of their cosine stands for both.
+ * Two vectors that match the same entry have errors as correlated as they are.  Among many entries,
+ * the square of their cosine stands for the chance of that.
  */
-VAMANA_VECTORISED static double
-find_spread(const VamanaTokenQuery *query, const double *lengths)
+VAMANA_VECTORISED static void
+find_variances(VamanaTokenQuery *query, const double *lengths)
 {
 	size_t dims = vamana_rotated_dims(vamana_store_layout(query->store));
-	double variance = 0;
 
+	query->variance = query->shared_variance = 0;
 	for (size_t a = 0; a < query->count; a++)
 	{
-		variance += lengths[a] * lengths[a];
+		query->variance += lengths[a] * lengths[a];
 		for (size_t b = 0; b < a; b++)
 		{
 			float product = 0;
@@ -88,11 +88,13 @@ find_spread(const VamanaTokenQuery *query, const double *lengths)
 #pragma omp simd reduction(+ : product)
 			for (size_t i = 0; i < dims; i++)
 				product += query->rotated[a * dims + i] * query->rotated[b * dims + i];
+			if (product <= 0)
+				continue;
 			cosine = fmin(product / (lengths[a] * lengths[b]), 1);
-			variance += product > 0 ? 2 * product * cosine * cosine : 0;
+			query->variance += 2 * product * cosine * cosine;
+			query->shared_variance += 2 * product * (1 - cosine * cosine);
 		}
 	}
-	return sqrt(variance);
 }
 
 /* Make the rest of a query from its rotated vectors. */
@@ -114,7 +116,7 @@ prepare(VamanaTokenQuery *query)
 		query->steps[t] = fill_lane(vector, vamana_token_bits(layout),
 									query->tables + t / LANES * panel_bytes(layout) + t % LANES);
 	}
-	query->spread = find_spread(query, lengths);
+	find_variances(query, lengths);
 }
 
 void
@@ -206,6 +208,7 @@ vamana_token_estimate(const VamanaTokenQuery *query, const VamanaTokenCode *code
 	double most = query->lengths * header.longest;
 	float with_mean = 0;
 	double best = 0;
+	double error = header.error * sqrt(query->variance + query->shared_variance / fmax(entries, 1));
 	double score;
 	double margin;
 
@@ -223,9 +226,7 @@ vamana_token_estimate(const VamanaTokenQuery *query, const VamanaTokenCode *code
 	/* The operator's floats may overflow or underflow, and both its sums and ours are rounded. */
 	margin = unit * most * (double) (dims + query->count) * FLT_EPSILON +
 			 (double) dims * query->count * FLT_MIN;
-	return (VamanaEstimate){
-		-unit * score,
-		unit * most < FLT_MAX / 2
-			? -unit * fmin(score + sigmas * query->spread * header.error, most) - margin
-			: -INFINITY};
+	return (VamanaEstimate){-unit * score, unit * most < FLT_MAX / 2
+											   ? -unit * fmin(score + sigmas * error, most) - margin
+											   : -INFINITY};
 }

@@ -23,7 +23,10 @@ typedef struct VamanaTokenQuery
 
 	double unit;	/* of all these */
 	double lengths; /* their sum */
-	double spread;	/* the standard error of a MaxSim, for each unit of a code's error */
+
+	/* Of an estimate, if a code's error is 1; and what is added if it has only one entry. */
+	double variance;
+	double shared_variance;
 } VamanaTokenQuery;
 
 /* Set a query to between 1 and VAMANA_MAX_TOKENS vectors. */
