@@ -42,6 +42,11 @@ vamana_question_shared_bytes(const VamanaQuestion *question)
 extern bool vamana_service_ask(const VamanaQuestion *question, VamanaAnswer *answer,
 							   VamanaFault *fault);
 
+/* Likewise.  The query takes at most VAMANA_NEAREST_QUERY_BYTES. */
+extern bool vamana_nearest_ask(const VamanaNearestRequest *request, const VamanaPacked *query,
+							   const VamanaVectorName *names, VamanaNearestAnswer *answer,
+							   VamanaFault *fault);
+
 /* A connection for one batch search.  It closes with the memory context it was made in. */
 typedef struct VamanaConnection VamanaConnection;
 

@@ -191,20 +191,45 @@ exchange(VamanaConnection *connection, VamanaServiceMessage type, const VamanaRe
 	return true;
 }
 
+static VamanaConnection kept;
+
+static bool
+connect_kept(VamanaFault *fault)
+{
+	return (kept.run != 0 && kept.run == vamana_service_running() && !kept.is_unanswered) ||
+		   reconnect(&kept, fault);
+}
+
 bool
 vamana_service_ask(const VamanaQuestion *question, VamanaAnswer *answer, VamanaFault *fault)
 {
-	static VamanaConnection kept;
 	const VamanaRequest *request = &question->request;
-	bool is_connected =
-		kept.run != 0 && kept.run == vamana_service_running() && !kept.is_unanswered;
 
-	if (!vamana_request_check(request, fault) || (!is_connected && !reconnect(&kept, fault)))
+	if (!vamana_request_check(request, fault) || !connect_kept(fault))
 		return false;
 	lay_out(question, vamana_connection_request_buffer(&kept));
 	if (!exchange(&kept, VAMANA_SERVICE_REQUEST, request, sizeof(*request), &answer->reply, fault))
 		return false;
 	return vamana_answer_read(answer, request, vamana_connection_request_buffer(&kept), fault) ||
+		   vamana_connection_fail(&kept, fault);
+}
+
+bool
+vamana_nearest_ask(const VamanaNearestRequest *request, const VamanaPacked *query,
+				   const VamanaVectorName *names, VamanaNearestAnswer *answer, VamanaFault *fault)
+{
+	VamanaRequestBuffer *buffer;
+
+	if (!vamana_nearest_check(request, fault) || !connect_kept(fault))
+		return false;
+	buffer = vamana_connection_request_buffer(&kept);
+	memcpy(buffer->nearest.query, query,
+		   vamana_packed_bytes(query->count, request->about.key.token_dims));
+	memcpy(buffer->nearest.names, names, request->about.count * sizeof(*names));
+	if (!exchange(&kept, VAMANA_SERVICE_NEAREST, &request->about, sizeof(*request),
+				  &answer->best.reply, fault))
+		return false;
+	return vamana_nearest_read(answer, request, buffer, fault) ||
 		   vamana_connection_fail(&kept, fault);
 }
 

@@ -193,8 +193,8 @@ measure_batch(Offload *offload, int count)
 	return true;
 }
 
-static void
-report_failure(const VamanaFault *fault)
+void
+vamana_offload_report_failure(const VamanaFault *fault)
 {
 	vamana_service_count(VAMANA_COUNT_FAILURES, 1);
 	ereport(vamana_rerank_device == VAMANA_CHOICE_GPU ? ERROR : LOG_SERVER_ONLY,
@@ -223,7 +223,7 @@ vamana_offload_measure(const VamanaMeasure *measure, VamanaOffloadRow *batch, in
 	answered = measure_batch(offload, count);
 	vamana_service_count(VAMANA_COUNT_GPU_ROWS, offload->measured_count);
 	if (!answered)
-		report_failure(&offload->fault);
+		vamana_offload_report_failure(&offload->fault);
 	if (packed)
 		pfree(packed);
 	pfree(offload);

@@ -7,6 +7,7 @@
 #ifndef VAMANA_OFFLOAD_OFFLOAD_H
 #define VAMANA_OFFLOAD_OFFLOAD_H
 
+#include "core/fault.h"
 #include "heap/measure.h"
 
 /* The most rows in one call of vamana_offload_measure(). */
@@ -52,5 +53,8 @@ extern bool vamana_offload_measure(const VamanaMeasure *measure, VamanaOffloadRo
 
 /* Count rows that a scan reranked by itself, for vamana_gpu_status. */
 extern void vamana_offload_count_local(uint64 rows);
+
+/* Raise an error under rerank_device = gpu, and otherwise only log it. */
+extern void vamana_offload_report_failure(const VamanaFault *fault);
 
 #endif

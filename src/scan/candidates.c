@@ -15,6 +15,7 @@
 #include "core/beam.h"
 #include "filter/matches.h"
 #include "link/worker.h"
+#include "offload/nearest.h"
 #include "scan/candidates.h"
 #include "scan/effort.h"
 #include "scan/flat.h"
@@ -478,6 +479,29 @@ start_sparse(VamanaCandidates *candidates)
 	search_sparse(candidates, (uint32) Min(rank * LEAST_GROWTH, PG_INT32_MAX));
 }
 
+/* Have the service find the nearest rows in place of a search, if it can and enough would match. */
+static bool
+score_resident(VamanaCandidates *candidates)
+{
+	const VamanaIndex *index = &candidates->graph->index;
+	double share = is_filtered(candidates) ? candidates->matches.share : 1;
+	double rank = Max(candidates->expected, VAMANA_FIRST_ROWS) / share;
+	double estimates;
+
+	if (!vamana_nearest_is_wanted(index) || candidates->effort.miss == 0 ||
+		2 * rank > VAMANA_OFFLOAD_MAX_ROWS)
+		return false;
+	estimates = VAMANA_MATCHES_PER_EDGE * index->meta.layout.degree *
+				vamana_effort_usual_list(&candidates->effort, rank);
+	if (!vamana_score_resident(&candidates->scoring, candidates->measure->query,
+							   (uint32) Min(LEAST_SHORTLIST + 2 * rank, VAMANA_OFFLOAD_MAX_ROWS),
+							   estimates))
+		return false;
+	candidates->swept = true;
+	fill_from_scores(candidates);
+	return true;
+}
+
 bool
 vamana_candidates_may_narrow(const VamanaCandidates *candidates)
 {
@@ -547,7 +571,7 @@ vamana_candidates_start(VamanaCandidates *candidates, const VamanaCandidateQuery
 		sweep_the_rest(candidates);
 	else if (candidates->sparse)
 		start_sparse(candidates);
-	else
+	else if (!score_resident(candidates))
 		search_first(candidates, query->shared);
 }
 

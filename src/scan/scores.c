@@ -69,6 +69,12 @@ vamana_scores_put(VamanaScores *scores, VamanaSorted item)
 	vamana_heap_push(scores->store, &scores->heap, -item.key, id);
 }
 
+void
+vamana_scores_cut(VamanaScores *scores, double cutoff)
+{
+	scores->cutoff = Min(scores->cutoff, cutoff);
+}
+
 double
 vamana_scores_cutoff(const VamanaScores *scores)
 {

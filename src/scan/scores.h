@@ -16,6 +16,9 @@ typedef struct VamanaScores VamanaScores;
 extern VamanaScores *vamana_scores_open(VamanaStore *store, uint32 shortlist);
 extern void vamana_scores_put(VamanaScores *scores, VamanaSorted item);
 
+/* Note that rows were left out, whose lower bounds are at least this.  None above it may be put. */
+extern void vamana_scores_cut(VamanaScores *scores, double cutoff);
+
 /* No row that was left out has a lower bound below this.  Infinite if none was. */
 extern double vamana_scores_cutoff(const VamanaScores *scores);
 

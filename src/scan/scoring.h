@@ -29,6 +29,13 @@ extern bool vamana_scoring_rejects(void *context, const VamanaNode *record);
 extern void vamana_score_pages(VamanaScoring *scoring);
 extern void vamana_score_matches(VamanaScoring *scoring, const VamanaMatches *matches);
 
+/*
+ * Open the scores, and put in the nearest rows as the rerank service finds them, with those that it
+ * lacks.  The arguments and the result are as for vamana_offload_nearest().
+ */
+extern bool vamana_score_resident(VamanaScoring *scoring, Datum query, uint32 width,
+								  double estimates);
+
 /* The rows `taken` are left out, and get sorted. */
 extern void vamana_score_source(VamanaScoring *scoring, VamanaSource *source,
 								const VamanaMeasure *measure, uint64 *taken, uint32 taken_count);

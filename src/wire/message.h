@@ -11,7 +11,7 @@
 #include "core/fault.h"
 
 /* Raise this with any change to a message, a region's layout or the engine's arguments. */
-#define VAMANA_WIRE_VERSION 7
+#define VAMANA_WIRE_VERSION 8
 
 /* Where an engine finds the socket to its parent.  Other descriptors that it was given follow. */
 #define VAMANA_PARENT_SOCKET 3

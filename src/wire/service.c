@@ -131,3 +131,42 @@ vamana_answer_read(VamanaAnswer *answer, const VamanaRequest *request,
 						   "The engine's distances are out of order or not finite.");
 	return true;
 }
+
+bool
+vamana_nearest_check(const VamanaNearestRequest *request, VamanaFault *fault)
+{
+	VamanaRequest uncounted = request->about;
+
+	uncounted.count = 0;
+	return vamana_request_check(&uncounted, fault) &&
+		   ((uncounted.metric == VAMANA_MAXSIM && uncounted.flags == 0 && request->width >= 1 &&
+			 request->width <= VAMANA_REQUEST_ROWS &&
+			 request->about.count <= VAMANA_NEAREST_ROWS) ||
+			vamana_fail(fault, VAMANA_BAD_MESSAGE,
+						"A request for the nearest %u of %u rows is out of range.", request->width,
+						request->about.count));
+}
+
+bool
+vamana_nearest_read(VamanaNearestAnswer *answer, const VamanaNearestRequest *request,
+					const VamanaRequestBuffer *request_buffer, VamanaFault *fault)
+{
+	VamanaAnswer *best = &answer->best;
+	uint32_t count = request->about.count;
+	uint32_t measured = best->reply.measured;
+	uint32_t bounded = 0;
+	bool seen[VAMANA_NEAREST_ROWS];
+
+	memcpy(answer->missing, request_buffer->nearest.missing, count);
+	for (uint32_t i = 0; i < count; i++)
+		bounded += !(seen[i] = answer->missing[i] != 0);
+	if (best->reply.is_refused || measured != (bounded < request->width ? bounded : request->width))
+		return vamana_fail(fault, VAMANA_BAD_MESSAGE,
+						   "The engine gave %u of the %u rows that it bounded.", measured, bounded);
+	memcpy(best->measured, request_buffer->measured, measured * sizeof(*best->measured));
+	memcpy(best->distances, request_buffer->distances, measured * sizeof(*best->distances));
+	return (rows_are_new(best->measured, measured, count, seen) &&
+			distances_are_in_order(best->distances, measured)) ||
+		   vamana_fail(fault, VAMANA_BAD_MESSAGE,
+					   "The engine's nearest rows are out of order or out of range.");
+}

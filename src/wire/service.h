@@ -26,7 +26,8 @@ typedef enum VamanaServiceMessage
 	VAMANA_SERVICE_REQUEST,
 	VAMANA_SERVICE_REPLY,
 	VAMANA_SERVICE_KNN,
-	VAMANA_SERVICE_GRAPH /* see graph.h */
+	VAMANA_SERVICE_GRAPH, /* see graph.h */
+	VAMANA_SERVICE_NEAREST
 } VamanaServiceMessage;
 
 /* The body of HELLO.  It is kept in the cluster's shared memory, so no other process knows it. */
@@ -110,6 +111,24 @@ typedef struct VamanaKnnRequest
 	uint32_t unused;
 } VamanaKnnRequest;
 
+#define VAMANA_NEAREST_ROWS 65536
+#define VAMANA_NEAREST_QUERY_BYTES (256 << 10)
+
+/* Under MaxSim: bound all of these rows that are resident, and give the `width` least bounds. */
+typedef struct VamanaNearestRequest
+{
+	VamanaRequest about; /* it has no flags */
+	uint32_t width;
+	uint32_t unused;
+} VamanaNearestRequest;
+
+typedef struct VamanaNearestRows
+{
+	char query[VAMANA_NEAREST_QUERY_BYTES]; /* packed tokens */
+	VamanaVectorName names[VAMANA_NEAREST_ROWS];
+	uint8_t missing[VAMANA_NEAREST_ROWS]; /* set by the engine, where it has no bound */
+} VamanaNearestRows;
+
 /* Since the engine started. */
 typedef struct VamanaServiceTotals
 {
@@ -157,6 +176,7 @@ typedef struct VamanaRequestBuffer
 	{
 		float vectors[VAMANA_REQUEST_BUFFER_FLOATS]; /* [count][dims] */
 		VamanaRowList row_list;
+		VamanaNearestRows nearest;
 		VamanaGraphPage pages[VAMANA_GRAPH_STEP_PAGES];
 		VamanaFound lists[VAMANA_REQUEST_BUFFER_ENTRIES]; /* [count][width] */
 	};
@@ -196,7 +216,14 @@ typedef struct VamanaAnswer
 	uint32_t missing[VAMANA_REQUEST_ROWS];
 } VamanaAnswer;
 
+typedef struct VamanaNearestAnswer
+{
+	VamanaAnswer best; /* but for its `missing` */
+	uint8_t missing[VAMANA_NEAREST_ROWS];
+} VamanaNearestAnswer;
+
 extern bool vamana_request_check(const VamanaRequest *request, VamanaFault *fault);
+extern bool vamana_nearest_check(const VamanaNearestRequest *request, VamanaFault *fault);
 
 /* begun is the request that began the connection's exact k-NN search, or zeros. */
 extern bool vamana_knn_check(const VamanaKnnRequest *request, const VamanaKnnRequest *begun,
@@ -212,5 +239,9 @@ extern bool vamana_list_read(VamanaFound *list, const VamanaRequestBuffer *reque
  */
 extern bool vamana_answer_read(VamanaAnswer *answer, const VamanaRequest *request,
 							   const VamanaRequestBuffer *request_buffer, VamanaFault *fault);
+
+/* Likewise.  It also fails if the answer is short of its width, and leaves out a row. */
+extern bool vamana_nearest_read(VamanaNearestAnswer *answer, const VamanaNearestRequest *request,
+								const VamanaRequestBuffer *request_buffer, VamanaFault *fault);
 
 #endif

@@ -11,11 +11,11 @@ _Static_assert(VAMANA_REQUEST_ROWS <= VAMANA_JOB_ROWS, "a request is one job");
 _Static_assert(JOB_TABLE_BYTES % VAMANA_VECTOR_ALIGNMENT == 0, "vectors follow the jobs");
 _Static_assert(JOB_TABLE_BYTES + MAX_JOB_BYTES <= VAMANA_LAUNCH_BYTES, "any request fits");
 
-static void
-clear(VamanaLaunch *launch)
+void
+vamana_batch_clear(VamanaRequestBatch *batch)
 {
-	launch->job_count = 0;
-	launch->input_bytes = JOB_TABLE_BYTES;
+	batch->launch.job_count = 0;
+	batch->launch.input_bytes = JOB_TABLE_BYTES;
 }
 
 bool
@@ -23,7 +23,7 @@ vamana_batch_open(VamanaRequestBatch *batch, const VamanaRerankDevice *device,
 				  uint64_t memory_limit, VamanaFault *fault)
 {
 	batch->device = device;
-	clear(&batch->launch);
+	vamana_batch_clear(batch);
 	if (!device->open(&batch->launch, fault))
 		return false;
 	batch->cache = vamana_cache_open(memory_limit, device->reserve);
@@ -105,6 +105,19 @@ stage_next(VamanaLaunch *launch, Reader *reader, uint32_t *padded_bytes)
 	reader->left -= bytes;
 	*padded_bytes = launch->input + launch->input_bytes - copy;
 	return location;
+}
+
+VamanaLocation
+vamana_batch_stage(VamanaRequestBatch *batch, const void *data, size_t bytes)
+{
+	return stage(&batch->launch, data, bytes);
+}
+
+VamanaLocation
+vamana_batch_stage_tokens(VamanaRequestBatch *batch, const VamanaIndexKey *key, const char *packed,
+						  size_t room)
+{
+	return stage_next(&batch->launch, &(Reader){key, packed, room}, &(uint32_t){0});
 }
 
 /* Stage up to job->count vectors, and find them homes if they are to be kept. */
@@ -196,7 +209,7 @@ vamana_batch_run(VamanaRequestBatch *batch, VamanaFault *fault)
 		write_results(&batch->launch, number, pending);
 		vamana_cache_report(batch->cache, &pending->key, &pending->reply);
 	}
-	clear(&batch->launch);
+	vamana_batch_clear(batch);
 	return true;
 }
 
@@ -215,6 +228,6 @@ vamana_batch_store(VamanaRequestBatch *batch, const float *items, uint32_t float
 	job.homes = stage(launch, homes, count * sizeof(*homes));
 	((VamanaJob *) launch->input)[launch->job_count++] = job;
 	is_stored = batch->device->run(launch, fault);
-	clear(launch);
+	vamana_batch_clear(batch);
 	return is_stored;
 }

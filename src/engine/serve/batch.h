@@ -51,4 +51,16 @@ extern bool vamana_batch_run(VamanaRequestBatch *batch, VamanaFault *fault);
 extern bool vamana_batch_store(VamanaRequestBatch *batch, const float *items, uint32_t floats,
 							   const VamanaLocation *homes, uint32_t count, VamanaFault *fault);
 
+/*
+ * For a launch of one's own: add bytes to its input, or else packed tokens that lie within `room`,
+ * and say where the device will see them.  That is 0 for tokens that do not.
+ */
+extern VamanaLocation vamana_batch_stage(VamanaRequestBatch *batch, const void *data, size_t bytes);
+extern VamanaLocation vamana_batch_stage_tokens(VamanaRequestBatch *batch,
+												const VamanaIndexKey *key, const char *packed,
+												size_t room);
+
+/* Start an empty batch after such a launch. */
+extern void vamana_batch_clear(VamanaRequestBatch *batch);
+
 #endif

@@ -14,6 +14,7 @@
 
 #include "engine/serve/graph.h"
 #include "engine/serve/knn.h"
+#include "engine/serve/nearest.h"
 #include "wire/cgroup.h"
 #include "wire/plan.h"
 #include "wire/region.h"
@@ -217,31 +218,57 @@ launch(Service *service, VamanaFault *fault)
 	return ran;
 }
 
+/* A message that is answered by itself, and not in a batch. */
+typedef union Step
+{
+	VamanaKnnRequest knn;
+	VamanaGraphRequest graph;
+	VamanaNearestRequest nearest;
+} Step;
+
+static bool
+read_step(const Peer *backend, const VamanaMessage *message, Step *step, VamanaFault *mistake)
+{
+	if (message->type == VAMANA_SERVICE_KNN)
+		return vamana_message_unpack(message, message->type, step, sizeof(step->knn), mistake) &&
+			   vamana_knn_check(&step->knn, &backend->knn.begun, mistake);
+	if (message->type == VAMANA_SERVICE_GRAPH)
+		return vamana_message_unpack(message, message->type, step, sizeof(step->graph), mistake) &&
+			   vamana_graph_check(&step->graph, &backend->graph.planned, mistake);
+	return vamana_message_unpack(message, VAMANA_SERVICE_NEAREST, step, sizeof(step->nearest),
+								 mistake) &&
+		   vamana_nearest_check(&step->nearest, mistake);
+}
+
+static bool
+run_step(VamanaRequestBatch *batch, Peer *backend, uint32_t type, const Step *step,
+		 VamanaReply *reply, VamanaFault *fault)
+{
+	VamanaRequestBuffer *request_buffer = (VamanaRequestBuffer *) backend->request_buffer.base;
+
+	if (type == VAMANA_SERVICE_KNN)
+		return vamana_knn_step(&backend->knn, batch, &step->knn, request_buffer, reply, fault);
+	if (type == VAMANA_SERVICE_GRAPH)
+		return vamana_graph_step(&backend->graph, batch, &step->graph, request_buffer, reply,
+								 fault);
+	return vamana_nearest_step(batch, &step->nearest, request_buffer, reply, fault);
+}
+
 /* The batch goes first, since it may have vectors that the cache already counts as resident. */
 static bool
 take_step(Service *service, Peer *backend, const VamanaMessage *message, VamanaFault *fault)
 {
-	VamanaRequestBuffer *request_buffer = (VamanaRequestBuffer *) backend->request_buffer.base;
-	bool is_knn = message->type == VAMANA_SERVICE_KNN;
-	VamanaKnnRequest knn;
-	VamanaGraphRequest graph;
+	Step step;
 	VamanaReply reply;
 	VamanaFault mistake;
 
-	if (is_knn ? !vamana_message_unpack(message, VAMANA_SERVICE_KNN, &knn, sizeof(knn), &mistake) ||
-					 !vamana_knn_check(&knn, &backend->knn.begun, &mistake)
-			   : !vamana_message_unpack(message, VAMANA_SERVICE_GRAPH, &graph, sizeof(graph),
-										&mistake) ||
-					 !vamana_graph_check(&graph, &backend->graph.planned, &mistake))
+	if (!read_step(backend, message, &step, &mistake))
 	{
 		dismiss(service, backend, &mistake);
 		return true;
 	}
 	if (!launch(service, fault) ||
-		!(is_knn
-			  ? vamana_knn_step(&backend->knn, &service->batch, &knn, request_buffer, &reply, fault)
-			  : vamana_graph_step(&backend->graph, &service->batch, &graph, request_buffer, &reply,
-								  fault)))
+		!run_step(&service->batch, backend, message->type, &step, &reply, fault))
 	{
 		tell_fault(backend->socket, fault);
 		return false;
@@ -264,8 +291,7 @@ hear(Service *service, Peer *backend, VamanaFault *fault)
 
 	if (transfer == VAMANA_TRANSFER_AGAIN)
 		return true;
-	if (transfer == VAMANA_TRANSFER_DONE && !is_new &&
-		(message.type == VAMANA_SERVICE_KNN || message.type == VAMANA_SERVICE_GRAPH))
+	if (transfer == VAMANA_TRANSFER_DONE && !is_new && message.type != VAMANA_SERVICE_REQUEST)
 		return take_step(service, backend, &message, fault);
 	if (transfer != VAMANA_TRANSFER_DONE ||
 		!(is_new ? greet : take_request)(service, backend, &message, &mistake))
