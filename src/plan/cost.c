@@ -80,7 +80,7 @@ value_bytes(const Node *value)
 	Oid type = exprType(value);
 
 	return Max(exprTypmod(value), 0) * (type == BITOID ? 0.125 : sizeof(float)) *
-		   (type_is_array(type) ? USUAL_TOKENS : 1);
+		   (type_is_array_domain(type) ? USUAL_TOKENS : 1);
 }
 
 static Node *
