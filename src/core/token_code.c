@@ -6,6 +6,7 @@
 #include "core/simd.h"
 
 #define SIGN_WORDS (VAMANA_MAX_TOKEN_BITS / 64)
+#define SUMS 8
 
 /* An entry that is nearly at right angles to a member has a huge error even with this cosine. */
 #define LEAST_COSINE 0.05F
@@ -77,15 +78,18 @@ vamana_tokens_rotate(const VamanaLayout *layout, const VamanaTokens *tokens, flo
 	return largest;
 }
 
+/* The order of the sum is fixed, so that a row has the same code on every processor. */
 static inline float
 product(const float *a, const float *b, size_t count)
 {
-	float sum = 0;
+	float sums[SUMS] = {0};
 
-#pragma omp simd reduction(+ : sum)
-	for (size_t i = 0; i < count; i++)
-		sum += a[i] * b[i];
-	return sum;
+	for (size_t first = 0; first < count; first += SUMS)
+#pragma omp simd
+		for (size_t i = 0; i < SUMS; i++)
+			sums[i] += a[first + i] * b[first + i];
+	return ((sums[0] + sums[4]) + (sums[2] + sums[6])) +
+		   ((sums[1] + sums[5]) + (sums[3] + sums[7]));
 }
 
 VAMANA_VECTORISED static void

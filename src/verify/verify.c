@@ -9,6 +9,7 @@
 #include "core/edges.h"
 #include "core/idset.h"
 #include "core/sparse.h"
+#include "core/token_code.h"
 #include "storage/centre.h"
 #include "storage/duplicates.h"
 #include "storage/pending.h"
@@ -127,6 +128,9 @@ check_code(Check *check, uint32 node, const VamanaNode *record)
 	if (vamana_layout_is_sparse(check->layout) &&
 		!vamana_sparse_is_sound(check->layout, vamana_node_terms(record)))
 		DAMAGED(check, node, "The terms of node %u are not valid.", node);
+	if (check->layout->metric == VAMANA_MAXSIM &&
+		!vamana_token_code_is_sound(check->layout, (const VamanaTokenCode *) (code + 1)))
+		DAMAGED(check, node, "The code of the token vectors of node %u is not valid.", node);
 	if (vamana_layout_is_packed(check->layout))
 		return;
 	if (vamana_layout_is_exact(check->layout))

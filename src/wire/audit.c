@@ -6,6 +6,7 @@
 
 #include "core/simd.h"
 #include "core/sparse.h"
+#include "core/token_code.h"
 
 /* A build has about one router for every 31 rows, but a few rows may have several each. */
 #define SPARE_ROUTERS 64
@@ -109,6 +110,9 @@ check_code(const VamanaLayout *layout, const VamanaBuildSummary *summary, const 
 		return "a point that is not finite";
 	if (vamana_layout_is_sparse(layout) && !vamana_sparse_is_sound(layout, vamana_node_terms(node)))
 		return "invalid terms";
+	if (layout->metric == VAMANA_MAXSIM &&
+		!vamana_token_code_is_sound(layout, (const VamanaTokenCode *) (code + 1)))
+		return "invalid token vectors";
 	return NULL;
 }
 

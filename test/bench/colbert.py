@@ -70,7 +70,9 @@ class _Model:
             ids = np.full((len(rows), width), MASK)
             attended = np.arange(width) < lengths[rows, None]
             ids[attended] = np.concatenate([tokens[row] for row in rows])
-            hidden = self.bert(*(torch.tensor(each, device=self.device) for each in (ids, attended)))
+            hidden = self.bert(
+                *(torch.tensor(each, device=self.device) for each in (ids, attended))
+            )
             unit = torch.nn.functional.normalize(hidden[0].float() @ self.linear.T, dim=2)
             for row, found in zip(rows, unit.half().cpu().numpy(), strict=True):
                 vectors[row] = found if are_queries else found[: lengths[row]]

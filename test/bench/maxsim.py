@@ -108,7 +108,9 @@ def main() -> None:
         print(f"CREATE INDEX on the {build.device}: {build.seconds:.1f} s, {build.size_mb:.0f} MB")
 
         ways: dict[str, Settings] = {each: {"vamana_gpu.recall": each} for each in options.recalls}
-        results = {asked: {way: searches.measure(asked, ways[way]) for way in ways} for asked in KINDS}
+        results = {
+            asked: {way: searches.measure(asked, ways[way]) for way in ways} for asked in KINDS
+        }
         if not why_no_gpu():
             with cluster.connect() as db:
                 start = time.perf_counter()

@@ -71,7 +71,7 @@ class IndexFile:
         ]
         unit = 4 if self.meta["code_bits"] == 32 else 32
         edges = 32 + -(-self.meta["dims"] * self.meta["code_bits"] // (8 * unit)) * unit
-        if self.meta["code_bits"] > 32:  # the whole code of a sparse vector
+        if self.meta["code_bits"] > 32:  # the whole code of a sparse vector or an array
             edges = 32 + self.meta["code_bits"] // 8
         values = {f"value{i}": (edges + 4 * i, "I") for i in range(self.meta["filter_bytes"] // 4)}
         edges += self.meta["filter_bytes"]

@@ -48,7 +48,7 @@ class Case:
 
     @property
     def needs_pgvector_0_7(self):
-        return self.kind != "vector" or self.metric == "l1"
+        return self.kind != "vector" or self.metric in ("l1", "maxsim")
 
     def rows(self, ids):
         """Three numbers from the id's hash fix a point. Some rows are NULL, zero or copies."""
@@ -61,7 +61,14 @@ class Case:
         if self.kind == "sparsevec":
             value = f"{value} * ARRAY(SELECT ((d + id % 850) % 80 = 0)::int"
             value += f" FROM generate_series(1, {self.dims}) d)::vector"
-        values = [f"CASE WHEN id % 200 <> 5 THEN {value} END::{self.kind}({self.dims}) AS v"]
+        column = f"{self.kind}({self.dims})"
+        if self.metric == "maxsim":
+            tokens = f"l2_normalize({value} + array_fill(20 * t, ARRAY[{self.dims}])::vector)"
+            value, column = (
+                f"ARRAY(SELECT {tokens} FROM generate_series(0, id % 850 % 6) t)",
+                f"{column}[]",
+            )
+        values = [f"CASE WHEN id % 200 <> 5 THEN {value} END::{column} AS v"]
         values += [f"({each})::{kind} AS a_{kind}" for kind, each in COLUMNS.items()]
         return f"SELECT id, {', '.join(values)} FROM {ids} id"
 
@@ -92,13 +99,14 @@ CASES = [
     Case("bit", 200, "hamming", "<~>"),
     Case("bit", 200, "jaccard", "<%>"),
 ]
-SPARSE_CASES = [  # from format 2 on
+FORMAT_2_CASES = [
+    Case("vector", 20, "maxsim", "<##>", ", code_tokens = 4"),
     Case("sparsevec", 400, "cosine", "<=>", ", code_terms = 4"),
     Case("sparsevec", 320, "ip", "<#>", ", code_terms = 8"),
 ]
 
 if __name__ == "__main__":
-    for case in CASES + SPARSE_CASES:
+    for case in CASES + FORMAT_2_CASES:
         with Cluster() as server:
             server.connect().sql("CREATE EXTENSION vamana_gpu CASCADE")
             content = case.make(server).read_bytes()

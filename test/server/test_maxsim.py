@@ -162,7 +162,10 @@ def test_bad_values_and_options_are_refused_with_a_hint(db):
         ("ARRAY[['[1,2]'], ['[1,2]']]::vector[]", "one-dimensional"),
         ("array_fill('[1,2]'::vector, '{2049}')", "more than 2048 vectors"),
     ]:
-        for statement in ("INSERT INTO items VALUES (9, {})", "SELECT FROM items ORDER BY v <##> {} LIMIT 1"):
+        for statement in (
+            "INSERT INTO items VALUES (9, {})",
+            "SELECT FROM items ORDER BY v <##> {} LIMIT 1",
+        ):
             error = db.error(statement.format(value))
             assert said in error.message
             assert error.hint
@@ -172,7 +175,10 @@ def test_bad_values_and_options_are_refused_with_a_hint(db):
         (create("bare", "v", ""), "does not have dimensions"),
         (create("bare", "wide", ""), "more than 4096 dimensions"),
         (create("items", "v", "WITH (code_bits = 8)"), "does not apply"),
-        ("CREATE INDEX ON items USING vamana_gpu ((v[1]) vector_l2_ops) WITH (code_tokens = 8)", "only to arrays"),
+        (
+            "CREATE INDEX ON items USING vamana_gpu ((v[1]) vector_l2_ops) WITH (code_tokens = 8)",
+            "only to arrays",
+        ),
         ("SELECT FROM vamana_gpu_search('items_v', ARRAY['[1,2]'::vector], 1)", "in a batch"),
         ("SELECT FROM vamana_gpu_recall('items_v', ARRAY['[1,2]'::vector])", "two-dimensional"),
     ]:
@@ -196,8 +202,12 @@ def test_the_planner_and_the_functions_know_arrays(engine_db):
 
     # The operands do not commute.
     db.set("enable_seqscan", "off")
-    assert not uses_index(db, f"SELECT id FROM items ORDER BY {tokens_literal(text.one(3))} <##> v LIMIT 1")
-    given = "SELECT recall, queries FROM vamana_gpu_recall('items_v', (SELECT array_agg(v) FROM asked))"
+    assert not uses_index(
+        db, f"SELECT id FROM items ORDER BY {tokens_literal(text.one(3))} <##> v LIMIT 1"
+    )
+    given = (
+        "SELECT recall, queries FROM vamana_gpu_recall('items_v', (SELECT array_agg(v) FROM asked))"
+    )
     db.set("vamana_gpu.search_list_size", 1000)
     assert db.sql(given) == [(1, 5)]
     assert db.one("SELECT recall FROM vamana_gpu_recall('items_v', sample => 5)") == 1

@@ -4,7 +4,7 @@ import lzma
 
 import pytest
 from index_file import IndexFile
-from stored import CASES, COLUMNS, FOLDER, SPARSE_CASES
+from stored import CASES, COLUMNS, FOLDER, FORMAT_2_CASES
 
 from harness import flush, index_info, uses_index
 
@@ -17,7 +17,7 @@ FILES = [
         marks=[pytest.mark.pgvector_0_7] * case.needs_pgvector_0_7,
     )
     for version in sorted(FOLDER.iterdir())
-    for case in CASES + SPARSE_CASES * (version.name != "1")
+    for case in CASES + FORMAT_2_CASES * (version.name != "1")
 ]
 
 pytestmark = pytest.mark.settings({"enable_seqscan": "off", "vamana_gpu.search_list_size": 14})
