@@ -320,7 +320,7 @@ a_bound_holds_where_rounding_is_at_its_worst(void)
 
 		for (uint32_t d = 0; d < dims; d++)
 		{
-			values[d] = 1 + (float) (i % 8 / 2 * 333) * 0x1p-10F + (i % 2 ? 0x0.FFp-11F : 0);
+			values[d] = 1 + (float) (i % 8 >> 1) * 333 * 0x1p-10F + (i % 2 ? 0x0.FFp-11F : 0);
 			product = fmaf(values[d], values[d], product);
 		}
 		vamana_pack(&tokens, (VamanaPacked *) packed, NULL);
