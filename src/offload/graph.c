@@ -14,6 +14,8 @@
  */
 #include "postgres.h"
 
+#include "access/xlog.h"
+#include "access/xlogrecovery.h"
 #include "common/hashfn.h"
 #include "miscadmin.h"
 #include "storage/lock.h"
@@ -33,6 +35,9 @@ StaticAssertDecl(VAMANA_MAX_SEGMENTS <= VAMANA_GRAPH_SEGMENTS, "the copy has eve
 /* While the index is busy, the last round must be short: it sends at most this share of pages. */
 #define SHORT_ROUND_SHARE 0.125
 
+/* No page has this LSN. */
+#define SEND_AGAIN PG_UINT64_MAX
+
 /* A kind of advisory lock that SQL cannot take, as vamana_gpu_prewarm() has.  The key is "vamg". */
 #define LOCK_KEY 0x76616D67
 #define LOCK_KIND 3
@@ -42,8 +47,9 @@ typedef struct Round
 	VamanaResidentGraph *graph;
 	VamanaGraphStamp held;
 	BufferAccessStrategy strategy;
-	HTAB *centres; /* the numbers of those that it has sent */
-	uint32 count;  /* records in the request buffer */
+	XLogRecPtr start; /* every change after it began has a later LSN */
+	HTAB *centres;	  /* the numbers of those that it has sent */
+	uint32 count;	  /* records in the request buffer */
 	BlockNumber pages_sent;
 	PGAlignedBlock page;
 	VamanaGraphPage pages[VAMANA_GRAPH_STEP_PAGES]; /* what the copy has of a run of them */
@@ -287,7 +293,9 @@ send_page(Round *round, Buffer buffer, const VamanaGraphPage *held)
 	kind =
 		vamana_buffer_copy(index, buffer, vamana_node_size(&index->meta.layout), round->page.data);
 	round->pages_sent++;
-	return add_page(round, block, kind, lsn);
+
+	/* A centre that this round has sent may since have been freed and reused for this page. */
+	return add_page(round, block, kind, lsn <= round->start ? lsn : SEND_AGAIN);
 }
 
 /* Look at `count` pages from `first`, of which the copy has `held`. */
@@ -421,6 +429,7 @@ update(Round *round)
 	{
 		bool is_sent;
 
+		round->start = RecoveryInProgress() ? GetXLogReplayRecPtr(NULL) : GetXLogInsertRecPtr();
 		vamana_directory_read(index, &directory);
 		if (index->meta.segment_count == 0 || directory.count > VAMANA_GRAPH_EXTENTS)
 			return false;
