@@ -18,8 +18,8 @@
 #define VAMANA_SWEEP_SIGMAS 6.0
 #define VAMANA_EXACT_SIGMAS 12.0
 
-/* The largest of many estimates errs upwards, so MaxSim is as safe with fewer. */
-#define VAMANA_MAXSIM_SWEEP_SIGMAS 4.0
+/* The largest of many estimates errs upwards, and each standard error more triples the reranks. */
+#define VAMANA_MAXSIM_SWEEP_SIGMAS 3.0
 
 /*
  * The first list serves this many rows, and the rest of it is a margin.  For the same recall, the

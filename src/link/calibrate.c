@@ -38,6 +38,7 @@
 #define MOST_QUERIES 1024
 #define LEAST_BUDGET 2e6
 #define BUDGET_PER_VERTEX 0.7
+#define MAXSIM_BUDGET_PER_VERTEX 128 /* each of its queries estimates them all */
 #define DEFAULT_MISS 0.05
 #define CHEAP_MISS 0.03
 #define WANTED_ERROR 0.004
@@ -174,7 +175,9 @@ tops_of(const Tally *tally)
 static double
 budget_of(const VamanaMeta *meta)
 {
-	return Max(LEAST_BUDGET, BUDGET_PER_VERTEX * vamana_largest_segment(meta)->vertices);
+	return Max(LEAST_BUDGET, (meta->layout.metric == VAMANA_MAXSIM ? MAXSIM_BUDGET_PER_VERTEX
+																   : BUDGET_PER_VERTEX) *
+								 vamana_largest_segment(meta)->vertices);
 }
 
 /* The first bin of the first curve that misses no more than this share, or else its last. */

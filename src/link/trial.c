@@ -1,7 +1,8 @@
 /*
  * Exact answers would take a pass over the index for each query.  Instead, the search goes on well
  * past the overlaps that matter, and is at last given the vertex's own edges.  Those lead to its
- * neighbours even where no search finds them.
+ * neighbours even where no search finds them.  Under MaxSim they do not, since a row may be near
+ * for one token's sake, so there the pass is made.
  */
 #include "postgres.h"
 
@@ -67,6 +68,13 @@ vamana_trial_runner_create(VamanaGraph *graph)
 	return runner;
 }
 
+static bool
+is_own_vertex(const VamanaTrialRunner *runner, const VamanaNode *record)
+{
+	return record->flags == vamana_live_flags(0) &&
+		   vamana_segment_of(&runner->graph->index.meta, record->version) == runner->segment_place;
+}
+
 /* Draw a vertex of the segment, and copy its page.  Returns VAMANA_NONE if none turns up. */
 static uint32
 draw_vertex(const VamanaTrialRunner *runner, uint32 number, Page copy)
@@ -80,8 +88,7 @@ draw_vertex(const VamanaTrialRunner *runner, uint32 number, Page copy)
 
 		vamana_give_way();
 		if (vamana_page_copy(index, vamana_node_block(index, node), copy) == VAMANA_NODE_PAGE &&
-			record->flags == vamana_live_flags(0) && node != runner->segment.entry.node &&
-			vamana_segment_of(&index->meta, record->version) == runner->segment_place)
+			is_own_vertex(runner, record) && node != runner->segment.entry.node)
 			return node;
 	}
 	return VAMANA_NONE;
@@ -161,6 +168,32 @@ gauge_step(VamanaTrialRunner *runner, const uint32 *tops, VamanaTrial *trial)
 	return goes_on;
 }
 
+/* Estimate every vertex, and have the search expand those that belong among its first `rank`. */
+static void
+enter_nearest(VamanaTrialRunner *runner, uint32 rank)
+{
+	VamanaIndex *index = &runner->graph->index;
+	VamanaSearch *search = runner->search;
+	double edge = vamana_level_edge(&search->levels[0], rank);
+	PGAlignedBlock copy;
+
+	for (BlockNumber block = 1; block < runner->slots / index->nodes_per_page; block++)
+	{
+		vamana_give_way();
+		if (vamana_page_copy(index, block, copy.data) != VAMANA_NODE_PAGE)
+			continue;
+		for (uint32 slot = 0; slot < index->nodes_per_page; slot++)
+		{
+			uint32 node = block * index->nodes_per_page + slot;
+			const VamanaNode *record = vamana_page_node(index, copy.data, node);
+
+			if (is_own_vertex(runner, record) && !vamana_idset_has(&search->seen, node) &&
+				vamana_probe_estimate(search->probe, &record->code, search->sigmas).distance < edge)
+				vamana_search_enter(search, node);
+		}
+	}
+}
+
 /* A node that ties with the last of the nearest counts as one of them. */
 static float
 miss_at(const VamanaTrialRunner *runner, uint32 rank, uint32 step)
@@ -214,6 +247,11 @@ vamana_trial_run(VamanaTrialRunner *runner, uint32 number, uint32 curves, const 
 
 	for (uint32 i = 0; i < record->edge_count; i++)
 		vamana_search_enter(search, vamana_node_edges(vamana_store_layout(store), record)[i]);
+	if (vamana_store_layout(store)->metric == VAMANA_MAXSIM)
+	{
+		enter_nearest(runner, VAMANA_CURVE_RANK(curves - 1));
+		trial->estimates += runner->segment.vertices;
+	}
 	(void) take_step(runner, VAMANA_TRIAL_STEPS, list_size);
 	trial->estimates += search->estimates;
 	for (uint32 i = 0; i < curves; i++)

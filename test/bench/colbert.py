@@ -92,7 +92,7 @@ class _Model:
 
 
 def _make(file: Path, rows: int, seed: int) -> None:
-    """The queries are sentences of passages that were held out, and questions about single words."""
+    """The queries are sentences of passages that were held out, and questions about words."""
     rng, passages = np.random.default_rng(seed), read_passages(WORDS)
     if rows + HELD_OUT > len(passages):
         raise DataError(f"The text has {len(passages) - HELD_OUT:,} passages. Ask for fewer.")

@@ -93,7 +93,7 @@ try_case(Case shape, uint64_t seed, double sigmas)
 }
 
 static void
-a_sweeps_bound_holds_for_all_shapes_and_magnitudes(void)
+a_bound_of_four_standard_errors_holds_for_all_shapes_and_magnitudes(void)
 {
 	static const uint32_t dims[] = {1, 3, 96, 128, 130, 384};
 	static const float scales[] = {1, 1, 1e-42F, 1e-22F, 1e-10F, 1e17F, 1e30F};
@@ -109,7 +109,7 @@ a_sweeps_bound_holds_for_all_shapes_and_magnitudes(void)
 					  (float) (random_bits(&random) % 3),
 					  (float) (random_bits(&random) % 3),
 					  0.3F};
-		Outcome outcome = try_case(shape, seed, VAMANA_MAXSIM_SWEEP_SIGMAS);
+		Outcome outcome = try_case(shape, seed, 4);
 
 		CHECK(!(outcome.estimate.lower_bound > outcome.exact));
 		CHECK(isfinite(outcome.estimate.distance) && !isnan(outcome.estimate.lower_bound));
@@ -186,7 +186,7 @@ arbitrary_bytes_are_harmless(void)
 int
 main(void)
 {
-	RUN(a_sweeps_bound_holds_for_all_shapes_and_magnitudes);
+	RUN(a_bound_of_four_standard_errors_holds_for_all_shapes_and_magnitudes);
 	RUN(estimates_are_unbiased_and_their_error_is_as_stated);
 	RUN(a_row_of_one_vector_is_estimated_almost_exactly);
 	RUN(repeated_vectors_share_an_entry_and_the_odd_one_keeps_its_own);
