@@ -141,20 +141,6 @@ vamana_unlock_linking(Relation rel)
 	UnlockPage(rel, VAMANA_LINK_LOCK, ExclusiveLock);
 }
 
-void
-vamana_lock_postings(const VamanaIndex *index)
-{
-	if (vamana_layout_is_sparse(&index->meta.layout))
-		await_lock(index->rel, VAMANA_POSTINGS_LOCK, ExclusiveLock);
-}
-
-void
-vamana_unlock_postings(const VamanaIndex *index)
-{
-	if (vamana_layout_is_sparse(&index->meta.layout))
-		UnlockPage(index->rel, VAMANA_POSTINGS_LOCK, ExclusiveLock);
-}
-
 typedef enum Method
 {
 	REBUILD,

@@ -28,14 +28,6 @@ extern bool vamana_merge_is_due(const VamanaIndex *index);
 extern bool vamana_lock_linking(Relation rel, bool waits);
 extern void vamana_unlock_linking(Relation rel);
 
-/*
- * The holder of the *postings lock* alone changes the trees of a sparse index's postings, or takes
- * rows out of its nodes.  So no posting is added for a row that is gone.  The holder waits for no
- * other of these locks.  In any other index, these do nothing.
- */
-extern void vamana_lock_postings(const VamanaIndex *index);
-extern void vamana_unlock_postings(const VamanaIndex *index);
-
 typedef enum VamanaLinkRole
 {
 	VAMANA_LINK_ALL,

@@ -7,14 +7,17 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "storage/latch.h"
+#include "storage/lmgr.h"
 #include "utils/memutils.h"
 
+#include "client/channel.h"
 #include "core/posting.h"
 #include "filter/entry_sort.h"
 #include "filter/tree.h"
 #include "link/give_way.h"
-#include "link/link.h"
 #include "link/postings.h"
+#include "storage/change.h"
 #include "storage/pending.h"
 
 /* A tree has at most one posting for so many of the next. */
@@ -23,12 +26,35 @@
 /* Postings are added so many at a time, which fills many leaves. */
 #define ADDED_AT_ONCE 16384
 
+#define POLL_MS 10
+
 typedef struct Batch
 {
 	VamanaIndex *index;
 	VamanaEntrySort *sort;
 	uint64 count;
 } Batch;
+
+/* A process that queued for the lock would have an autovacuum that holds it cancelled. */
+void
+vamana_lock_postings(const VamanaIndex *index)
+{
+	while (vamana_layout_is_sparse(&index->meta.layout) &&
+		   !ConditionalLockPage(index->rel, VAMANA_POSTINGS_LOCK, ExclusiveLock))
+	{
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, POLL_MS,
+						 vamana_wait_event("VamanaGpuLink"));
+		ResetLatch(MyLatch);
+		vamana_give_way();
+	}
+}
+
+void
+vamana_unlock_postings(const VamanaIndex *index)
+{
+	if (vamana_layout_is_sparse(&index->meta.layout))
+		UnlockPage(index->rel, VAMANA_POSTINGS_LOCK, ExclusiveLock);
+}
 
 static void
 gather_pending(Batch *batch, uint32 last_generation)

@@ -135,7 +135,7 @@ horizon(const VamanaSparseSearch *search)
 {
 	if (search->nearest.count == search->wanted)
 		return -vamana_heap_least(&search->nearest);
-	return shifted(search, search->scan.scoring->filter->limit.most, 3) + FLT_MIN;
+	return nextafter(shifted(search, search->scan.scoring->filter->limit.most, 3), INFINITY);
 }
 
 /* Read a node under its lock, and take its row if that passes.  Its slot may have been reused. */

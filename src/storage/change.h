@@ -15,10 +15,10 @@ typedef enum VamanaLock
 {
 	VAMANA_INSERT_LOCK,
 	VAMANA_RECODING_LOCK,
-	VAMANA_LINK_LOCK, /* see link/link.h for these four */
+	VAMANA_LINK_LOCK, /* see link/link.h for these three */
 	VAMANA_MERGE_LOCK,
 	VAMANA_WORKER_LOCK,
-	VAMANA_POSTINGS_LOCK
+	VAMANA_POSTINGS_LOCK /* see link/postings.h */
 } VamanaLock;
 
 /* Up to three node pages, locked exclusively, that will change in one WAL record. */

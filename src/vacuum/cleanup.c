@@ -26,6 +26,7 @@
 
 #include "filter/tree.h"
 #include "link/link.h"
+#include "link/postings.h"
 #include "pg/compat.h"
 #include "storage/centre.h"
 #include "storage/change.h"

@@ -11,7 +11,7 @@
 #include "utils/memutils.h"
 
 #include "filter/tree.h"
-#include "link/link.h"
+#include "link/postings.h"
 #include "pg/compat.h"
 #include "storage/change.h"
 #include "storage/sweep.h"

@@ -18,7 +18,7 @@ from bench.report import Figures, Row, report
 from bench.search import LIST_SETTING, Point, rate_at
 from bench.server import OURS, PEER, build_index, open_sized_server
 from bench.sparse_data import SparseData, bm25, generated
-from harness import METRICS, Cluster, Session, last_scan, uses_index
+from harness import METRICS, Cluster, Session, flush, last_scan, uses_index
 from harness.datasets import DataError
 from harness.host import CORES
 from harness.sparse import L1, Sparse, SparseTruth
@@ -26,11 +26,14 @@ from harness.sparse import L1, Sparse, SparseTruth
 WANTED = 0.95
 LIST_SIZES = (20, 40, 80, 160, 400, 1000)  # HNSW allows no more
 LEAST_SECONDS = 0.3
+LOADED_SHARE, MOST_LOADED_BY_PEER = 0.04, 500
 WORK = ("pages", "hops", "estimates", "reranked", "swept::int")
 BUILD_ROWS = {
     "device": Row("Built on"),
     "build_s": Row("CREATE INDEX, s", "less"),
     "size_mb": Row("Index size, MB", "less"),
+    "load_rate": Row("Rows a second that COPY adds, until they are linked", "more"),
+    "load_wal": Row("WAL for each, kB", "less"),
 }
 SEARCH_ROWS = {
     "recall": Row("recall at the default settings"),
@@ -92,6 +95,23 @@ def search(cluster: Cluster, method: str, exam: Exam) -> Figures:
     return figures | {"qps_95": rate_at(curve, WANTED)}
 
 
+def load_more(cluster: Cluster, method: str, rows: Sparse) -> Figures:
+    """The load follows a checkpoint. Its rows are deleted again, with the index."""
+    rows = rows.part(0, MOST_LOADED_BY_PEER) if method == PEER else rows
+    stream = [*rows.copy_stream(-len(rows))]
+    with cluster.connect() as db:
+        db.sql("CHECKPOINT")
+        place, start = db.one("SELECT pg_current_wal_insert_lsn()"), time.perf_counter()
+        db.copy_binary("items", stream)
+        if method == OURS:
+            flush(db)
+        seconds = time.perf_counter() - start
+        wal = db.one(f"SELECT pg_current_wal_insert_lsn() - '{place}'")
+        db.sql("DROP INDEX items_v; DELETE FROM items WHERE id < 0")
+        db.sql("VACUUM items")
+    return {"load_rate": len(rows) / seconds, "load_wal": wal / len(rows) / 1000}
+
+
 def load_table(cluster: Cluster, base: Sparse) -> None:
     print(f"Loading {len(base):,} rows of {len(base.terms) / len(base):.0f} terms on average")
     with cluster.connect() as db:
@@ -102,15 +122,19 @@ def load_table(cluster: Cluster, base: Sparse) -> None:
         db.sql("CHECKPOINT")
 
 
-def load_data(options: argparse.Namespace) -> SparseData:
+def load_data(options: argparse.Namespace) -> tuple[SparseData, Sparse]:
+    """Also returns more rows, to load."""
     name = re.fullmatch(r"(sentences|passages|learnt)(?::([1-9]\d{2,}))?", options.data)
     if not name:
         raise DataError(f"{options.data!r} is no data set of 100 rows or more. See --help.")
     print(f"Preparing {options.data}")
     rows = int(name[2] or command.DEFAULT_ROWS)
+    total = rows + int(rows * LOADED_SHARE)
     if name[1] == "learnt":
-        return generated(rows, options.queries, options.seed)
-    return bm25(name[1], rows, options.queries, options.seed, options.idf == "rows")
+        data = generated(total, options.queries, options.seed)
+    else:
+        data = bm25(name[1], total, options.queries, options.seed, options.idf == "rows")
+    return SparseData(data.base.part(0, rows), data.queries), data.base.part(rows, total)
 
 
 def main() -> None:
@@ -125,7 +149,7 @@ def main() -> None:
     add("--with", dest="variant", default="", metavar="OPTIONS", help="vamana_gpu's index options")
     add("--json", type=Path, metavar="FILE", help="also write the figures there")
     options = parser.parse_args()
-    data, metric = load_data(options), metrics[options.metric]
+    (data, fresh), metric = load_data(options), metrics[options.metric]
 
     def set_exams() -> dict[str, Exam]:
         truth = SparseTruth(data.base, metric)
@@ -148,8 +172,7 @@ def main() -> None:
                 print(f"  {kind}")
                 found = search(cluster, method, exam)
                 figures |= {f"{kind}_{key}": value for key, value in found.items()}
-            with cluster.connect() as db:
-                db.sql("DROP INDEX items_v")
+            figures |= load_more(cluster, method, fresh)
     rows = {
         f"{kind}_{key}": Row(f"{kind.capitalize()}: {row.label}", row.better)
         for kind in data.queries

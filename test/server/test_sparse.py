@@ -112,15 +112,20 @@ def test_a_rare_word_is_found_among_the_light_terms_of_long_rows(engine_db):
 def test_rows_that_tie_are_not_all_reranked(engine_db, metric):
     """Every weight is 1, and the queries are a word of 200 rows, and one of none."""
     rows = np.repeat(np.arange(3000), 2)
-    make(
-        engine_db,
-        Sparse.of_sums(WORDS, 3000, rows, np.where([1, 0] * 3000, rows % 15 * 2, rows + 30), rows >= 0),
-        metric,
-    )
+    terms = np.where([1, 0] * 3000, rows % 15 * 2, rows + 30)
+    make(engine_db, Sparse.of_sums(WORDS, 3000, rows, terms, rows >= 0), metric)
     for word in (0, 1):
         query = Sparse.of_sums(WORDS, 1, np.zeros(1, int), np.array([word]), [1])
         check_answers(engine_db, query, metric)
         assert last_scan(engine_db, "reranked") <= 20
+
+
+def test_a_score_above_zero_ends_with_the_rows_that_have_the_word(engine_db):
+    base = words(3000, 20)
+    make(engine_db, base)
+    rare = np.flatnonzero(np.bincount(base.terms) == 3)[:5]
+    queries = Sparse.of_sums(WORDS, 5, np.arange(5), rare, np.ones(5))
+    assert check_answers(engine_db, queries, where="{} < 0") == (0, 3)
 
 
 def like_a_model(count, seed):
@@ -145,7 +150,12 @@ def half_dense(count, seed):
 
 @pytest.mark.parametrize(
     ("draw", "metric"),
-    [(like_a_model, INNER_PRODUCT), (like_a_model, L2), (tags, COSINE), (half_dense, INNER_PRODUCT)],
+    [
+        (like_a_model, INNER_PRODUCT),
+        (like_a_model, L2),
+        (tags, COSINE),
+        (half_dense, INNER_PRODUCT),
+    ],
 )
 def test_long_queries_keep_the_default_recall(engine_db, draw, metric):
     db, base, queries = engine_db, draw(4000, 1), draw(40, 2)
@@ -249,6 +259,27 @@ def test_workers_and_vacuum_share_the_trees(cluster, engine_db):
     wait_until(lambda: index_info(db, "pending_rows") < 1024, "the rows are linked")
     db.sql(VERIFY)
     check_answers(db, words(10, 3, seed=2))
+
+
+@pytest.mark.settings(
+    {
+        "autovacuum": "on",
+        "autovacuum_naptime": 1,
+        "autovacuum_vacuum_cost_limit": 1,
+        "autovacuum_vacuum_cost_delay": "1ms",
+        "deadlock_timeout": "10ms",
+    }
+)
+def test_linking_waits_for_autovacuum_and_does_not_cancel_it(cluster, engine_db):
+    db = engine_db
+    make(db, words(2000, 20))
+    db.sql("DELETE FROM items WHERE id % 2 = 0")
+    held = "SELECT count(*) FROM pg_locks WHERE locktype = 'page' AND page = 5 AND granted"
+    db.sql("INSERT INTO items SELECT * FROM items LIMIT 5")
+    wait_until(lambda: db.one(held), "autovacuum has the postings lock")
+    flush(db)
+    assert "canceling autovacuum" not in cluster.log()
+    db.sql(VERIFY)
 
 
 def test_no_term_of_a_deleted_row_stays(cluster, engine_db):
