@@ -21,7 +21,9 @@
 /* A term's priority falls with the square root of its postings that were read, plus these. */
 #define HEAD_START 512
 
+/* The table of accumulators grows fourfold while it is small, since moving them is dear. */
 #define LEAST_ACCUMULATOR_BITS 12
+#define SMALL_ACCUMULATOR_BITS 18
 
 /* In a pass over the accumulators, so many are tested at once. */
 #define RUN 32
@@ -124,7 +126,7 @@ make_room(VamanaPostings *postings, uint32 count)
 	uint32 bits = postings->bits;
 
 	while (postings->used + count > 1U << (bits - 1))
-		bits += 2;
+		bits += bits < SMALL_ACCUMULATOR_BITS ? 2 : 1;
 	if (bits > postings->bits)
 		resize(postings, bits);
 	return postings->accumulators;
@@ -190,7 +192,7 @@ queue_term(VamanaPostings *postings, uint32 place)
 						 -unread_score(postings, term) / sqrt(term->read + HEAD_START), place);
 }
 
-/* Open a term's lists, and read the start of each. */
+/* Open a term's lists, and read the start of each, which may lie on the second leaf. */
 static void
 open_term(VamanaPostings *postings, uint32 place)
 {
@@ -202,11 +204,13 @@ open_term(VamanaPostings *postings, uint32 place)
 	for (uint32 i = 0; i < 2 * postings->tree_count; i++, cursor++)
 	{
 		uint32 first = lists[i % 2] << VAMANA_WEIGHT_BITS;
+		uint32 before = postings->terms[place].read;
 
 		vamana_tree_open(&cursor->place, postings->trees[i / 2],
 						 (VamanaRange){first, first + VAMANA_WEIGHT_MASK});
 		cursor->last = INFINITY;
-		accumulate(postings, &postings->terms[place], cursor);
+		while (cursor->place.has_more && postings->terms[place].read == before)
+			accumulate(postings, &postings->terms[place], cursor);
 	}
 	queue_term(postings, place);
 }

@@ -8,7 +8,7 @@ from harness import host
 from harness.manual import ROOT, examples, pages
 
 QUERY = "'[3,1,2]'"  # stands for $1
-NEEDS_PGVECTOR_0_7 = re.compile("halfvec|binary_quantize|subvector|<[+~%]>|_l1_ops")
+NEEDS_PGVECTOR_0_7 = re.compile("halfvec|sparsevec|binary_quantize|subvector|<[+~%]>|_l1_ops")
 HAVE_OWN_TESTS = {"scaling.md", "rag.md", "hybrid.md"}  # these need several servers, or each other
 NEEDS_CITUS = {"citus.md"}  # which is not packaged
 
