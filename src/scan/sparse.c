@@ -326,7 +326,7 @@ has_stood(VamanaSparseSearch *search, const VamanaPostingsProgress *progress)
 		return true;
 	patience = PATIENCE * pow(PATIENCE_PER_HALVING, log2(USUAL_MISS / effort->miss));
 	return cost >= search->settled_at * (1 + patience) &&
-		   progress->unread_score <= search->first.unread_score * MOST_UNREAD_SHARE;
+		   progress->unread_score < search->first.unread_score * MOST_UNREAD_SHARE;
 }
 
 double
