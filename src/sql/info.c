@@ -3,6 +3,7 @@
  */
 #include "postgres.h"
 
+#include "core/sparse.h"
 #include "access/htup_details.h"
 #include "funcapi.h"
 #include "miscadmin.h"
@@ -19,6 +20,10 @@
 /* A rebuild pays where it gives back this share of the slots, and this much room. */
 #define WASTEFUL_SHARE (1 / 3.0)
 #define WASTEFUL_BYTES (1 << 20)
+
+/* It also pays where this share of the rows, and this many, have more terms than a code keeps. */
+#define TOO_LONG_SHARE 0.1
+#define TOO_LONG_ROWS 500
 
 /* The result's columns, which are bigint but for two.  The script of 0.1.0 lacks the last two. */
 enum
@@ -40,7 +45,8 @@ enum
 	REINDEX_REASON,
 	PENDING_ROWS,
 	SEGMENTS,
-	COLUMNS
+	COLUMNS,
+	LONG_ROWS = COLUMNS /* counted, but not shown */
 };
 
 static void
@@ -59,6 +65,9 @@ count_node(const VamanaMeta *meta, const VamanaNode *record, int64 *counts)
 	counts[CHAINED_ROWS] += vamana_node_is_duplicate(record);
 	counts[ROUTERS] += vamana_node_level(record) > 0;
 	counts[EDGES] += record->edge_count;
+	counts[LONG_ROWS] += vamana_layout_is_sparse(&meta->layout) &&
+						 vamana_node_row(record) != VAMANA_NO_ROW &&
+						 vamana_node_terms(record)->rest_count > 0;
 }
 
 /* Add up the counts of all pages.  Returns whether a row lies exactly on a stored centre. */
@@ -120,6 +129,9 @@ reindex_reason(const VamanaIndex *index, const int64 *counts, bool row_on_centre
 		return "Its options were changed after it was built.";
 	if (share >= WASTEFUL_SHARE && wasted >= WASTEFUL_BYTES)
 		return psprintf("%.0f%% of it is unused, unless new rows come to fill it.", 100 * share);
+	if ((double) counts[LONG_ROWS] >= Max(TOO_LONG_SHARE * (double) counts[ROWS], TOO_LONG_ROWS) &&
+		options.code_terms == 0 && vamana_code_terms(layout) < VAMANA_MAX_CODE_TERMS)
+		return "Many of its rows have more terms than its codes have room for.";
 	return NULL;
 }
 
@@ -132,11 +144,11 @@ vamana_gpu_info(PG_FUNCTION_ARGS)
 	VamanaLinker *linker = vamana_linker_create(opened.rel);
 	VamanaIndex *index = &linker->graph->index;
 	const VamanaMeta *meta = &index->meta;
-	int64 counts[COLUMNS] = {[SEGMENTS] = meta->segment_count,
-							 [CENTRES] = meta->centre_count,
-							 [DEGREE] = meta->layout.degree,
-							 [CODE_BITS] = meta->layout.code_bits,
-							 [EDGE_BITS] = meta->layout.edge_bits};
+	int64 counts[LONG_ROWS + 1] = {[SEGMENTS] = meta->segment_count,
+								   [CENTRES] = meta->centre_count,
+								   [DEGREE] = meta->layout.degree,
+								   [CODE_BITS] = meta->layout.code_bits,
+								   [EDGE_BITS] = meta->layout.edge_bits};
 	Datum values[COLUMNS];
 	bool nulls[COLUMNS] = {0};
 	bool row_on_centre;

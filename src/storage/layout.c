@@ -17,10 +17,10 @@
 #define MOST_EXACT_DIMS 40
 #define MOST_8_BIT_DIMS 256
 
-/* Where a table is too small to go by.  Learnt sparse embeddings have about this many terms. */
-#define DEFAULT_CODE_TERMS 128
+/* Where a table is too small to go by.  Most passages, and learnt embeddings, have fewer terms. */
+#define DEFAULT_CODE_TERMS 256
 
-/* Likewise.  With 128 dimensions, three such nodes share a page. */
+/* Where a table is too small to go by.  With 128 dimensions, three such nodes share a page. */
 #define DEFAULT_CODE_TOKENS 136
 
 uint32

@@ -305,7 +305,7 @@ def test_no_term_of_a_deleted_row_stays(cluster, engine_db):
 
 
 def overstep_the_dimensions(index):
-    start = index.node(LIVE).start + 32 + 28 + 2 * 128
+    start = index.node(LIVE).start + 32 + 28 + 2 * 256
     index.data[start : start + 4] = struct.pack("I", WORDS)
 
 
@@ -355,8 +355,14 @@ def test_functions_work_or_say_why_not(engine_db):
     for function in ("prewarm", "prewarm_graph"):
         assert "pg_prewarm" in db.error(f"SELECT vamana_gpu_{function}('items_v')").hint
 
+    reason = "SELECT reindex_reason FROM vamana_gpu_info('items_v')"
+    assert db.one(reason) is None
+    db.copy_binary("items", words(900, 90).copy_stream(3000))
+    assert "more terms" in db.one(reason)
+    db.sql("REINDEX INDEX items_v")
+    assert db.one(reason) is None
     db.sql("ALTER INDEX items_v SET (code_terms = 40)")
-    assert "options" in db.one("SELECT reindex_reason FROM vamana_gpu_info('items_v')")
+    assert "options" in db.one(reason)
     assert "code_terms" in db.error("ALTER INDEX items_v SET (code_bits = 8)").hint
     assert "dimensions" in db.error("SELECT FROM items ORDER BY v <#> '{}/3' LIMIT 1").message
     dense = "CREATE INDEX ON items USING vamana_gpu ((ARRAY[id]::vector(1)) vector_l2_ops)"
