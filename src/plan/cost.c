@@ -297,8 +297,8 @@ vamana_radius_cost(PlannerInfo *root, const IndexPath *path, const VamanaClauses
 	double share = matching_share(root, path);
 	double each = distance_us(root, index, &search);
 	double rows = index->tuples * share;
-	double own = search_us(index, &search, index->tuples, share) +
-				 rows * SHARE_WITHIN_LIMIT * (FETCH_US + each);
+	double measured = search.layout.metric == VAMANA_MAXSIM ? rows : rows * SHARE_WITHIN_LIMIT;
+	double own = search_us(index, &search, index->tuples, share) + measured * (FETCH_US + each);
 	double spared =
 		rows * each *
 		clauselist_selectivity(root, list_difference_ptr(clauses->all, clauses->deferred),

@@ -21,14 +21,17 @@ vamana_scoring_rejects(void *context, const VamanaNode *record)
 								 vamana_node_values(&scoring->graph->index, record));
 }
 
-/* The standard errors in a lower bound, or 0 if the scan has no use for the codes. */
+/*
+ * The standard errors in a lower bound, or 0 if the scan has no use for the codes.  That of MaxSim
+ * is only a usual one: it is many times larger where a query's vectors all match one long vector.
+ */
 static double
 sigmas_of(const VamanaScoring *scoring)
 {
+	if (scoring->graph->index.meta.layout.metric == VAMANA_MAXSIM)
+		return scoring->is_exact ? 0 : VAMANA_MAXSIM_SWEEP_SIGMAS;
 	if (!scoring->is_exact)
-		return scoring->graph->index.meta.layout.metric == VAMANA_MAXSIM
-				   ? VAMANA_MAXSIM_SWEEP_SIGMAS
-				   : VAMANA_SWEEP_SIGMAS;
+		return VAMANA_SWEEP_SIGMAS;
 	return scoring->filter->limit.most < INFINITY ? VAMANA_EXACT_SIGMAS : 0;
 }
 

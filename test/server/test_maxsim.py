@@ -104,6 +104,24 @@ def test_huge_and_tiny_values_keep_the_operators_order(db):
     db.sql(VERIFY)
 
 
+def test_a_radius_search_loses_no_row_whose_code_understates_its_error(db):
+    """One long vector is the match of all the query's, so their errors add up."""
+    random = np.random.default_rng(1)
+    axis, aside = random.standard_normal((2, 128))
+    query = 0.3 * axis + random.standard_normal((1024, 128))
+    rows = [np.outer(np.resize([0.3, -0.3], 136), aside) for _ in range(30)]
+    for row in rows:
+        row[0] = 0.7 * (axis + random.standard_normal(128))
+    make(db, rows, 128, columns=", id")
+    db.set("enable_seqscan", "off")
+    asked = ArrayFormat(db).binary(query)
+    for number, distance in enumerate(maxsim_distances(rows, query)):
+        within = f"id = {number} AND v <##> $1 < {distance + 1}"
+        db.prepare(f"within_{number}", f"SELECT id FROM items WHERE {within}")
+        assert db.execute(f"within_{number}", asked) == [(number,)]
+    assert last_scan(db, "reranked") == 1
+
+
 def test_rows_with_one_mean_are_chained_only_if_they_are_equal(engine_db):
     db, along = engine_db, np.float32([[1, 0], [-1, 0]])
     make(db, [along * (1 + at % 50 * 1e-6) for at in range(150)], 2)
