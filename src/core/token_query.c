@@ -17,6 +17,9 @@
 #define LEAST_EXCERPT 2
 #define EXCERPT_SIZES 3
 
+/* A vector is compared with a sample of the query's others, lest the time grow as their square. */
+#define MOST_COMPARED 64
+
 typedef uint8_t Lanes __attribute__((vector_size(LANES), may_alias));
 
 static size_t
@@ -75,24 +78,29 @@ VAMANA_VECTORISED static void
 find_variances(VamanaTokenQuery *query, const double *lengths)
 {
 	size_t dims = vamana_rotated_dims(vamana_store_layout(query->store));
+	size_t stride = (query->count + MOST_COMPARED - 1) / MOST_COMPARED;
+	double weight = 2 * (double) stride;
 
 	query->variance = query->shared_variance = 0;
 	for (size_t a = 0; a < query->count; a++)
 	{
 		query->variance += lengths[a] * lengths[a];
-		for (size_t b = 0; b < a; b++)
+		for (size_t b = vamana_hash(0, a) % stride; b < a; b += stride)
 		{
+			/* The loop would gather its floats one by one if it read these pointers itself. */
+			const float *one = query->rotated + a * dims;
+			const float *other = query->rotated + b * dims;
 			float product = 0;
 			double cosine;
 
 #pragma omp simd reduction(+ : product)
 			for (size_t i = 0; i < dims; i++)
-				product += query->rotated[a * dims + i] * query->rotated[b * dims + i];
+				product += one[i] * other[i];
 			if (product <= 0)
 				continue;
 			cosine = fmin(product / (lengths[a] * lengths[b]), 1);
-			query->variance += 2 * product * cosine * cosine;
-			query->shared_variance += 2 * product * (1 - cosine * cosine);
+			query->variance += weight * product * cosine * cosine;
+			query->shared_variance += weight * product * (1 - cosine * cosine);
 		}
 	}
 }
@@ -206,6 +214,7 @@ vamana_token_estimate(const VamanaTokenQuery *query, const VamanaTokenCode *code
 	size_t dims = vamana_rotated_dims(layout);
 	double unit = query->unit * header.unit;
 	double most = query->lengths * header.longest;
+	const float *sum = query->sum;
 	float with_mean = 0;
 	double best = 0;
 	double error = header.error * sqrt(query->variance + query->shared_variance / fmax(entries, 1));
@@ -214,7 +223,7 @@ vamana_token_estimate(const VamanaTokenQuery *query, const VamanaTokenCode *code
 
 #pragma omp simd reduction(+ : with_mean)
 	for (size_t i = 0; i < dims; i++)
-		with_mean += query->sum[i] * (float) vamana_token_mean(code)[i];
+		with_mean += sum[i] * (float) vamana_token_mean(code)[i];
 	for (size_t first = 0; first < query->count; first += LANES)
 		best += sum_of_best((const Lanes *) (query->tables + first / LANES * panel_bytes(layout)),
 							query->steps + first, vamana_token_entries(layout, code), entries,

@@ -139,6 +139,23 @@ estimates_are_unbiased_and_their_error_is_as_stated(void)
 	}
 }
 
+/* Its vectors repeat 16 that are at right angles, which a sample with a fixed start would hit. */
+static void
+a_long_querys_variance_is_estimated_from_a_sample_of_its_pairs(void)
+{
+	Case shape = {128, 4, 1, 1024, 1, 0, 0, 0};
+	MemoryStore *memory = open_store(shape, 1);
+	float *values = memory_zeroed(memory, sizeof(float) * shape.queries * shape.dims);
+	VamanaTokenQuery query = {.store = &memory->store};
+
+	for (size_t t = 0; t < shape.queries; t++)
+		values[t * shape.dims + t % 16] = 1;
+	vamana_token_query_set(&query, &(VamanaTokens){(char *) values, shape.dims * sizeof(float),
+												   shape.queries, shape.dims, false});
+	CHECK(fabs(query.variance / (query.lengths * query.lengths / 16) - 1) < 0.3);
+	memory_close(memory);
+}
+
 static void
 a_row_of_one_vector_is_estimated_almost_exactly(void)
 {
@@ -188,6 +205,7 @@ main(void)
 {
 	RUN(a_bound_of_four_standard_errors_holds_for_all_shapes_and_magnitudes);
 	RUN(estimates_are_unbiased_and_their_error_is_as_stated);
+	RUN(a_long_querys_variance_is_estimated_from_a_sample_of_its_pairs);
 	RUN(a_row_of_one_vector_is_estimated_almost_exactly);
 	RUN(repeated_vectors_share_an_entry_and_the_odd_one_keeps_its_own);
 	RUN(arbitrary_bytes_are_harmless);
