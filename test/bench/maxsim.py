@@ -5,8 +5,8 @@
 docs/maxsim.md gives the method.
 """
 
+import multiprocessing
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -35,16 +35,29 @@ ROWS = {
 
 
 def load(cluster: Cluster, data: TokenData, kind: str) -> None:
+    """Each stream has a process, since threads would wait for each other's writes."""
+
     def load_part(first: int) -> None:
         with cluster.connect() as own:
             copy_rows(own, data.rows[first : first + share], first, kind)
 
-    share = -(-len(data.rows) // CORES)
-    with cluster.connect() as db, ThreadPoolExecutor(CORES) as pool:
+    start, share = time.perf_counter(), -(-len(data.rows) // CORES)
+    with cluster.connect() as db:
         db.sql(f"CREATE TABLE items (id int, v {kind}({data.rows[0].shape[1]})[])")
-        list(pool.map(load_part, range(0, len(data.rows), share)))
+        db.sql("ALTER TABLE items ALTER v SET STORAGE external")
+        loaders = [
+            multiprocessing.get_context("fork").Process(target=load_part, args=(first,))
+            for first in range(0, len(data.rows), share)
+        ]
+        for loader in loaders:
+            loader.start()
+        for loader in loaders:
+            loader.join()
+        if db.one("SELECT count(*) FROM items") != len(data.rows):
+            raise DataError("The load failed.")
         db.sql("VACUUM (FREEZE, ANALYZE) items")
         db.sql("CHECKPOINT")
+    print(f"The load took {time.perf_counter() - start:.0f} s")
 
 
 class Searches:
@@ -77,7 +90,7 @@ def report_loads(cluster: Cluster, data: TokenData, kind: str) -> None:
     rows = data.rows[: int(LOADED_SHARE * len(data.rows))]
     with cluster.connect() as db:
         for table in ("bare", "loaded"):
-            db.sql(f"CREATE TABLE {table} (LIKE items)")
+            db.sql(f"CREATE TABLE {table} (LIKE items INCLUDING STORAGE)")
             if table == "loaded":
                 db.sql(f"CREATE INDEX loaded_v ON loaded USING {OURS} (v {kind}_maxsim_ops)")
             start = time.perf_counter()
