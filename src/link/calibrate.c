@@ -175,9 +175,10 @@ tops_of(const Tally *tally)
 static double
 budget_of(const VamanaMeta *meta)
 {
-	return Max(LEAST_BUDGET, (meta->layout.metric == VAMANA_MAXSIM ? MAXSIM_BUDGET_PER_VERTEX
-																   : BUDGET_PER_VERTEX) *
-								 vamana_largest_segment(meta)->vertices);
+	double vertices = vamana_largest_segment(meta)->vertices;
+
+	return meta->layout.metric == VAMANA_MAXSIM ? MAXSIM_BUDGET_PER_VERTEX * vertices
+												: Max(LEAST_BUDGET, BUDGET_PER_VERTEX * vertices);
 }
 
 /* The first bin of the first curve that misses no more than this share, or else its last. */
