@@ -14,6 +14,7 @@ from harness.vectors import Ids
 
 K1, B = 1.2, 0.75
 MOST_KEYWORDS = 4
+MOST_LETTERS = 2000  # of a sentence, so that it stays within the 1,000 terms that HNSW takes
 RUN_WORDS, LEAST_RUNS, MOST_RUNS = 50, 2, 8
 ROW_TERMS, QUERY_TERMS = 120, 40
 CHUNK_ROWS = 10_000
@@ -34,7 +35,8 @@ def _words(texts: list[str], vocabulary: dict[str, int]) -> tuple[Ids, Ids]:
 
 def _sentences(count: int, rng: np.random.Generator) -> Sparse:
     """How often each of so many sentences has each word."""
-    sentences, vocabulary = read_sentences(), dict[str, int]()
+    sentences = [each for each in read_sentences() if len(each) <= MOST_LETTERS]
+    vocabulary: dict[str, int] = {}
     if count > len(sentences):
         raise DataError(f"The text has {len(sentences):,} sentences. Ask for fewer.")
     chosen = [sentences[at] for at in rng.permutation(len(sentences))[:count]]
