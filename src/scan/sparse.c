@@ -44,7 +44,7 @@
  * An answer has stood once the cost has grown by this share since a row last joined it.  The share
  * grows by a factor for each halving of the allowed misses.
  */
-#define PATIENCE 0.25
+#define PATIENCE 0.6
 #define USUAL_MISS 0.05
 #define PATIENCE_PER_HALVING 1.7
 
