@@ -39,6 +39,21 @@ both_devices_build_the_same_records_from_bytes(void)
 	}
 }
 
+/* Build on the CPU and then on the GPU, and free the rows. */
+static void
+check_both_devices(VamanaBuildPlan plan, Rows rows)
+{
+	Built on_cpu = build_rows(&plan, &rows);
+	Built built;
+
+	plan.device = VAMANA_DEVICE_GPU;
+	built = build_rows(&plan, &rows);
+	CHECK(same_records(&built, &on_cpu));
+	free_built(&on_cpu);
+	free_built(&built);
+	free_rows(&rows);
+}
+
 static void
 both_devices_build_the_same_records_from_strings(void)
 {
@@ -46,19 +61,11 @@ both_devices_build_the_same_records_from_strings(void)
 	{
 		VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, 203);
 		Rows rows = string_rows(2000, 203, metric, 1);
-		Built on_cpu;
-		Built built;
 
 		plan.working_type = VAMANA_WORKING_BYTE;
 		plan.layout.metric = metric;
 		plan.layout.code_bits = VAMANA_STRING_BITS;
-		on_cpu = build_rows(&plan, &rows);
-		plan.device = VAMANA_DEVICE_GPU;
-		built = build_rows(&plan, &rows);
-		CHECK(same_records(&built, &on_cpu));
-		free_built(&on_cpu);
-		free_built(&built);
-		free_rows(&rows);
+		check_both_devices(plan, rows);
 	}
 }
 
@@ -67,8 +74,6 @@ both_devices_give_short_rows_the_same_edges_to_long_ones(void)
 {
 	VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, 63);
 	Rows rows = plain_rows(2000, 63, 1);
-	Built on_cpu;
-	Built built;
 
 	plan.working_type = VAMANA_WORKING_BYTE;
 	plan.layout.metric = VAMANA_INNER_PRODUCT;
@@ -77,13 +82,7 @@ both_devices_give_short_rows_the_same_edges_to_long_ones(void)
 		vamana_place(&plan.layout, row_point(&rows, i), row_point(&rows, i), &rows.tags[i].length);
 		rows.tags[i].length = i % 50 ? 1 : 2;
 	}
-	on_cpu = build_rows(&plan, &rows);
-	plan.device = VAMANA_DEVICE_GPU;
-	built = build_rows(&plan, &rows);
-	CHECK(same_records(&built, &on_cpu));
-	free_built(&on_cpu);
-	free_built(&built);
-	free_rows(&rows);
+	check_both_devices(plan, rows);
 }
 
 /* Each row has a run of terms, of which its code keeps some or all. */
@@ -95,8 +94,6 @@ both_devices_build_the_same_records_from_sparse_codes(void)
 		VamanaBuildPlan plan = default_plan(VAMANA_DEVICE_CPU, 1000);
 		Random random = {metric, 0};
 		Rows rows;
-		Built on_cpu;
-		Built built;
 
 		plan.layout.metric = metric;
 		plan.layout.code_bits = vamana_sparse_code_bits(40);
@@ -115,13 +112,7 @@ both_devices_build_the_same_records_from_sparse_codes(void)
 			vamana_sparse_encode(&plan.layout, &(VamanaSparse){terms, weights, 30 + i % 31},
 								 scratch, (VamanaSparseCode *) row_point(&rows, i));
 		}
-		on_cpu = build_rows(&plan, &rows);
-		plan.device = VAMANA_DEVICE_GPU;
-		built = build_rows(&plan, &rows);
-		CHECK(same_records(&built, &on_cpu));
-		free_built(&on_cpu);
-		free_built(&built);
-		free_rows(&rows);
+		check_both_devices(plan, rows);
 	}
 }
 
