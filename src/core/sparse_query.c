@@ -92,7 +92,7 @@ score_kept(const VamanaSparseQuery *query, const VamanaSparseCode *code, uint32_
 	for (uint32_t i = 0; i < count; i++)
 	{
 		hits[hit_count] = (uint16_t) i;
-		hit_count += slots[vamana_id_hash(terms[i], bits)] != 0;
+		hit_count += slots[vamana_id_hash(terms[i], bits)] != 0 ? 1 : 0;
 	}
 	for (uint32_t i = 0; i < hit_count; i++)
 	{
