@@ -48,9 +48,10 @@ def test_index_created_empty_is_as_good_as_a_built_one(engine_db, metric):
 
 
 @pytest.mark.settings({"vamana_gpu.search_list_size": None, "vamana_gpu.recall": 0.95})
-def test_inner_product_finds_a_few_rows_that_are_longer_than_the_rest(db):
+@pytest.mark.parametrize("share", [0.03, 0.0003])
+def test_inner_product_finds_a_few_rows_that_are_longer_than_the_rest(db, share):
     data = embed(30000, 48, queries=200)
-    data.base[np.random.default_rng(0).random(30000) < 0.03] *= 2
+    data.base[np.random.default_rng(0).random(30000) < share] *= 2
     create_table(db, data.base)
     create_index(db, INNER_PRODUCT, degree=12, build_list_size=24)
     assert recall(db, data.queries, INNER_PRODUCT) >= 0.95

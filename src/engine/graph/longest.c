@@ -1,6 +1,6 @@
 /*
  * Under inner product, a few rows that are much longer than the rest are most queries' answers.
- * They are each other's neighbours, so a search that meets one finds the others.  But a shorter row
+ * They have edges to each other, so a search that meets one finds the others.  But a shorter row
  * has no edge to them, and a search can end among those.  Every search enters level 0 at a vertex
  * that has a router, so such vertices get edges to long rows.  Rows of one length get none.
  */
@@ -15,6 +15,9 @@
  */
 #define LEAST_BITS 4
 
+/* The ring of the longest rows has at most this many times the degree. */
+#define RING_PER_DEGREE 4
+
 static void
 order_by_length(VamanaDevice *device, VamanaLongest *longest)
 {
@@ -24,7 +27,58 @@ order_by_length(VamanaDevice *device, VamanaLongest *longest)
 	longest->keys = vamana_device_alloc(device, count, sizeof(uint64_t));
 	VAMANA_EACH(device, key_by_length, longest, count);
 	VAMANA_DO(device, sort, longest->keys, longest->order, count, 32);
-	vamana_device_release(device, longest->keys);
+}
+
+static float
+length_at(VamanaDevice *device, const VamanaLongest *longest, uint32_t rank)
+{
+	uint64_t key = 0;
+
+	VAMANA_DO(device, copy, &key, longest->keys + rank, sizeof(key));
+	return vamana_bits_float(~(uint32_t) key);
+}
+
+/* Give a vertex these edges, and then as many of its own as still have room. */
+static void
+prepend_edges(VamanaDevice *device, const VamanaAdjacency *graph, uint32_t vertex, uint32_t *edges,
+			  uint32_t count)
+{
+	uint32_t own[VAMANA_MAX_DEGREE] = {0};
+	size_t bytes = graph->degree * sizeof(uint32_t);
+
+	VAMANA_DO(device, copy, own, vamana_edges(graph, vertex), bytes);
+	for (uint32_t at = 0, made = count; at < graph->degree && made < graph->degree; at++)
+		if (!has_edge(edges, count, own[at]))
+			edges[made++] = own[at];
+	VAMANA_DO(device, copy, vamana_edges(graph, vertex), edges, bytes);
+}
+
+/*
+ * Long rows that are very few lie too far apart to be neighbours.  So the longest, if they are
+ * longer than the median row, form a ring in which each has edges to those that follow it.
+ */
+static void
+join_longest(VamanaDevice *device, const VamanaLongest *longest)
+{
+	const VamanaAdjacency *graph = &longest->graph;
+	float least = VAMANA_LONGER_RATIO * length_at(device, longest, graph->count / 2);
+	uint32_t ring[RING_PER_DEGREE * VAMANA_MAX_DEGREE] = {0};
+	uint32_t count = 0;
+
+	while (count < RING_PER_DEGREE * graph->degree && length_at(device, longest, count) > least)
+		count++;
+	if (count < 2)
+		return;
+	VAMANA_DO(device, copy, ring, longest->order, count * sizeof(*ring));
+	for (uint32_t i = 0; i < count; i++)
+	{
+		uint32_t following = VAMANA_MIN(count - 1, graph->degree / 2);
+		uint32_t edges[VAMANA_MAX_DEGREE];
+
+		for (uint32_t j = 0; j < following; j++)
+			edges[j] = ring[(i + 1 + j) % count];
+		prepend_edges(device, graph, ring[i], edges, following);
+	}
 }
 
 void
@@ -46,6 +100,8 @@ vamana_link_to_longest(VamanaBuilder *builder)
 	while (prune.count >> (LEAST_BITS + more_bits) > 1)
 		more_bits++;
 	order_by_length(device, &longest);
+	join_longest(device, &longest);
+	vamana_device_release(device, longest.keys);
 	prune.nodes = longest.nodes = vamana_device_alloc(device, prune.count, sizeof(uint32_t));
 	prune.candidates = longest.candidates =
 		vamana_device_alloc(device, prune.count, prune.width * sizeof(uint32_t));
