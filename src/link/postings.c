@@ -120,6 +120,16 @@ add_batch(Batch *batch, VamanaTree tree)
 	}
 }
 
+/* A scan that began before this may have passed the places to which the postings were added. */
+static void
+note_moved(VamanaIndex *index)
+{
+	VamanaMetaChange change;
+
+	vamana_meta_begin(index, &change)->centre_epoch++;
+	vamana_meta_end(index, &change);
+}
+
 static void
 post(VamanaIndex *index, uint32 last_generation)
 {
@@ -144,6 +154,8 @@ post(VamanaIndex *index, uint32 last_generation)
 		gather_tree(&batch, vamana_posting_tree(index, target));
 	add_batch(&batch, vamana_posting_tree(index, target));
 	vamana_entry_sort_close(batch.sort);
+	if (target > 0)
+		note_moved(index);
 	while (target-- > 0)
 		vamana_tree_clear(vamana_posting_tree(index, target));
 }

@@ -29,6 +29,9 @@ extern VamanaPostings *vamana_postings_create(VamanaGraph *graph);
 /* Forget the last query, and read the start of each list.  The query must last until the next. */
 extern void vamana_postings_start(VamanaPostings *postings, const VamanaSparseQuery *query);
 
+/* Whether postings may have left a tree unread, for one that was passed.  If so, start again. */
+extern bool vamana_postings_may_have_moved(VamanaPostings *postings);
+
 extern VamanaPostingsProgress vamana_postings_progress(VamanaPostings *postings);
 
 /* Read on in the terms' lists, at about this cost. */

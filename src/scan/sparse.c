@@ -129,6 +129,13 @@ shifted(const VamanaSparseSearch *search, double bound, double times)
 	return isinf(bound) ? bound : bound + scale * search->slack * times;
 }
 
+/* A cosine bound of 0 was cut off there, and so says nothing of how near to 0 the distance is. */
+static double
+raised(const VamanaSparseSearch *search, double bound)
+{
+	return bound == 0 ? 0 : shifted(search, bound, 1);
+}
+
 /* No row whose raised lower bound reaches this is wanted. */
 static double
 horizon(const VamanaSparseSearch *search)
@@ -155,7 +162,7 @@ take_row(VamanaSparseSearch *search, uint32 node)
 	bound = vamana_sparse_estimate(scan->query, vamana_node_terms(record)).lower_bound;
 	if (bound > scan->scoring->filter->limit.most)
 		return;
-	bound = shifted(search, bound, 1);
+	bound = raised(search, bound);
 	vamana_heap_push(store, &search->farther, bound, node);
 	scan->take(scan->context, vamana_row_of(vamana_store_layout(store), bound, node, record));
 }
@@ -208,7 +215,7 @@ estimate_group(VamanaSparseSearch *search)
 			vamana_read_node(store, search->group[i], search->record);
 			estimates[i] = vamana_sparse_estimate(query, vamana_node_terms(search->record));
 		}
-		vamana_heap_push(store, &search->estimated, shifted(search, estimates[i].lower_bound, 1),
+		vamana_heap_push(store, &search->estimated, raised(search, estimates[i].lower_bound),
 						 search->group[i]);
 		if (!search->needs_proof)
 			vamana_heap_push(store, &search->frontier, estimates[i].distance, search->group[i]);
@@ -329,18 +336,20 @@ has_stood(VamanaSparseSearch *search, const VamanaPostingsProgress *progress)
 		   progress->unread_score < search->first.unread_score * MOST_UNREAD_SHARE;
 }
 
-double
-vamana_sparse_search_run(VamanaSparseSearch *search, uint32 wanted, double budget, uint64 memory)
+/* The rows that were taken stay, and are not taken again. */
+static void
+open_lists(VamanaSparseSearch *search)
+{
+	vamana_postings_start(search->postings, search->scan.query);
+	search->first = vamana_postings_progress(search->postings);
+	search->joined = 1;
+}
+
+static double
+run_rounds(VamanaSparseSearch *search, double budget, uint64 memory)
 {
 	bool has_sizes = !vamana_metric_is_of_directions(search->graph->index.meta.layout.metric);
 
-	if (search->wanted == 0)
-	{
-		vamana_postings_start(search->postings, search->scan.query);
-		search->first = vamana_postings_progress(search->postings);
-	}
-	search->wanted = wanted;
-	rank_rows(search);
 	for (;;)
 	{
 		VamanaPostingsProgress progress = vamana_postings_progress(search->postings);
@@ -351,15 +360,30 @@ vamana_sparse_search_run(VamanaSparseSearch *search, uint32 wanted, double budge
 			progress.bytes + search->estimates * VAMANA_BYTES_PER_ESTIMATE > memory)
 			return NAN;
 		if (meet_best(search, &progress, round))
-			return search->nearest.count < wanted ? INFINITY : horizon(search);
+			return search->nearest.count < search->wanted ? INFINITY : horizon(search);
 		meet_neighbours(search, round);
 		if (has_stood(search, &progress))
 			return horizon(search);
 		if (has_sizes || progress.unread_score == 0)
-			meet_smallest(search, progress.unread_score == 0 ? Max(round, wanted)
+			meet_smallest(search, progress.unread_score == 0 ? Max(round, search->wanted)
 															 : round * SIZES_SHARE + 1);
 		vamana_postings_read(search->postings, (uint64) (round * search->per_estimate));
 	}
+}
+
+double
+vamana_sparse_search_run(VamanaSparseSearch *search, uint32 wanted, double budget, uint64 memory)
+{
+	double beyond;
+
+	if (search->wanted == 0)
+		open_lists(search);
+	search->wanted = wanted;
+	rank_rows(search);
+	while (!isnan(beyond = run_rounds(search, budget, memory)) &&
+		   vamana_postings_may_have_moved(search->postings))
+		open_lists(search);
+	return beyond;
 }
 
 void

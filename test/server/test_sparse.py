@@ -131,6 +131,37 @@ def test_a_score_above_zero_ends_with_the_rows_that_have_the_word(engine_db):
     assert check_answers(engine_db, queries, where="{} < 0") == (0, 3)
 
 
+def test_an_equal_row_comes_before_those_of_nearly_its_direction(engine_db):
+    db = engine_db
+    make(db, words(3000, 12), COSINE, ", code_terms = 256")
+    value = f"format('{{7:1,9:%s}}/{WORDS}', 1 + i * 0.001)::sparsevec"
+    db.sql(f"INSERT INTO items SELECT i, {value} FROM generate_series(-20, 20) i")
+    flush(db)
+    for weight in (1, 1.01, 0.99):
+        order = f"v <=> '{{7:1,9:{weight}}}/{WORDS}'"
+        assert db.one(f"SELECT {order} FROM items ORDER BY 1 LIMIT 1") < 3e-7
+        assert not last_scan(db, "swept")
+
+
+def test_a_scan_finds_the_postings_that_moved_behind_it(cluster, engine_db):
+    db = engine_db
+    make(db, words(12_000, 6, dims=WORDS * 2), options=", code_terms = 8")
+
+    def link(term, rows):
+        value = f"format('{{{term}:%s}}/{WORDS * 2}', i)::sparsevec"
+        db.sql(f"INSERT INTO items SELECT i, {value} FROM generate_series(1, {rows}) i")
+        flush(db)
+
+    link(1, 1000)
+    reader, order = cluster.connect(), f"v <#> '{{1:1}}/{WORDS * 2}'"
+    reader.sql("SET enable_seqscan = off; SET vamana_gpu.approximate_cursors = on; BEGIN")
+    reader.sql(f"DECLARE c CURSOR FOR SELECT id FROM items WHERE {order} < 0 ORDER BY {order}")
+    rows = reader.column("FETCH 5 FROM c")
+    link(3, 2500)
+    assert not any(postings_by_tree(file_bytes(cluster, db))[:2])
+    assert rows + reader.column("FETCH ALL FROM c") == [*range(1000, 0, -1)]
+
+
 def like_a_model(count, seed):
     return learnt(count, 40, 4000, seed)
 
