@@ -13,10 +13,18 @@
 
 _Static_assert(sizeof(VamanaTokenCode) == VAMANA_TOKEN_HEADER_BYTES, "layout.h has the size");
 
+/*
+ * Flipping signs doubles the time of encoding, and pays only if the mean is this share of the
+ * longest vector.  A sign may be flipped if its value is below a share of the mean magnitude.
+ */
+#define NARROW_COSINE 0.7F
+#define FLIPPED_SHARE 0.3F
+
 typedef struct Residual
 {
 	uint64_t signs[SIGN_WORDS];
 	float length;
+	float axial; /* its product with the axis */
 	uint32_t entry;
 	uint32_t apart; /* the Hamming distance from that entry's first member */
 } Residual;
@@ -24,10 +32,12 @@ typedef struct Residual
 /* An entry's members. */
 typedef struct Cluster
 {
+	uint32_t members;
 	float longest;
 	float squares; /* the sum of |r|^2 */
 	float cosines; /* with the entry's signs, each times |r|^2 */
 	float scale;
+	float axial; /* the product of the signs with the axis */
 } Cluster;
 
 typedef struct Encoder
@@ -35,9 +45,11 @@ typedef struct Encoder
 	uint32_t dims;
 	uint32_t bits;
 	uint32_t count;
+	bool is_narrow; /* signs are to be flipped */
 	Residual *residuals;
 	float *values;	   /* [count][dims] */
 	float *sums;	   /* [count][bits] by entry; at last, their signs as 1 and -1 */
+	float *axis;	   /* [dims] of unit length, or zero */
 	Cluster *clusters; /* [count] by entry */
 } Encoder;
 
@@ -149,12 +161,19 @@ take_signs(const float *values, uint32_t bits, uint8_t *signs)
 }
 
 VAMANA_VECTORISED static void
-take_residuals(const Encoder *encoder, VamanaTokenCode *code)
+take_residuals(Encoder *encoder, VamanaTokenCode *code)
 {
 	const int8_t *mean = vamana_token_mean(code);
 	size_t dims = encoder->dims;
 	float step = code->mean_step;
+	float *restrict axis = encoder->axis;
+	float length;
 
+	for (size_t i = 0; i < dims; i++)
+		axis[i] = mean[i];
+	length = fmaxf(sqrtf(product(axis, axis, dims)), 1);
+	for (size_t i = 0; i < dims; i++)
+		axis[i] /= length;
 	for (uint32_t t = 0; t < encoder->count; t++)
 	{
 		float *restrict values = encoder->values + t * dims;
@@ -162,9 +181,11 @@ take_residuals(const Encoder *encoder, VamanaTokenCode *code)
 		code->longest = fmaxf(code->longest, sqrtf(product(values, values, dims)));
 		for (size_t i = 0; i < dims; i++)
 			values[i] -= step * (float) mean[i];
-		encoder->residuals[t] =
-			(Residual){.length = sqrtf(product(values, values, dims)), .entry = t};
+		encoder->residuals[t] = (Residual){.length = sqrtf(product(values, values, dims)),
+										   .axial = product(values, axis, dims),
+										   .entry = t};
 	}
+	encoder->is_narrow = step * length > NARROW_COSINE * code->longest;
 }
 
 /*
@@ -206,18 +227,73 @@ cluster(const Encoder *encoder, uint32_t most)
 	return entries;
 }
 
+/*
+ * Turn values into signs, and return their product with the axis.  That is brought near to `wanted`
+ * times their product with the values.
+ */
+static inline float
+quantise(const Encoder *encoder, float *restrict values, float wanted)
+{
+	const float *axis = encoder->axis;
+	size_t bits = encoder->bits;
+	float signs[VAMANA_MAX_TOKEN_BITS];
+	uint8_t weak[VAMANA_MAX_TOKEN_BITS];
+	size_t weak_count = 0;
+	float magnitudes;
+	float limit;
+	float axial;
+
+	for (size_t i = 0; i < bits; i++)
+		signs[i] = values[i] > 0 ? 1 : -1;
+	magnitudes = product(signs, values, bits);
+	axial = product(signs, axis, bits);
+	wanted *= magnitudes;
+	limit = FLIPPED_SHARE * magnitudes / (float) bits;
+	for (size_t i = 0; encoder->is_narrow && i < bits; i++)
+	{
+		weak[weak_count] = (uint8_t) i;
+		weak_count += fabsf(values[i]) < limit;
+	}
+	for (size_t i = 0; i < weak_count; i++)
+	{
+		float flipped = axial - 2 * signs[weak[i]] * axis[weak[i]];
+
+		if (fabsf(flipped - wanted) < fabsf(axial - wanted))
+		{
+			signs[weak[i]] = -signs[weak[i]];
+			axial = flipped;
+		}
+	}
+	memcpy(values, signs, bits * sizeof(float));
+	return axial;
+}
+
+/* For each member, <axis, y> should be <axis, r> <r, y> / |r|^2. */
 VAMANA_VECTORISED static void
 choose_signs(const Encoder *encoder, uint32_t entries)
 {
 	size_t bits = encoder->bits;
 	float *restrict sums = encoder->sums;
+	Cluster *clusters = encoder->clusters;
 
 	memset(sums, 0, entries * bits * sizeof(float));
+	memset(clusters, 0, entries * sizeof(Cluster));
 	for (size_t t = 0; t < encoder->count; t++)
-		for (size_t i = 0, first = encoder->residuals[t].entry * bits; i < bits; i++)
+	{
+		Residual residual = encoder->residuals[t];
+		Cluster *own = &clusters[residual.entry];
+
+		own->longest = fmaxf(own->longest, residual.length);
+		own->squares += residual.length * residual.length;
+		own->axial += residual.axial;
+		own->members++;
+		for (size_t i = 0, first = residual.entry * bits; i < bits; i++)
 			sums[first + i] += encoder->values[t * encoder->dims + i];
-	for (size_t i = 0; i < entries * bits; i++)
-		sums[i] = sums[i] > 0 ? 1 : -1;
+	}
+	for (size_t i = 0; i < entries; i++)
+		clusters[i].axial = quantise(
+			encoder, sums + i * bits,
+			clusters[i].axial / fmaxf(clusters[i].squares * (float) clusters[i].members, FLT_MIN));
 }
 
 /*
@@ -233,7 +309,6 @@ choose_scales(const Encoder *encoder, VamanaTokenCode *code)
 	double variances = DBL_MIN;
 	double weighted = 0;
 
-	memset(encoder->clusters, 0, code->count * sizeof(Cluster));
 	for (size_t t = 0; t < encoder->count; t++)
 	{
 		Residual residual = encoder->residuals[t];
@@ -244,8 +319,6 @@ choose_scales(const Encoder *encoder, VamanaTokenCode *code)
 		double reach = residual.length / cosine;
 		double variance = reach * reach * (1 - cosine * cosine) / encoder->dims;
 
-		own->longest = fmaxf(own->longest, residual.length);
-		own->squares += residual.length * residual.length;
 		own->cosines += cosine * residual.length * residual.length;
 		variances += variance;
 		weighted += variance * variance;
@@ -259,11 +332,25 @@ choose_scales(const Encoder *encoder, VamanaTokenCode *code)
 	code->scale_step = largest / VAMANA_SCALE_LEVELS;
 }
 
+/* This error is known for each vector.  The worst shortfall counts as two standard errors. */
+static void
+measure_axial_error(const Encoder *encoder, VamanaTokenCode *code)
+{
+	for (const Residual *each = encoder->residuals; each < encoder->residuals + encoder->count;
+		 each++)
+	{
+		const Cluster *own = &encoder->clusters[each->entry];
+
+		code->axial_error = fmaxf(code->axial_error, (each->axial - own->scale * own->axial) / 2);
+	}
+}
+
 size_t
 vamana_token_scratch_bytes(const VamanaLayout *layout, uint32_t count)
 {
 	return count * (sizeof(Residual) + sizeof(Cluster) +
-					(vamana_rotated_dims(layout) + vamana_token_bits(layout)) * sizeof(float));
+					(vamana_rotated_dims(layout) + vamana_token_bits(layout)) * sizeof(float)) +
+		   vamana_rotated_dims(layout) * sizeof(float);
 }
 
 void
@@ -280,7 +367,8 @@ vamana_token_encode(const VamanaLayout *layout, const VamanaTokens *tokens, void
 		return;
 	encoder.values = (float *) (encoder.residuals + tokens->count);
 	encoder.sums = encoder.values + (size_t) tokens->count * encoder.dims;
-	encoder.clusters = (Cluster *) (encoder.sums + (size_t) tokens->count * encoder.bits);
+	encoder.axis = encoder.sums + (size_t) tokens->count * encoder.bits;
+	encoder.clusters = (Cluster *) (encoder.axis + encoder.dims);
 
 	hash_tokens(layout, tokens, code);
 	code->unit = vamana_tokens_rotate(layout, tokens, encoder.values);
@@ -289,6 +377,7 @@ vamana_token_encode(const VamanaLayout *layout, const VamanaTokens *tokens, void
 	code->count = tokens->count > room ? cluster(&encoder, room) : tokens->count;
 	choose_signs(&encoder, code->count);
 	choose_scales(&encoder, code);
+	measure_axial_error(&encoder, code);
 	for (size_t i = 0; i < code->count; i++, entry += vamana_token_entry_bytes(layout))
 	{
 		entry[0] = (uint8_t) nearbyintf(encoder.clusters[i].scale / code->scale_step);
@@ -320,8 +409,8 @@ vamana_token_point_distance(const VamanaLayout *layout, const VamanaTokenCode *a
 bool
 vamana_token_code_is_sound(const VamanaLayout *layout, const VamanaTokenCode *code)
 {
-	const float floats[] = {code->unit, code->longest, code->mean_step, code->scale_step,
-							code->error};
+	const float floats[] = {code->unit,		  code->longest, code->mean_step,
+							code->scale_step, code->error,	 code->axial_error};
 	bool is_sound = code->count > 0 && code->count <= vamana_code_tokens(layout);
 
 	for (size_t i = 0; i < sizeof(floats) / sizeof(*floats); i++)

@@ -6,6 +6,10 @@
  * *entry* of a scale and the signs y of the first dimensions.  With scale = |r|^2 / <r, y>,
  * scale * <q, y> is an unbiased estimate of <q, r>.
  *
+ * Many models' vectors lie in a narrow cone, so a query's are nearly parallel to the mean.  As in
+ * anisotropic quantisation, a few signs are therefore flipped, until the error in that direction,
+ * the *axis*, is small.
+ *
  * A row with more vectors than the code has entries is clustered.  A cluster's entry has the signs
  * of its sum, and the scale of a member with their greatest length and their mean cosine to those
  * signs.  The error grows as the members differ, so such a row is reranked more often.
@@ -28,8 +32,9 @@ typedef struct VamanaTokenCode
 	float unit;		/* of the following */
 	float longest;	/* the length of the longest vector */
 	float mean_step;
-	float scale_step; /* an entry's first byte counts these */
-	float error;	  /* the standard error of an entry's product with a unit vector */
+	float scale_step;  /* an entry's first byte counts these */
+	float error;	   /* the standard error of an entry's product with a unit vector */
+	float axial_error; /* the same, if that vector has the mean's direction */
 } VamanaTokenCode;
 
 /* The bytes may be arbitrary, as in an optimistic read. */

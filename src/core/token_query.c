@@ -8,6 +8,7 @@
 #include <float.h>
 #include <string.h>
 
+#include "core/bound.h"
 #include "core/simd.h"
 
 #define LANES 32
@@ -19,6 +20,9 @@
 
 /* A vector is compared with a sample of the query's others, lest the time grow as their square. */
 #define MOST_COMPARED 64
+
+/* From this cosine, the tables of two vectors have much the same rounding errors. */
+#define ROUNDED_ALIKE 0.98
 
 typedef uint8_t Lanes __attribute__((vector_size(LANES), may_alias));
 
@@ -70,6 +74,24 @@ fill_lane(const float *vector, uint32_t bits, int8_t *lane)
 	return (float) step;
 }
 
+static inline float
+product_of(const float *a, const float *b, size_t dims)
+{
+	float product = 0;
+
+#pragma omp simd reduction(+ : product)
+	for (size_t i = 0; i < dims; i++)
+		product += a[i] * b[i];
+	return product;
+}
+
+static inline void
+add_variance(VamanaTokenVariance *variance, double weight, double whole, double axial)
+{
+	variance->whole += weight * whole;
+	variance->axial += weight * axial;
+}
+
 /*
  * Two vectors that match the same entry have errors as correlated as they are.  Among many entries,
  * the square of their cosine stands for the chance of that.
@@ -80,29 +102,35 @@ find_variances(VamanaTokenQuery *query, const double *lengths)
 	size_t dims = vamana_rotated_dims(vamana_store_layout(query->store));
 	size_t stride = (query->count + MOST_COMPARED - 1) / MOST_COMPARED;
 	double weight = 2 * (double) stride;
+	double axial[VAMANA_MAX_TOKENS];
+	double steps = 0;
 
-	query->variance = query->shared_variance = 0;
+	query->variance = query->shared_variance = (VamanaTokenVariance){0};
 	for (size_t a = 0; a < query->count; a++)
 	{
-		query->variance += lengths[a] * lengths[a];
+		const float *one = query->rotated + a * dims;
+
+		axial[a] = product_of(one, query->sum, dims) / sqrt(query->sum_squares);
+		query->variance.whole += lengths[a] * lengths[a];
+		query->variance.axial += axial[a] * axial[a];
+		steps += (double) query->steps[a] * query->steps[a];
 		for (size_t b = vamana_hash(0, a) % stride; b < a; b += stride)
 		{
-			/* The loop would gather its floats one by one if it read these pointers itself. */
-			const float *one = query->rotated + a * dims;
-			const float *other = query->rotated + b * dims;
-			float product = 0;
+			double product = product_of(one, query->rotated + b * dims, dims);
+			double along = fmin(fmax(axial[a] * axial[b], 0), product);
 			double cosine;
 
-#pragma omp simd reduction(+ : product)
-			for (size_t i = 0; i < dims; i++)
-				product += one[i] * other[i];
 			if (product <= 0)
 				continue;
 			cosine = fmin(product / (lengths[a] * lengths[b]), 1);
-			query->variance += weight * product * cosine * cosine;
-			query->shared_variance += weight * product * (1 - cosine * cosine);
+			add_variance(&query->variance, weight * cosine * cosine, product, along);
+			add_variance(&query->shared_variance, weight * (1 - cosine * cosine), product, along);
+			if (cosine > ROUNDED_ALIKE)
+				steps += weight * query->steps[a] * query->steps[b];
 		}
 	}
+	query->rounding_variance = steps * ROUNDING_ERROR * ROUNDING_ERROR *
+							   vamana_token_bits(vamana_store_layout(query->store)) / 4;
 }
 
 /* Make the rest of a query from its rotated vectors. */
@@ -124,6 +152,7 @@ prepare(VamanaTokenQuery *query)
 		query->steps[t] = fill_lane(vector, vamana_token_bits(layout),
 									query->tables + t / LANES * panel_bytes(layout) + t % LANES);
 	}
+	query->sum_squares = fmax(vamana_squared_length(query->sum, dims), DBL_MIN);
 	find_variances(query, lengths);
 }
 
@@ -205,6 +234,21 @@ sum_of_best(const Lanes *tables, const float *steps, const uint8_t *entry, uint3
 	return sum;
 }
 
+/* The cosine is between the code's axis and the sum of the query's vectors. */
+static inline double
+standard_error(const VamanaTokenQuery *query, const VamanaTokenCode *header, uint32_t entries,
+			   double squared_cosine)
+{
+	double shared = 1 / fmax(entries, 1);
+	double whole = query->variance.whole + shared * query->shared_variance.whole;
+	double axial = squared_cosine * (query->variance.axial + shared * query->shared_variance.axial);
+	double scale = (double) header->scale_step * VAMANA_SCALE_LEVELS;
+
+	return sqrt(fmax(whole - axial, 0) * header->error * header->error +
+				axial * header->axial_error * header->axial_error +
+				query->rounding_variance * scale * scale);
+}
+
 VAMANA_VECTORISED VamanaEstimate
 vamana_token_estimate(const VamanaTokenQuery *query, const VamanaTokenCode *code, double sigmas)
 {
@@ -217,7 +261,7 @@ vamana_token_estimate(const VamanaTokenQuery *query, const VamanaTokenCode *code
 	const float *sum = query->sum;
 	float with_mean = 0;
 	double best = 0;
-	double error = header.error * sqrt(query->variance + query->shared_variance / fmax(entries, 1));
+	double error;
 	double score;
 	double margin;
 
@@ -229,6 +273,9 @@ vamana_token_estimate(const VamanaTokenQuery *query, const VamanaTokenCode *code
 							query->steps + first, vamana_token_entries(layout, code), entries,
 							vamana_token_bits(layout) / 8);
 	score = with_mean * (double) header.mean_step + best * header.scale_step;
+	error = standard_error(query, &header, entries,
+						   (double) with_mean * with_mean / query->sum_squares /
+							   fmax(vamana_mean_product(layout, code, code), 1));
 	if (!isfinite(score * unit))
 		return (VamanaEstimate){0, -INFINITY};
 

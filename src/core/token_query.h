@@ -7,6 +7,12 @@
 #include "core/probe.h"
 #include "core/token_code.h"
 
+typedef struct VamanaTokenVariance
+{
+	double whole;
+	double axial; /* the part of it that lies along the sum of the query's vectors */
+} VamanaTokenVariance;
+
 /* All zeros, but for the store, is a query that is yet to be set. */
 typedef struct VamanaTokenQuery
 {
@@ -23,10 +29,12 @@ typedef struct VamanaTokenQuery
 
 	double unit;	/* of all these */
 	double lengths; /* their sum */
+	double sum_squares;
 
 	/* Of an estimate, if a code's error is 1; and what is added if it has only one entry. */
-	double variance;
-	double shared_variance;
+	VamanaTokenVariance variance;
+	VamanaTokenVariance shared_variance;
+	double rounding_variance; /* of the tables, if a code's scales are 1 */
 } VamanaTokenQuery;
 
 /* Set a query to between 1 and VAMANA_MAX_TOKENS vectors. */

@@ -155,7 +155,7 @@ def test_a_deleted_rows_code_is_wiped_and_a_damaged_one_is_found(cluster, engine
     make(db, Passages(24).many(100, 5, 5), 24)
     index = IndexFile(file_bytes(cluster, db))
     start = index.node(LIVE).start + 32
-    entries = bytes(index.data[start + 160 : start + 160 + 5 * 17])
+    entries = bytes(index.data[start + 164 : start + 164 + 5 * 17])
     db.sql("DELETE FROM items; INSERT INTO items VALUES (0, ARRAY[array_fill(1, '{24}')::vector])")
     db.sql("VACUUM items")
     assert any(entries)
@@ -209,7 +209,7 @@ def test_bad_values_and_options_are_refused_with_a_hint(db):
 def test_the_planner_and_the_functions_know_arrays(engine_db):
     db, text = engine_db, Passages(128)
     make(db, text.many(1500, 4, 23), 128)
-    assert index_info(db, "code_bits") == 8 * (32 + 128 + 24 * 17)
+    assert index_info(db, "code_bits") == 8 * (36 + 128 + 24 * 17)
     db.sql("CREATE INDEX ON items (id); ANALYZE items; CREATE TABLE asked (id int, v vector[])")
     copy_rows(db, text.many(5, 6, 6), table="asked")
     order = f"ORDER BY v <##> {tokens_literal(text.one(3))} LIMIT 10"

@@ -152,8 +152,26 @@ a_long_querys_variance_is_estimated_from_a_sample_of_its_pairs(void)
 		values[t * shape.dims + t % 16] = 1;
 	vamana_token_query_set(&query, &(VamanaTokens){(char *) values, shape.dims * sizeof(float),
 												   shape.queries, shape.dims, false});
-	CHECK(fabs(query.variance / (query.lengths * query.lengths / 16) - 1) < 0.3);
+	CHECK(fabs(query.variance.whole / (query.lengths * query.lengths / 16) - 1) < 0.3);
 	memory_close(memory);
+}
+
+/* With an offset of 3, unrelated vectors have a cosine of 0.9. */
+static void
+a_direction_that_all_vectors_share_adds_little_error(void)
+{
+	double errors[2] = {0};
+	double margins[2] = {0};
+
+	for (uint64_t seed = 0; seed < 100; seed++)
+	{
+		Outcome outcome =
+			try_case((Case){128, 32, 32, 32, 1, 3 * (float) (seed % 2), 0, 1}, seed, 1);
+
+		errors[seed % 2] += fabs(outcome.estimate.distance - outcome.exact);
+		margins[seed % 2] += outcome.estimate.distance - outcome.estimate.lower_bound;
+	}
+	CHECK(errors[1] < 1.5 * errors[0] && margins[1] < 2.5 * margins[0]);
 }
 
 static void
@@ -206,6 +224,7 @@ main(void)
 	RUN(a_bound_of_four_standard_errors_holds_for_all_shapes_and_magnitudes);
 	RUN(estimates_are_unbiased_and_their_error_is_as_stated);
 	RUN(a_long_querys_variance_is_estimated_from_a_sample_of_its_pairs);
+	RUN(a_direction_that_all_vectors_share_adds_little_error);
 	RUN(a_row_of_one_vector_is_estimated_almost_exactly);
 	RUN(repeated_vectors_share_an_entry_and_the_odd_one_keeps_its_own);
 	RUN(arbitrary_bytes_are_harmless);
