@@ -40,6 +40,8 @@ typedef struct Term
 {
 	double weight; /* the magnitude */
 	uint32 read;
+	uint32 fell_at; /* how many were read when the weight of the unread ones last fell */
+	float fell_to;
 	Cursor *heaviest; /* of its cursors; NULL once all have ended */
 } Term;
 
@@ -188,9 +190,15 @@ queue_term(VamanaPostings *postings, uint32 place)
 	for (Cursor *cursor = first; cursor < first + (Size) 2 * postings->tree_count; cursor++)
 		if (cursor->place.has_more && (!term->heaviest || cursor->last > term->heaviest->last))
 			term->heaviest = cursor;
-	if (term->heaviest)
-		vamana_heap_push(&postings->graph->store, &postings->promising,
-						 -unread_score(postings, term) / sqrt(term->read + HEAD_START), place);
+	if (term->heaviest == NULL)
+		return;
+	if (term->heaviest->last < term->fell_to)
+	{
+		term->fell_at = term->read;
+		term->fell_to = term->heaviest->last;
+	}
+	vamana_heap_push(&postings->graph->store, &postings->promising,
+					 -unread_score(postings, term) / sqrt(term->read + HEAD_START), place);
 }
 
 /* Open a term's lists, and read the start of each, which may lie on the second leaf. */
@@ -201,7 +209,7 @@ open_term(VamanaPostings *postings, uint32 place)
 	uint32 lists[] = {vamana_term_list(own->term, own->weight < 0), vamana_rest_list(own->bit)};
 	Cursor *cursor = postings->cursors + (Size) 2 * postings->tree_count * place;
 
-	postings->terms[place] = (Term){.weight = fabs(own->weight)};
+	postings->terms[place] = (Term){.weight = fabs(own->weight), .fell_to = INFINITY};
 	for (uint32 i = 0; i < 2 * postings->tree_count; i++, cursor++)
 	{
 		uint32 first = lists[i % 2] << VAMANA_WEIGHT_BITS;
@@ -279,7 +287,13 @@ vamana_postings_progress(VamanaPostings *postings)
 									   .bytes = sizeof(Accumulator) << postings->bits};
 
 	for (uint32 i = 0; i < postings->query->count; i++)
-		progress.unread_score += unread_score(postings, &postings->terms[i]);
+	{
+		const Term *term = &postings->terms[i];
+		double score = unread_score(postings, term);
+
+		progress.unread_score += score;
+		progress.tied_score += term->read / 2 >= term->fell_at ? score : 0;
+	}
 	return progress;
 }
 

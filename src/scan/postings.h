@@ -18,6 +18,7 @@ typedef struct VamanaPostings VamanaPostings;
 typedef struct VamanaPostingsProgress
 {
 	double unread_score; /* the most that the unread postings can add to a node's */
+	double tied_score;	 /* of that, from terms whose later half of read postings had one weight */
 	double least_size; /* of the rows that the list of sizes has not given; NaN if there is none */
 	uint64 cost;	   /* in postings */
 	uint64 bytes;

@@ -54,6 +54,10 @@
  */
 #define MOST_UNREAD_SHARE 0.8
 
+/* A list's order says nothing among equal weights.  Where all tie, that is so many halvings more.
+ */
+#define TIED_HALVINGS 2
+
 /* A list that is set stands for this many estimates for each of its places and edges. */
 #define ESTIMATES_PER_EDGE 0.5
 
@@ -320,6 +324,7 @@ has_stood(VamanaSparseSearch *search, const VamanaPostingsProgress *progress)
 	double cost = cost_so_far(search, progress);
 	const VamanaEffort *effort = search->scan.effort;
 	double list = vamana_list_for_rank(effort->least_list, search->wanted);
+	double tied = progress->tied_score > 0 ? progress->tied_score / progress->unread_score : 0;
 	double patience;
 
 	if (search->joined > 0)
@@ -331,7 +336,8 @@ has_stood(VamanaSparseSearch *search, const VamanaPostingsProgress *progress)
 		return false;
 	if (effort->miss == 0)
 		return true;
-	patience = PATIENCE * pow(PATIENCE_PER_HALVING, log2(USUAL_MISS / effort->miss));
+	patience = PATIENCE *
+			   pow(PATIENCE_PER_HALVING, log2(USUAL_MISS / effort->miss) + TIED_HALVINGS * tied);
 	return cost >= search->settled_at * (1 + patience) &&
 		   progress->unread_score < search->first.unread_score * MOST_UNREAD_SHARE;
 }

@@ -162,6 +162,17 @@ def test_a_scan_finds_the_postings_that_moved_behind_it(cluster, engine_db):
     assert rows + reader.column("FETCH ALL FROM c") == [*range(1000, 0, -1)]
 
 
+def recall_of_searches(db, base, queries, metric):
+    """Only the queries that followed the graph and did not sweep are judged."""
+    truth, judged = SparseTruth(base, metric), []
+    for number, near in enumerate(truth.near_rows(queries)):
+        order = f"v {metric.operator} {queries.literal(number)}"
+        answer = db.column(f"SELECT id FROM items ORDER BY {order} LIMIT 10")
+        judged += [(near, answer)] * last_scan(db, "hops > 0 AND NOT swept")
+    assert len(judged) >= 15
+    return truth.recall(*zip(*judged, strict=True))
+
+
 def like_a_model(count, seed):
     return learnt(count, 40, 4000, seed)
 
@@ -194,13 +205,15 @@ def half_dense(count, seed):
 def test_long_queries_keep_the_default_recall(engine_db, draw, metric):
     db, base, queries = engine_db, draw(4000, 1), draw(40, 2)
     make(db, base, metric)
-    truth, judged = SparseTruth(base, metric), []
-    for number, near in enumerate(truth.near_rows(queries)):
-        order = f"v {metric.operator} {queries.literal(number)}"
-        answer = db.column(f"SELECT id FROM items ORDER BY {order} LIMIT 10")
-        judged += [(near, answer)] * last_scan(db, "hops > 0 AND NOT swept")
-    assert len(judged) >= 15
-    assert truth.recall(*zip(*judged, strict=True)) >= 0.95
+    assert recall_of_searches(db, base, queries, metric) >= 0.95
+
+
+def test_sets_of_words_are_searched_for_longer(engine_db):
+    """Every weight is 1. The usual effort finds 0.98 here, and under 0.95 in a large table."""
+    db, base, queries = engine_db, words(20_000, 40), words(100, 40, seed=2)
+    base.weights[:], queries.weights[:] = 1, 1
+    make(db, base)
+    assert recall_of_searches(db, base, queries, INNER_PRODUCT) >= 0.985
 
 
 def test_the_longest_rows_and_queries_are_taken(db):
