@@ -203,7 +203,7 @@ link_pending(VamanaIndex *index, bool has_merge_lock, uint64 most)
 	(void) run(&job, EXTEND);
 }
 
-/* Release the link lock for a long task, and let a worker go on with new rows. */
+/* Release the link lock, and let a worker go on: inserts that found it taken have started none. */
 static void
 hand_over(VamanaIndex *index)
 {
@@ -256,8 +256,10 @@ vamana_link(Relation rel, VamanaLinkRole role, BufferAccessStrategy strategy)
 	if (has_merge_lock && role != VAMANA_LINK_PENDING_ALONE &&
 		find_merge(&index.meta, &first, &end))
 		merge(&index, first, end);
-	else
+	else if (role == VAMANA_LINK_AS_WORKER)
 		vamana_unlock_linking(rel);
+	else
+		hand_over(&index);
 	if (has_merge_lock && role != VAMANA_LINK_PENDING_ALONE)
 		vamana_calibrate(&index);
 	if (has_merge_lock)

@@ -357,6 +357,19 @@ def test_a_dead_engine_adds_no_segments_beside_a_long_vacuum(cluster, db):
     check_index(db)
 
 
+def test_a_worker_takes_the_rows_that_came_while_a_session_was_linking(cluster, db):
+    data, linking = embed(1700, 16), cluster.connect()
+    create_empty(db, 16)
+    db.copy("items", data.base[:200])
+    linking.sql("SET vamana_gpu.build_device = cpu; SET vamana_gpu.build_stall_timeout = '1s'")
+    sabotage(cluster, linking, "built", "drop")
+    linking.start(FLUSH)
+    wait_until(lambda: struck(cluster), "the engine to stall")
+    db.copy("items", data.base[200:], 200)
+    linking.finish()
+    await_workers(db)
+
+
 def test_a_worker_exits_when_a_merge_fails(new_cluster):
     cluster = new_cluster({"vamana_gpu.search_list_size": 24})
     db, base = cluster.connect(), embed(12500, 4).base
