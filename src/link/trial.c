@@ -175,9 +175,10 @@ enter_nearest(VamanaTrialRunner *runner, uint32 rank)
 	VamanaIndex *index = &runner->graph->index;
 	VamanaSearch *search = runner->search;
 	double edge = vamana_level_edge(&search->levels[0], rank);
+	BlockNumber end = vamana_index_blocks(index);
 	PGAlignedBlock copy;
 
-	for (BlockNumber block = 1; block < runner->slots / index->nodes_per_page; block++)
+	for (BlockNumber block = 1; block < end; block++)
 	{
 		vamana_give_way();
 		if (vamana_page_copy(index, block, copy.data) != VAMANA_NODE_PAGE)
