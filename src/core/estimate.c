@@ -201,7 +201,7 @@ rank(const VamanaProbe *probe, const Table *table, const VamanaCode *code, doubl
 	uint32_t metric = probe->layout->metric;
 	double exact;
 
-	if (has_terms(probe, sigmas))
+	if (table && has_terms(probe, sigmas))
 	{
 		Terms terms = quantised_terms(probe, table, code, product_of(probe, table, code), sigmas);
 
