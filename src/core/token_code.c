@@ -236,8 +236,8 @@ quantise(const Encoder *encoder, float *restrict values, float wanted)
 {
 	const float *axis = encoder->axis;
 	size_t bits = encoder->bits;
-	float signs[VAMANA_MAX_TOKEN_BITS];
-	uint8_t weak[VAMANA_MAX_TOKEN_BITS];
+	float signs[VAMANA_MAX_TOKEN_BITS] = {0};
+	uint8_t weak[VAMANA_MAX_TOKEN_BITS] = {0};
 	size_t weak_count = 0;
 	float magnitudes;
 	float limit;

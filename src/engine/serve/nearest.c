@@ -44,7 +44,7 @@ merge_jobs(const VamanaRequestBatch *batch, uint32_t width, VamanaRequestBuffer 
 {
 	const VamanaLaunch *launch = &batch->launch;
 	uint32_t next[VAMANA_LAUNCH_JOBS] = {0};
-	uint32_t end[VAMANA_LAUNCH_JOBS];
+	uint32_t end[VAMANA_LAUNCH_JOBS] = {0};
 	double heads[VAMANA_LAUNCH_JOBS] = {INFINITY};
 	uint32_t count = 0;
 
