@@ -51,7 +51,7 @@ typedef struct VamanaGraphStamp
 	uint64_t number; /* of the copy, which is new after an eviction */
 	uint64_t signature;
 	uint32_t blocks;
-	uint32_t centre_epoch;
+	uint32_t change_epoch;
 	uint32_t segment_ends[VAMANA_GRAPH_SEGMENTS]; /* last generations, or 0 for a claimed one */
 } VamanaGraphStamp;
 

@@ -126,7 +126,7 @@ note_moved(VamanaIndex *index)
 {
 	VamanaMetaChange change;
 
-	vamana_meta_begin(index, &change)->centre_epoch++;
+	vamana_meta_begin(index, &change)->change_epoch++;
 	vamana_meta_end(index, &change);
 }
 

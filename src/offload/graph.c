@@ -7,7 +7,7 @@
  * - After linking, the pages that had room or had a node of a segment that has changed.  A job
  *   writes only to its own segments' nodes, and the oldest segments, which are the largest, seldom
  *   take part.
- * - After VACUUM, which raises the centre epoch, all.
+ * - After VACUUM, which raises the change epoch, all.
  *
  * Pages are copied one by one.  If the signature changes meanwhile, the earlier ones may not suit
  * the later, and the update goes round again for what has changed since.
@@ -111,7 +111,7 @@ static uint64
 signature_of(const VamanaMeta *meta)
 {
 	uint64 hash =
-		vamana_hash((uint64) meta->generation << 32 | meta->linked_generation, meta->centre_epoch);
+		vamana_hash((uint64) meta->generation << 32 | meta->linked_generation, meta->change_epoch);
 
 	for (uint32 i = 0; i < meta->segment_count; i++)
 	{
@@ -130,7 +130,7 @@ stamp_of(const VamanaIndex *index, uint64 number)
 	VamanaGraphStamp stamp = {.number = number,
 							  .signature = signature_of(meta),
 							  .blocks = index->blocks,
-							  .centre_epoch = meta->centre_epoch};
+							  .change_epoch = meta->change_epoch};
 
 	for (uint32 i = 0; i < meta->segment_count; i++)
 		if (meta->segments[i].claimed_to == 0)
@@ -151,7 +151,7 @@ segments_held(const VamanaGraphStamp *stamp, const VamanaMeta *meta)
 {
 	uint32 count = 0;
 
-	while (stamp->centre_epoch == meta->centre_epoch && count < meta->segment_count &&
+	while (stamp->change_epoch == meta->change_epoch && count < meta->segment_count &&
 		   meta->segments[count].claimed_to == 0 &&
 		   meta->segments[count].last_generation == stamp->segment_ends[count])
 		count++;

@@ -299,13 +299,13 @@ static void
 forget_freed_centres(VamanaCandidates *candidates)
 {
 	VamanaIndex *index = &candidates->graph->index;
-	uint32 epoch = index->meta.centre_epoch;
+	uint32 epoch = index->meta.change_epoch;
 
 	if (candidates->list_size == 0 && candidates->taken_count == 0 && !candidates->swept)
 		return; /* it has only just begun */
 	vamana_index_refresh(index);
 	index->pages_read++;
-	if (index->meta.centre_epoch != epoch)
+	if (index->meta.change_epoch != epoch)
 		vamana_probe_forget_centres(vamana_searches_probe(candidates->searches));
 }
 

@@ -56,7 +56,7 @@ struct VamanaPostings
 	VamanaGraph *graph;
 	const VamanaSparseQuery *query;
 	uint32 metric;
-	uint32 epoch; /* the metapage's centre_epoch, from before the lists were opened */
+	uint32 epoch; /* the metapage's change_epoch, from before the lists were opened */
 
 	VamanaTree trees[VAMANA_POSTING_TREES]; /* those that are not empty */
 	uint32 tree_count;
@@ -231,7 +231,7 @@ vamana_postings_start(VamanaPostings *postings, const VamanaSparseQuery *query)
 	VamanaStore *store = &postings->graph->store;
 
 	postings->query = query;
-	postings->epoch = index->meta.centre_epoch;
+	postings->epoch = index->meta.change_epoch;
 	postings->tree_count = postings->used = postings->promising.count = 0;
 	postings->cost = 0;
 	resize(postings, LEAST_ACCUMULATOR_BITS);
@@ -262,7 +262,7 @@ vamana_postings_may_have_moved(VamanaPostings *postings)
 
 	vamana_index_refresh(index);
 	index->pages_read++;
-	return index->meta.centre_epoch != postings->epoch;
+	return index->meta.change_epoch != postings->epoch;
 }
 
 /* The cursor of the smallest rows that were not yet given, or NULL. */

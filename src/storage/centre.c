@@ -302,7 +302,7 @@ vamana_centre_free(VamanaIndex *index, uint32 centre)
 	memset(place, 0, part_size(index, 0));
 	*place = (FreeCentre){.mark = FREE_MARK, .next = change.meta->free_centre};
 	change.meta->free_centre = centre;
-	change.meta->centre_epoch++;
+	change.meta->change_epoch++;
 	change.meta->centre_count -= change.meta->centre_count > 0;
 	if (change.meta->centre_count == 0)
 		change.meta->format_1_centres = 0;

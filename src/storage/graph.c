@@ -79,11 +79,11 @@ read_centre(VamanaStore *store, uint32_t centre)
 	VamanaGraph *graph = (VamanaGraph *) store;
 
 	if (centre != graph->centre || centre == VAMANA_NONE ||
-		graph->centre_epoch != graph->index.meta.centre_epoch)
+		graph->change_epoch != graph->index.meta.change_epoch)
 	{
 		graph->centre = VAMANA_NONE;
 		(void) vamana_centre_read(&graph->index, centre, graph->centre_point);
-		graph->centre_epoch = graph->index.meta.centre_epoch;
+		graph->change_epoch = graph->index.meta.change_epoch;
 		graph->centre = centre;
 	}
 	return graph->centre_point;

@@ -20,7 +20,7 @@ typedef struct VamanaGraph
 	VamanaIndex index;
 	MemoryContext memory; /* what the store allocates from; may be replaced before it does */
 	uint32 centre;		  /* the one in centre_point, or VAMANA_NONE */
-	uint32 centre_epoch;  /* the metapage's when that was read */
+	uint32 change_epoch;  /* the metapage's when that was read */
 	float *centre_point;
 } VamanaGraph;
 

@@ -133,7 +133,7 @@ typedef struct VamanaMeta
 	/* Format 1 ends here. */
 	BlockNumber free_tree_page; /* the first of the free list */
 	uint32 free_centre;			/* the first of the free list, or VAMANA_NONE */
-	uint32 centre_epoch;		/* raised when VACUUM changes nodes or centres, or postings move */
+	uint32 change_epoch;		/* raised when VACUUM changes nodes or centres, or postings move */
 	uint32 format_1_centres;	/* how many the index had in that format, until all are freed */
 	uint32 needs_cleanup;		/* set before VACUUM removes a row, and cleared when it is done */
 	float cleaned_heap_rows;	/* the table's rows at the build, or at the last cleanup */

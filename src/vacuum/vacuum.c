@@ -77,7 +77,7 @@ vamana_note_vacuumed(VamanaIndex *index)
 {
 	VamanaMetaChange change;
 
-	vamana_meta_begin(index, &change)->centre_epoch++;
+	vamana_meta_begin(index, &change)->change_epoch++;
 	vamana_meta_end(index, &change);
 }
 

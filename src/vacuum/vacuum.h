@@ -23,7 +23,7 @@ extern IndexBulkDeleteResult *vamana_delete_bypassed(IndexVacuumInfo *info);
 /* The bytes that this process may use for a VACUUM. */
 extern uint64 vamana_vacuum_memory(void);
 
-/* Raise the metapage's centre_epoch, which also tells a resident graph that any page may differ. */
+/* Raise the metapage's change_epoch, which tells a resident graph that any page may differ. */
 extern void vamana_note_vacuumed(VamanaIndex *index);
 
 #endif
