@@ -36,7 +36,9 @@ class RowEmbeddings(Embeddings):
 @pytest.fixture
 def cluster():
     with Cluster(TEST_SETTINGS | LOG_PLANS) as server:
-        server.connect().sql("CREATE EXTENSION vamana_gpu CASCADE")
+        server.connect().sql(
+            "SET auto_explain.log_min_duration = -1; CREATE EXTENSION vamana_gpu CASCADE"
+        )
         yield server
         assert not server.crashes()
 
