@@ -5,22 +5,15 @@
 #include "heap/measure.h"
 #include "pg/compat.h"
 #include "storage/opclass.h"
+#include "storage/value.h"
 
 #define KNOWN_SUM_ORDERS 16
-
-/* The header of pgvector's vector and halfvec. */
-typedef struct Header
-{
-	int32 vl_len_;
-	int16 dims;
-	int16 unused;
-} Header;
 
 typedef struct Trial
 {
 	const VamanaIndex *index;
 	FmgrInfo function;
-	Header *values[2];
+	VamanaVector *values[2];
 } Trial;
 
 typedef struct KnownSumOrder
@@ -51,17 +44,17 @@ cut_to_half(float *value)
 }
 
 static Datum
-form_value(const VamanaIndex *index, float *floats, Header *value)
+form_value(const VamanaIndex *index, float *floats, VamanaVector *value)
 {
 	uint32 dims = index->meta.layout.dims;
 	bool is_half = index->meta.type == VAMANA_TYPE_HALFVEC;
 
-	SET_VARSIZE(value, sizeof(Header) + dims * (is_half ? sizeof(uint16) : sizeof(float)));
+	SET_VARSIZE(value, sizeof(VamanaVector) + dims * (is_half ? sizeof(uint16) : sizeof(float)));
 	value->dims = (int16) dims;
 	if (!is_half)
-		memcpy(value + 1, floats, dims * sizeof(float));
+		memcpy(value->values, floats, dims * sizeof(float));
 	for (uint32 i = 0; is_half && i < dims; i++)
-		((uint16 *) (value + 1))[i] = cut_to_half(&floats[i]);
+		((uint16 *) value->values)[i] = cut_to_half(&floats[i]);
 	return PointerGetDatum(value);
 }
 
@@ -80,8 +73,9 @@ find_sum_order(const VamanaIndex *index)
 {
 	const VamanaLayout *layout = &index->meta.layout;
 	Size bytes = layout->dims * sizeof(float);
-	Trial trial = {.index = index,
-				   .values = {palloc0(sizeof(Header) + bytes), palloc0(sizeof(Header) + bytes)}};
+	Trial trial = {
+		.index = index,
+		.values = {palloc0(sizeof(VamanaVector) + bytes), palloc0(sizeof(VamanaVector) + bytes)}};
 	float *scratch = palloc(2 * bytes);
 	VamanaSumOrder sum_order;
 

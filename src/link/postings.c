@@ -120,16 +120,6 @@ add_batch(Batch *batch, VamanaTree tree)
 	}
 }
 
-/* A scan that began before this may have passed the places to which the postings were added. */
-static void
-note_moved(VamanaIndex *index)
-{
-	VamanaMetaChange change;
-
-	vamana_meta_begin(index, &change)->change_epoch++;
-	vamana_meta_end(index, &change);
-}
-
 static void
 post(VamanaIndex *index, uint32 last_generation)
 {
@@ -154,8 +144,10 @@ post(VamanaIndex *index, uint32 last_generation)
 		gather_tree(&batch, vamana_posting_tree(index, target));
 	add_batch(&batch, vamana_posting_tree(index, target));
 	vamana_entry_sort_close(batch.sort);
+
+	/* A scan that began before now may have passed the places to which the postings were added. */
 	if (target > 0)
-		note_moved(index);
+		vamana_raise_change_epoch(index);
 	while (target-- > 0)
 		vamana_tree_clear(vamana_posting_tree(index, target));
 }

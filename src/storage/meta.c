@@ -254,3 +254,12 @@ vamana_note_removed_items(VamanaIndex *index, uint64 hash)
 	vamana_meta_begin(index, &change)->removed_dead_items = hash;
 	vamana_meta_end(index, &change);
 }
+
+void
+vamana_raise_change_epoch(VamanaIndex *index)
+{
+	VamanaMetaChange change;
+
+	vamana_meta_begin(index, &change)->change_epoch++;
+	vamana_meta_end(index, &change);
+}

@@ -219,6 +219,9 @@ extern void vamana_note_cleaned(VamanaIndex *index, double heap_rows);
 /* Set the metapage's removed_dead_items. */
 extern void vamana_note_removed_items(VamanaIndex *index, uint64 hash);
 
+/* This tells a resident graph that any page may differ, and a scan that postings may have moved. */
+extern void vamana_raise_change_epoch(VamanaIndex *index);
+
 /* From now on, raise an error for a row that lies past the end of this table. */
 extern void vamana_index_set_heap(VamanaIndex *index, Relation heap);
 

@@ -4,14 +4,7 @@
 
 #include "pg/compat.h"
 #include "storage/tokens.h"
-
-/* What comes before the values of pgvector's vector and halfvec. */
-typedef struct ElementHeader
-{
-	int32 vl_len_;
-	int16 dims;
-	int16 unused;
-} ElementHeader;
+#include "storage/value.h"
 
 void
 vamana_tokens_check_dims(const VamanaTokens *tokens, uint32 dims)
@@ -49,13 +42,13 @@ vamana_tokens_read(Datum value, bool is_half)
 	check_shape(array);
 	if (ARR_NDIM(array) == 0 || ARR_DIMS(array)[0] == 0)
 		return tokens;
-	tokens.values = elements + sizeof(ElementHeader);
+	tokens.values = elements + sizeof(VamanaVector);
 	tokens.stride = INTALIGN(VARSIZE(elements));
 	tokens.count = ARR_DIMS(array)[0];
-	tokens.dims = ((const ElementHeader *) elements)->dims;
+	tokens.dims = ((const VamanaVector *) elements)->dims;
 	for (Size i = 1; i < tokens.count; i++)
 		vamana_tokens_check_dims(&tokens,
-								 ((const ElementHeader *) (elements + i * tokens.stride))->dims);
+								 ((const VamanaVector *) (elements + i * tokens.stride))->dims);
 	return tokens;
 }
 

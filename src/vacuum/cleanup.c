@@ -429,7 +429,7 @@ clean_up(IndexVacuumInfo *info, IndexBulkDeleteResult *stats)
 	cleanup.last_generation = vamana_claim_segments(index);
 	for_each_page(&cleanup, VAMANA_SWEEP_UNPINNED, tidy_duplicate_lists);
 	remove_dead_nodes(&cleanup);
-	vamana_note_vacuumed(index);
+	vamana_raise_change_epoch(index);
 	vamana_note_cleaned(index, info->num_heap_tuples);
 	vamana_release_segments(index, cleanup.last_generation, cleanup.vertices, cleanup.dead.count);
 }

@@ -72,15 +72,6 @@ most_doomed(VamanaIndex *index)
 	return vamana_tree_count(index) > 0 ? Min(slots, allowed) : index->nodes_per_page;
 }
 
-void
-vamana_note_vacuumed(VamanaIndex *index)
-{
-	VamanaMetaChange change;
-
-	vamana_meta_begin(index, &change)->change_epoch++;
-	vamana_meta_end(index, &change);
-}
-
 IndexBulkDeleteResult *
 vamana_bulk_delete(IndexVacuumInfo *info, IndexBulkDeleteResult *stats,
 				   IndexBulkDeleteCallback is_dead, void *context)
@@ -131,7 +122,7 @@ vamana_bulk_delete(IndexVacuumInfo *info, IndexBulkDeleteResult *stats,
 	 * tells a resident graph, which may still have them.
 	 */
 	if (index.meta.needs_cleanup)
-		vamana_note_vacuumed(&index);
+		vamana_raise_change_epoch(&index);
 
 	stats->num_pages = sweep.end;
 	return stats;

@@ -6,8 +6,6 @@
 
 #include "access/genam.h"
 
-#include "storage/page.h"
-
 extern IndexBulkDeleteResult *vamana_bulk_delete(IndexVacuumInfo *info,
 												 IndexBulkDeleteResult *stats,
 												 IndexBulkDeleteCallback is_dead, void *context);
@@ -22,8 +20,5 @@ extern IndexBulkDeleteResult *vamana_delete_bypassed(IndexVacuumInfo *info);
 
 /* The bytes that this process may use for a VACUUM. */
 extern uint64 vamana_vacuum_memory(void);
-
-/* Raise the metapage's change_epoch, which tells a resident graph that any page may differ. */
-extern void vamana_note_vacuumed(VamanaIndex *index);
 
 #endif
